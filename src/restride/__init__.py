@@ -1,0 +1,83 @@
+"""Slice, pad, reshape, transpose, window and stitch tensors in one pass over memory."""
+
+from restride._support.errors import BackendError, ShapeError
+from restride.functions import (
+    array_split,
+    astype,
+    broadcast_to,
+    clip,
+    concatenate,
+    copy,
+    crops,
+    expand_dims,
+    flip,
+    fold,
+    moveaxis,
+    pad,
+    paste,
+    repeat,
+    reshape,
+    rint,
+    roll,
+    slice,
+    sliding_window_view,
+    split,
+    squeeze,
+    stack,
+    swapaxes,
+    take,
+    tile,
+    transpose,
+    unfold,
+    unstack,
+)
+from restride.fuse import Fused, fuse
+from restride.gradient import vjp
+from restride.graph import Dim
+from restride.runtime import Explanation, backends, config
+from restride.tensor import Tensor, input, lazy
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackendError",
+    "Dim",
+    "Explanation",
+    "Fused",
+    "ShapeError",
+    "Tensor",
+    "array_split",
+    "astype",
+    "backends",
+    "broadcast_to",
+    "clip",
+    "concatenate",
+    "config",
+    "copy",
+    "crops",
+    "expand_dims",
+    "flip",
+    "fold",
+    "fuse",
+    "input",
+    "lazy",
+    "moveaxis",
+    "pad",
+    "paste",
+    "repeat",
+    "reshape",
+    "rint",
+    "roll",
+    "slice",
+    "sliding_window_view",
+    "split",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "take",
+    "tile",
+    "transpose",
+    "unfold",
+    "unstack",
+    "vjp",
+]

@@ -1,0 +1,1 @@
+"""Errors, dtypes and caches that every layer shares."""

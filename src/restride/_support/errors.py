@@ -1,0 +1,24 @@
+"""The exceptions that restride adds to Python's and NumPy's."""
+
+import importlib
+from types import ModuleType
+
+
+class ShapeError(ValueError):
+    """A shape, step or size breaks an operation's rule."""
+
+    __module__ = "restride"
+
+
+class BackendError(RuntimeError):
+    """A backend is missing, or cannot run what it was given."""
+
+    __module__ = "restride"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"this feature needs {module}: install the extra restride[{extra}]") from error

@@ -1,0 +1,27 @@
+"""Arithmetic on shapes and strides."""
+
+from collections.abc import Sequence
+
+
+def dense_strides(shape: Sequence[int], unit: int = 1) -> tuple[int, ...]:
+    """The strides of a C-ordered array whose elements are `unit` apart."""
+    strides = []
+    for extent in reversed(shape):
+        strides.append(unit)
+        unit *= extent
+    return tuple(reversed(strides))
+
+
+def reach(extents: Sequence[int], strides: Sequence[int], offset: int = 0) -> tuple[int, int]:
+    """The least and the greatest value of `offset + sum(index * stride)` over a non-empty loop nest."""
+    low = high = offset
+    for extent, stride in zip(extents, strides):
+        if stride < 0:
+            low += stride * (extent - 1)
+        else:
+            high += stride * (extent - 1)
+    return low, high
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)

@@ -1,0 +1,52 @@
+"""One adapter for each array library: an array's buffer, a region of it, and a new result."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from restride._support.cache import BoundedCache
+from restride.arrays.library import Device, DeviceView, Library, Stored, View
+from restride.arrays.numpy import NUMPY, aligned_empty
+
+__all__ = ["NUMPY", "Device", "DeviceView", "Library", "Stored", "View", "aligned_empty", "is_array", "library_of"]
+
+# An adapter is imported only when one of its arrays is seen, so no framework is ever imported first.
+_ADAPTERS = {
+    ("torch", "Tensor"): "torch",
+    ("cupy", "ndarray"): "cupy",
+    ("pyopencl", "Array"): "opencl",
+    ("jax", "Array"): "jax",
+    ("jax", "Tracer"): "jax",
+    ("jaxlib", "ArrayImpl"): "jax",
+    ("dask", "Array"): "dask",
+}
+
+_by_type: BoundedCache[Any] = BoundedCache(256)
+
+
+def library_of(value: Any) -> Library | None:
+    """The adapter of an array, or None for anything else."""
+    found = _by_type.get(type(value))
+    if found is None:
+        found = _by_type.add(type(value), _find(value) or False)
+    return found or None
+
+
+def is_array(value: Any) -> bool:
+    return library_of(value) is not None
+
+
+def _find(value: Any) -> Library | None:
+    kind = type(value)
+    if issubclass(kind, np.ndarray):
+        return NUMPY
+    if issubclass(kind, np.generic | type) or kind.__module__.startswith("restride"):
+        return None
+    known = (_ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)) for base in kind.__mro__)
+    name = next(filter(None, known), None)
+    if name is None and hasattr(kind, "__dlpack__"):
+        name = "dlpack"
+    if name is None and hasattr(kind, "__getitem__") and hasattr(value, "shape") and hasattr(value, "dtype"):
+        name = "stored"
+    return None if name is None else importlib.import_module(f"restride.arrays.{name}").LIBRARY

@@ -1,0 +1,86 @@
+"""What an adapter offers, and the three kinds of view that it may give of an array."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from restride._support.dtypes import Array, DType, as_dtype, native
+
+
+class Stored(NamedTuple):
+    """An array with no buffer that kernels could address. It is read and written by slicing."""
+
+    array: Any
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def read(self, region: tuple[slice, ...]) -> Array:
+        """A dense array of the region, in native byte order."""
+        key = (*region, ...) if isinstance(self.array, np.ndarray) else region
+        return np.asarray(self.array[key], self.dtype, order="C")
+
+
+class Device(ABC):
+    """Memory on an accelerator, managed by the caller's library, and the queue or stream that orders work on it."""
+
+    backend: str
+    key: Hashable
+    """Equal for arrays that one kernel may use together."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceView: ...
+
+    @abstractmethod
+    def upload(self, array: Array) -> DeviceView: ...
+
+    @abstractmethod
+    def download(self, view: DeviceView) -> Array:
+        """A host copy of a dense view, once the work queued so far is done."""
+
+
+class DeviceView(NamedTuple):
+    """An array on a device. Its first element is `offset` bytes into `memory`, or at that address if that is None."""
+
+    array: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+    device: Device
+    offset: int
+    memory: Any = None
+
+
+View: TypeAlias = Array | Stored | DeviceView
+
+
+class Library(ABC):
+    name: str
+    has_results = True
+    """Whether results are this library's arrays. Where not, they are NumPy's."""
+
+    def describe(self, array: Any) -> tuple[tuple[int, ...], DType]:
+        """The shape, and the dtype in native byte order. Touches no data."""
+        return tuple(array.shape), native(as_dtype(array.dtype))
+
+    @abstractmethod
+    def view(self, array: Any) -> View:
+        """The array's values, with no copy where the library allows that."""
+
+    def writable_view(self, array: Any) -> View:
+        """A view through which `out=` is written."""
+        return self.view(array)
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tell the library that `out=` changed behind its back."""
+
+    def adopt(self, result: Array, like: Any) -> Any:
+        """A new host result, as an array of the same library as `like`."""
+        return result
+
+    def snapshot(self, array: Any) -> Any:
+        """The array as it is now, for a fused function that closes over it."""
+        return array

@@ -1,0 +1,51 @@
+"""NumPy arrays, memory maps included."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from restride._support.dtypes import Array, DType, native
+from restride.arrays.library import Library, Stored, View
+
+CACHE_LINE = 64
+ALIGNED_FROM = 1 << 18
+
+
+class NumpyLibrary(Library):
+    name = "numpy"
+    has_results = False
+
+    def describe(self, array: Any) -> tuple[tuple[int, ...], DType]:
+        if type(array).__name__ == "MaskedArray":
+            raise TypeError("a masked array would lose its mask: pass its .filled() or its .data")
+        return array.shape, native(array.dtype)
+
+    def view(self, array: Any) -> View:
+        array = np.asarray(array)
+        if array.dtype.isnative and not array.dtype.hasobject:
+            return array
+        return Stored(array, array.shape, native(array.dtype))
+
+    def writable_view(self, array: Any) -> View:
+        if not array.flags.writeable:
+            raise ValueError("out= is read-only")
+        return self.view(array)
+
+    def snapshot(self, array: Any) -> Any:
+        return array if isinstance(array, np.memmap) else array.copy("K")
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DType, aligned_from: int = ALIGNED_FROM) -> Array:
+    """A new array. A large one begins on a cache line, which NumPy's own never do."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < aligned_from or dtype.hasobject:
+        return np.empty(shape, dtype)
+    try:
+        raw = np.empty(size + CACHE_LINE, np.uint8)
+    except (MemoryError, ValueError):
+        raise MemoryError(f"cannot allocate {size:,} bytes for a {dtype} array of shape {shape}") from None
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+
+NUMPY = NumpyLibrary()

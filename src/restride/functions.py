@@ -1,0 +1,94 @@
+"""The public operations: each function of nodes, lifted to arrays and tensors."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from restride import ops
+from restride._support.trees import map_leaves
+from restride.arrays import is_array
+from restride.fuse import Fused, Static
+from restride.tensor import Tensor, call
+
+_STATIC_BYTES = 1 << 16
+
+
+def lift(operation: Callable[..., Any], *, indices: str | None = None, joins: bool = False) -> Callable[..., Any]:
+    """Make a function of nodes take arrays, and compute now, or take any tensor, and return a tensor.
+
+    The first argument is the data; with `joins` it is a sequence of arrays. `indices` names a further argument
+    whose values change from call to call. Other small NumPy arrays are static, like the lists that they stand for.
+    """
+    fused = Fused(functools.partial(call, operation))
+    signature = inspect.signature(operation)
+    data, *others = signature.parameters
+    traced = {data: _each_as_data if joins else _as_data, indices: _as_indices}
+    prepare = [traced.get(name, _as_option) for name in (data, *others)]
+
+    @functools.wraps(operation, assigned=("__name__", "__qualname__", "__doc__"))
+    def function(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        prepared = [convert(value) for convert, value in zip(prepare, args)]
+        options = {name: traced.get(name, _as_option)(value) for name, value in kwargs.items()}
+        return fused(*prepared, *args[len(prepare) :], out=out, **options)
+
+    parameters = [item.replace(annotation=inspect.Parameter.empty) for item in signature.parameters.values()]
+    keyword = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+    function.__signature__ = inspect.Signature([*parameters, keyword])  # type: ignore[attr-defined]
+    function.__module__ = operation.__module__ if "dialects" in operation.__module__ else "restride"
+    return function
+
+
+def _as_data(value: Any) -> Any:
+    return value if isinstance(value, Tensor) or is_array(value) else np.asarray(value)
+
+
+def _each_as_data(values: Any) -> Any:
+    return values if isinstance(values, Tensor) or is_array(values) else [_as_data(value) for value in values]
+
+
+def _as_indices(value: Any) -> Any:
+    array = _as_data(value)
+    return array.astype(np.int64) if array is not value and not array.size else array
+
+
+def _as_option(value: Any) -> Any:
+    if type(value) is int:
+        return value
+    return map_leaves(_static_if_small, value)
+
+
+def _static_if_small(leaf: Any) -> Any:
+    return Static(leaf) if type(leaf) is np.ndarray and leaf.nbytes <= _STATIC_BYTES else leaf
+
+
+array_split = lift(ops.array_split)
+astype = lift(ops.astype)
+broadcast_to = lift(ops.broadcast_to)
+clip = lift(ops.clip)
+concatenate = lift(ops.concatenate, joins=True)
+copy = lift(ops.copy)
+crops = lift(ops.crops, indices="starts")
+expand_dims = lift(ops.expand_dims)
+flip = lift(ops.flip)
+fold = lift(ops.fold)
+moveaxis = lift(ops.moveaxis)
+pad = lift(ops.pad)
+paste = lift(ops.paste, indices="starts")
+repeat = lift(ops.repeat)
+reshape = lift(ops.reshape)
+rint = lift(ops.rint)
+roll = lift(ops.roll)
+slice = lift(ops.slice)
+sliding_window_view = lift(ops.sliding_window_view)
+split = lift(ops.split)
+squeeze = lift(ops.squeeze)
+stack = lift(ops.stack, joins=True)
+swapaxes = lift(ops.swapaxes)
+take = lift(ops.take, indices="indices")
+tile = lift(ops.tile)
+transpose = lift(ops.transpose)
+unfold = lift(ops.unfold)
+unstack = lift(ops.unstack)

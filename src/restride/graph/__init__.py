@@ -1,0 +1,45 @@
+"""Immutable primitives, each with its shape rule and its adjoint, over extents that may be unknown."""
+
+from restride.graph.adjoint import gradients
+from restride.graph.binding import Binding, bind, unknowns
+from restride.graph.dims import Dim, Extent, Shape
+from restride.graph.elementwise import Cast, Map, apply, cast
+from restride.graph.movement import Broadcast, Concat, Reshape, Slice, Sum, Transpose, broadcast, full, reshape
+from restride.graph.node import Guard, Iota, Node, Source, constant, rebuild, require, walk
+from restride.graph.windows import Crops, Fold, Grid, Paste, Unfold
+
+__all__ = [
+    "Binding",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Crops",
+    "Dim",
+    "Extent",
+    "Fold",
+    "Grid",
+    "Guard",
+    "Iota",
+    "Map",
+    "Node",
+    "Paste",
+    "Reshape",
+    "Shape",
+    "Slice",
+    "Source",
+    "Sum",
+    "Transpose",
+    "Unfold",
+    "apply",
+    "bind",
+    "broadcast",
+    "cast",
+    "constant",
+    "full",
+    "gradients",
+    "rebuild",
+    "require",
+    "reshape",
+    "unknowns",
+    "walk",
+]

@@ -1,0 +1,169 @@
+"""Slices and NumPy's indexing."""
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+from restride._support.dtypes import is_integer
+from restride._support.errors import ShapeError
+from restride.graph import Dim, Extent, Node, dims, movement, require
+from restride.ops.arguments import index_operand, integer, integers, one_axis, operand, several_axes
+from restride.ops.gather import take
+from restride.ops.shaping import moveaxis
+
+Span = tuple[Extent, Extent, Extent]
+"""The start, step and count of a slice that lies inside its axis."""
+
+
+def slice(x: Node, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Node:
+    """Python's slice rules on each named axis; by default the first `len(starts)`.
+
+    Each argument is a list, whose entries may be None, or an integer array that is known only at run time.
+    """
+    starts, ends = integers(starts, "slice", "starts", optional=True), integers(ends, "slice", "ends", optional=True)
+    axes = list(range(len(starts))) if axes is None else integers(axes, "slice", "axes", optional=True)
+    steps = [1] * len(starts) if steps is None else integers(steps, "slice", "steps", optional=True)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise ShapeError(f"slice: starts {starts}, ends {ends}, axes {axes} and steps {steps} must be equally long")
+    x, axes = checked_axes(x, [position if axis is None else axis for position, axis in enumerate(axes)], "slice")
+    spans = []
+    for axis, start, end, step in zip(axes, starts, ends, steps):
+        x, step = _checked_step(x, step, axis, "slice")
+        spans.append(python_span(extent_of(x, axis), start, end, step))
+    return slice_spans(x, axes, spans)
+
+
+def flip(x: Node, axis: Any = None) -> Node:
+    """Reversed along the named axes; by default along all."""
+    for position in range(x.ndim) if axis is None else several_axes(axis, x.ndim, "flip"):
+        x = movement.sliced(x, position, x.shape[position] - 1, x.shape[position], -1)
+    return x
+
+
+def checked_axes(x: Node, axes: list[Extent], op: str) -> tuple[Node, list[Extent]]:
+    """Distinct axes of `x`, counted from 0. They may be unknown, and are then checked at run time."""
+    wrapped: list[Extent] = []
+    for axis in axes:
+        if isinstance(axis, Dim):
+            inside = dims.both(dims.at_least(axis, -x.ndim), dims.less(axis, x.ndim))
+            rule = "{}: axis {} is out of bounds for array of dimension {}"
+            x = require(x, inside, rule, op, axis, x.ndim, error=np.exceptions.AxisError)
+            wrapped.append(axis % max(x.ndim, 1))
+        else:
+            wrapped.append(one_axis(axis, x.ndim, op))
+    clashes = [dims.equal(a, b) for position, a in enumerate(wrapped) for b in wrapped[:position]]
+    return require(x, 1 - dims.either(*clashes), "{}: axes {} name an axis twice", op, axes), wrapped
+
+
+def extent_of(x: Node, axis: Extent) -> Extent:
+    """The extent of an axis that may be unknown."""
+    extent: Extent = 0
+    for position, candidate in enumerate(x.shape):
+        extent = dims.where(dims.equal(axis, position), candidate, extent)
+    return extent
+
+
+def slice_spans(x: Node, axes: list[Extent], spans: list[Span]) -> Node:
+    for position in range(x.ndim):
+        chosen: Span = (0, 1, x.shape[position])
+        for axis, span in zip(axes, spans):
+            named = dims.equal(axis, position)
+            start, step, count = (dims.where(named, new, old) for new, old in zip(span, chosen))
+            chosen = start, step, count
+        x = movement.sliced(x, position, chosen[0], chosen[2], chosen[1])
+    return x
+
+
+def python_span(extent: Extent, start: Extent | None, end: Extent | None, step: Extent) -> Span:
+    """What `start:end:step` selects, for a step that is not 0."""
+    if isinstance(step, Dim):
+        forward = _forward_span(extent, start, end, dims.maximum(step, 1))
+        backward = _backward_span(extent, start, end, dims.maximum(-step, 1))
+        first, _, count = (dims.where(dims.less(0, step), a, b) for a, b in zip(forward, backward))
+    else:
+        first, _, count = (_forward_span if step > 0 else _backward_span)(extent, start, end, abs(step))
+    # A step that is never taken may be too large for any index type.
+    return (0 if count == 0 else first), (1 if count in (0, 1) else step), count
+
+
+def _forward_span(extent: Extent, start: Extent | None, end: Extent | None, step: Extent) -> Span:
+    first = 0 if start is None else dims.where(dims.less(start, 0), dims.maximum(start + extent, 0), start)
+    stop = extent if end is None else dims.where(dims.less(end, 0), end + extent, dims.minimum(end, extent))
+    length = extent if (first, stop) == (0, extent) else dims.maximum(stop - first, 0)
+    return first, step, dims.ceil_div(length, step)
+
+
+def _backward_span(extent: Extent, start: Extent | None, end: Extent | None, step: Extent) -> Span:
+    # Position p is position -1 - p of the reversed axis, for either sign of p.
+    first, _, count = _forward_span(extent, *(None if p is None else -1 - p for p in (start, end)), step)  # type: ignore[call-arg, arg-type]
+    return extent - 1 - first, -step, count
+
+
+def _checked_step(x: Node, step: Extent | None, axis: Extent, op: str) -> tuple[Node, Extent]:
+    step = 1 if step is None else step
+    return require(x, 1 - dims.equal(step, 0), "{}: the step on axis {} must not be 0", op, axis), step
+
+
+def getitem(x: Node, key: Any) -> Node:
+    """NumPy's basic indexing, with at most one integer array among the entries."""
+    entries = [_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    arrays = [entry for entry in entries if isinstance(entry, Node) and entry.ndim]
+    if len(arrays) > 1:
+        raise IndexError(f"indexing takes at most one integer array, not {len(arrays)}")
+    # NumPy puts the array's axes first when a slice stands between it and an integer.
+    picks = [position for position, entry in enumerate(entries) if isinstance(entry, int | Dim | Node)]
+    scattered = bool(picks) and picks[-1] - picks[0] >= len(picks)
+    axis, taken = 0, range(0)
+    for source_axis, entry in _with_source_axes(entries, x):
+        extent = 1 if entry is None else x.shape[axis]
+        if entry is None:
+            x = movement.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+            axis += 1
+        elif isinstance(entry, builtins.slice):
+            start, end, step = (
+                None if bound is None else integer(bound, "indexing", "a slice")
+                for bound in (entry.start, entry.stop, entry.step)
+            )
+            x, step = _checked_step(x, step, source_axis, "indexing")
+            first, step, count = python_span(extent, start, end, step)
+            x = movement.sliced(x, axis, first, count, step)
+            axis += 1
+        elif isinstance(entry, Node):
+            x = take(x, entry, axis)
+            taken = range(axis, axis + entry.ndim) or taken
+            axis += entry.ndim
+        else:
+            inside = dims.both(dims.at_least(entry, -extent), dims.less(entry, extent))
+            rule = "index {} is out of bounds for axis {} with size {}"
+            x = require(x, inside, rule, entry, source_axis, extent, error=IndexError)
+            x = movement.sliced(x, axis, dims.where(dims.less(entry, 0), entry + extent, entry), 1)
+            x = movement.reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
+    return moveaxis(x, taken, range(len(taken))) if scattered else x
+
+
+def _entry(entry: Any) -> Any:
+    if entry is None or entry is Ellipsis or isinstance(entry, builtins.slice | Dim):
+        return entry
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
+        return int(entry)
+    node = operand(entry)
+    if not is_integer(node.dtype) and (isinstance(entry, Node) or 0 not in node.shape):
+        raise IndexError(f"an index must be an integer, a slice, ..., None or an integer array, not {node.dtype} data")
+    return index_operand(entry, "indexing", "an index")
+
+
+def _with_source_axes(entries: list[Any], x: Node) -> list[tuple[int, Any]]:
+    """The entries with the ellipsis spelled out, each beside the axis of `x` that it indexes."""
+    ellipses = sum(entry is Ellipsis for entry in entries)
+    used = sum(entry is not None for entry in entries) - ellipses
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > x.ndim:
+        raise IndexError(f"too many indices: shape {x.shape} has {x.ndim} axes, but {used} were indexed")
+    result, axis = [], 0
+    for entry in entries:
+        for item in [builtins.slice(None)] * (x.ndim - used) if entry is Ellipsis else [entry]:
+            result.append((axis, item))
+            axis += item is not None
+    return result

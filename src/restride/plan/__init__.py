@@ -1,0 +1,1 @@
+"""A graph with concrete shapes and strides, turned into stages of boxes."""

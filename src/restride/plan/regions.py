@@ -1,0 +1,92 @@
+"""The part of an array that some reads need: the extent of a temporary, or what to fetch from storage."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from restride._support.layout import dense_strides
+from restride.plan.piece import Piece, Row, combine, shifted
+from restride.plan.splitting import quotient, restride
+
+Region: TypeAlias = tuple[range, ...]
+Read: TypeAlias = tuple[Piece, int]
+
+_CLUSTERS_TRIED = 16
+
+
+def hull(shape: Sequence[int], reads: Sequence[Read]) -> Region:
+    """One dense region that holds every read."""
+    regions = [_footprint(shape, piece, piece.rows[slot]) for piece, slot in reads]
+    return tuple(range(min(r.start for r in ranges), max(r[-1] for r in ranges) + 1) for ranges in zip(*regions))
+
+
+def clusters(shape: Sequence[int], reads: Sequence[Read]) -> list[tuple[Region, list[Read]]]:
+    """Regions that hold every read between them. Reads share one where that fetches little more."""
+    found: list[tuple[Region, int, list[Read]]] = []
+    footprints = [(_footprint(shape, piece, piece.rows[slot]), (piece, slot)) for piece, slot in reads]
+    footprints.sort(key=lambda item: (-_size(item[0]), [axis.start for axis in item[0]]))
+    for region, read in footprints:
+        recent = range(len(found))
+        for position in {*recent[:_CLUSTERS_TRIED], *recent[-_CLUSTERS_TRIED:]}:
+            other, needed, members = found[position]
+            joint = tuple(map(_joined, region, other))
+            needed = min(needed + _size(region), _size(joint))
+            if _size(joint) <= needed * 1.25:
+                members.append(read)
+                found[position] = joint, needed, members
+                break
+        else:
+            found.append((region, _size(region), [read]))
+    return [(region if _all_exact(shape, members) else hull(shape, members), members) for region, _, members in found]
+
+
+def point_into(piece: Piece, slot: int, shape: Sequence[int], region: Region, itemsize: int) -> None:
+    """Turn a flat index into `shape` into a byte offset into a dense copy of a region that holds it."""
+    strides = dense_strides([len(axis) for axis in region], itemsize)
+    if all(axis.step == 1 for axis in region):
+        # An axis is narrowed only where its boundary never carries, so this does not split.
+        (part,) = restride(piece, slot, shape, strides, -sum(a.start * s for a, s in zip(region, strides)))
+        assert part is piece
+        return
+    total = piece.constant(0)
+    for row, axis, stride in zip(_coordinates(shape, piece, piece.rows[slot]) or (), region, strides, strict=True):
+        total = combine(total, tuple([value // axis.step for value in shifted(row, -axis.start)]), stride)
+    piece.rows[slot] = total
+
+
+def _footprint(shape: Sequence[int], piece: Piece, row: Row) -> Region:
+    exact = _coordinates(shape, piece, row)
+    if exact is not None:
+        steps = [math.gcd(*[c for c, n in zip(axis[1:], piece.extents) if n > 1]) or 1 for axis in exact]
+        return tuple(range(low, high + 1, step) for (low, high), step in zip(map(piece.reach, exact), steps))
+    region = []
+    for extent, stride in zip(shape, dense_strides(shape)):
+        outer = quotient(piece, row, extent * stride)
+        low, high = (0, extent * stride - 1) if outer is None else piece.reach(combine(row, outer, -extent * stride))
+        region.append(range(low // stride, high // stride + 1))
+    return tuple(region)
+
+
+def _coordinates(shape: Sequence[int], piece: Piece, row: Row) -> list[Row] | None:
+    rows = []
+    for stride in dense_strides(shape):
+        whole = quotient(piece, row, stride)
+        if whole is None:
+            return None
+        rows.append(whole)
+        row = combine(row, whole, -stride)
+    return rows
+
+
+def _all_exact(shape: Sequence[int], reads: Sequence[Read]) -> bool:
+    """Only reads with affine coordinates can follow a region that skips elements."""
+    return all(_coordinates(shape, piece, piece.rows[slot]) is not None for piece, slot in reads)
+
+
+def _joined(a: range, b: range) -> range:
+    step = math.gcd(a.start - b.start, *[axis.step for axis in (a, b) if len(axis) > 1]) or 1
+    return range(min(a.start, b.start), max(a[-1], b[-1]) + 1, step)
+
+
+def _size(region: Region) -> int:
+    return math.prod(map(len, region))

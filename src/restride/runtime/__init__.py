@@ -1,0 +1,8 @@
+"""A graph and arrays in, results out: binding, the choice of backend, caches and settings."""
+
+from restride.backends import backends
+from restride.runtime.explanation import Explanation
+from restride.runtime.program import Program, Shaped
+from restride.runtime.settings import config, current_settings
+
+__all__ = ["Explanation", "Program", "Shaped", "backends", "config", "current_settings"]

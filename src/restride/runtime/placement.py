@@ -1,0 +1,84 @@
+"""Where a call runs, and whether `out=` can be written directly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from restride import backends
+from restride._support.dtypes import DType
+from restride._support.errors import BackendError, ShapeError
+from restride._support.layout import reach
+from restride.arrays import Device, DeviceView, Stored, View, library_of
+from restride.runtime.settings import Settings
+
+
+def device_for(views: Sequence[View], settings: Settings) -> Device | None:
+    """The device that holds the arrays, or the one that the settings send host arrays to, or None for the host."""
+    devices = {view.device.key: view.device for view in reversed(views) if type(view) is DeviceView}
+    if len(devices) > 1:
+        raise BackendError(f"the arrays are on different devices: {' and '.join(map(str, devices))}")
+    if not devices:
+        return backends.load(settings.backend).open_device(settings.device) if settings.backend else None
+    (device,) = devices.values()
+    if settings.backend not in (None, device.backend):
+        raise BackendError(f"the {settings.backend} backend cannot run on arrays that are on the device {device.key}")
+    return device
+
+
+def output_views(outs: Sequence[Any], results: Sequence[tuple[tuple[int, ...], DType]]) -> list[View]:
+    """Views of `out=`, which must match the results exactly."""
+    views = []
+    for out, (shape, dtype) in zip(outs, results):
+        view = writable_view(out)
+        if view.shape != shape:
+            raise ShapeError(f"out= has shape {view.shape}, and the result has shape {shape}")
+        given = out.dtype if isinstance(out, np.ndarray) else view.dtype
+        if given != dtype:
+            raise TypeError(f"out= has dtype {given}, and the result has dtype {dtype}")
+        if not isinstance(view, Stored) and _overlaps_itself(view):
+            raise ValueError(f"out= has elements that share memory (shape {view.shape}, strides {view.strides})")
+        views.append(view)
+    return views
+
+
+def writable_view(out: Any) -> View:
+    library = library_of(out)
+    if library is None:
+        raise TypeError(f"out= must be an array, not a {type(out).__name__}")
+    library.describe(out)
+    return library.writable_view(out)
+
+
+def may_overlap(a: View, b: View) -> bool:
+    if isinstance(a, DeviceView) and isinstance(b, DeviceView):
+        if a.memory != b.memory or 0 in a.shape + b.shape:
+            return False
+        (low_a, high_a), (low_b, high_b) = (reach(view.shape, view.strides, view.offset) for view in (a, b))
+        return low_a < high_b + b.dtype.itemsize and low_b < high_a + a.dtype.itemsize
+    first, second = (view.array if isinstance(view, Stored) else view for view in (a, b))
+    if not isinstance(first, np.ndarray) or not isinstance(second, np.ndarray):
+        return False
+    # Two maps of one file share memory at different addresses.
+    return np.may_share_memory(first, second) or _mapped_file(first) == (_mapped_file(second) or False)
+
+
+def _mapped_file(array: Any) -> str | None:
+    while isinstance(array, np.ndarray) and not isinstance(array, np.memmap):
+        array = array.base
+    name = getattr(array, "filename", None)
+    return None if name is None else str(name)
+
+
+def _overlaps_itself(view: Any) -> bool:
+    """False where each stride clears all that the smaller ones reach, as in any slice or transpose."""
+    if 0 in view.shape:
+        return False
+    covered = view.dtype.itemsize
+    for stride, extent in sorted(
+        (abs(stride), extent) for stride, extent in zip(view.strides, view.shape) if extent > 1
+    ):
+        if stride < covered:
+            return True
+        covered += stride * (extent - 1)
+    return False

@@ -1,0 +1,55 @@
+"""Settings, local to a thread or an asyncio task."""
+
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from restride import backends
+
+
+class Settings(NamedTuple):
+    backend: str | None = None
+    threads: int | None = None
+    device: Any = None
+
+
+_settings = ContextVar("restride.settings", default=Settings())  # noqa: B039
+current_settings = _settings.get
+
+
+@contextmanager
+def config(*, backend: str | None = None, threads: int | None = None, device: Any = None) -> Iterator[None]:
+    """Change settings inside a `with` block, for this thread or task. What is not given stays as it is.
+
+    A named `backend` runs the plan or raises; "auto" restores the free choice. `threads` is the most that one
+    call uses. `device` is where host arrays go under a GPU backend: a CUDA ordinal, or for OpenCL a device,
+    a queue, an index or part of a device's name.
+    """
+    if backend not in (None, "auto", *backends.NAMES):
+        raise ValueError(f"config: backend must be one of auto, {', '.join(backends.NAMES)}, not {backend!r}")
+    if threads is not None and operator.index(threads) < 1:
+        raise ValueError(f"config: threads must be at least 1, not {threads}")
+    outer = current_settings()
+    token = _settings.set(
+        Settings(
+            outer.backend if backend is None else None if backend == "auto" else backend,
+            outer.threads if threads is None else operator.index(threads),
+            outer.device if device is None else device,
+        )
+    )
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def thread_count(settings: Settings) -> int:
+    """The threads that a call may use now: never more than the CPUs that the process may run on."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if settings.threads is not None:
+        return min(settings.threads, cpus)
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(max(int(wanted), 1), cpus) if wanted.isdecimal() else cpus

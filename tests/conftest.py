@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import restride as rs
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--large", action="store_true", help="run the large data sets, and many more random cases")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "large: runs only with --large")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--large"):
+        items[:] = [item for item in items if "large" not in item.keywords]
+
+
+@pytest.fixture(scope="session")
+def scale(request):
+    """How many times more random cases to run than by default."""
+    return 20 if request.config.getoption("--large") else 1
+
+
+@pytest.fixture(params=["numpy"])
+def backend(request):
+    """Runs a test with each backend forced. Only CUDA may be missing."""
+    if request.param == "cuda" and "cuda" not in rs.backends():
+        pytest.skip("needs an NVIDIA GPU")
+    with rs.config(backend=request.param):
+        yield request.param

@@ -1,0 +1,16 @@
+import random
+
+from fuzz import check_chain, dtypes_for
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+EXAMPLES = {"numpy": 600, "llvm": 400, "opencl": 60, "cuda": 100}
+
+
+def test_chains_equal_step_by_step_numpy(backend, scale):
+    @settings(max_examples=EXAMPLES[backend] * scale)
+    @given(st.integers(0, 2**32))
+    def check(seed):
+        check_chain(random.Random(seed), dtypes_for(backend))
+
+    check()
