@@ -70,6 +70,10 @@ class Library(ABC):
     def view(self, array: Any) -> View:
         """The array's values, with no copy where the library allows that."""
 
+    def takes_part(self, array: Any) -> bool:
+        """Whether a graph that reads this array must go through its framework, instead of running on its buffer."""
+        return False
+
     def writable_view(self, array: Any) -> View:
         """A view through which `out=` is written."""
         return self.view(array)

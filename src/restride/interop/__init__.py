@@ -1,4 +1,7 @@
-"""Runs a program for frameworks that want a graph or a gradient instead of a buffer."""
+"""Runs a program for frameworks that want a graph or a gradient instead of a buffer.
+
+A library whose adapter says `takes_part` has a module of its name here, with `run(program, arrays, outs)`.
+"""
 
 import importlib
 from collections.abc import Sequence
@@ -7,15 +10,11 @@ from typing import Any
 from restride.arrays import library_of
 from restride.runtime import Program
 
-# Each of these modules has `claims(arrays)` and `run(program, arrays, outs)`.
-_FRAMEWORKS: tuple[str, ...] = ()
-
 
 def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
     """`program.run`, unless one of the arrays belongs to a framework that must take part."""
-    for name in dict.fromkeys(library.name for library in map(library_of, arrays) if library):
-        if name in _FRAMEWORKS:
-            framework = importlib.import_module(f"restride.interop.{name}")
-            if framework.claims(arrays):
-                return framework.run(program, arrays, outs)
+    for array in arrays:
+        library = library_of(array)
+        if library is not None and library.takes_part(array):
+            return importlib.import_module(f"restride.interop.{library.name}").run(program, arrays, outs)
     return program.run(arrays, outs)
