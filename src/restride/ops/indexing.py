@@ -29,7 +29,7 @@ def slice(x: Node, starts: Any, ends: Any, axes: Any = None, steps: Any = None) 
     x, axes = checked_axes(x, [position if axis is None else axis for position, axis in enumerate(axes)], "slice")
     spans = []
     for axis, start, end, step in zip(axes, starts, ends, steps):
-        x, step = _checked_step(x, step, axis, "slice")
+        x, step = checked_step(x, step, axis, "slice")
         spans.append(python_span(extent_of(x, axis), start, end, step))
     return slice_spans(x, axes, spans)
 
@@ -83,6 +83,21 @@ def python_span(extent: Extent, start: Extent | None, end: Extent | None, step: 
         first, _, count = (dims.where(dims.less(0, step), a, b) for a, b in zip(forward, backward))
     else:
         first, _, count = (_forward_span if step > 0 else _backward_span)(extent, start, end, abs(step))
+    return _span(first, step, count)
+
+
+def span_between(first: Extent, stop: Extent, step: Extent) -> Span:
+    """`range(first, stop, step)`, for bounds that a framework has clamped in its own way."""
+    distance = dims.where(dims.less(0, step), stop - first, first - stop)
+    return _span(first, step, dims.ceil_div(dims.maximum(distance, 0), dims.maximum(dims.maximum(step, -step), 1)))
+
+
+def from_the_end(index: Extent, extent: Extent) -> Extent:
+    """`index`, plus `extent` if it is negative."""
+    return dims.where(dims.less(index, 0), index + extent, index)
+
+
+def _span(first: Extent, step: Extent, count: Extent) -> Span:
     # A step that is never taken may be too large for any index type.
     return (0 if count == 0 else first), (1 if count in (0, 1) else step), count
 
@@ -100,7 +115,7 @@ def _backward_span(extent: Extent, start: Extent | None, end: Extent | None, ste
     return extent - 1 - first, -step, count
 
 
-def _checked_step(x: Node, step: Extent | None, axis: Extent, op: str) -> tuple[Node, Extent]:
+def checked_step(x: Node, step: Extent | None, axis: Extent, op: str) -> tuple[Node, Extent]:
     step = 1 if step is None else step
     return require(x, 1 - dims.equal(step, 0), "{}: the step on axis {} must not be 0", op, axis), step
 
@@ -125,7 +140,7 @@ def getitem(x: Node, key: Any) -> Node:
                 None if bound is None else integer(bound, "indexing", "a slice")
                 for bound in (entry.start, entry.stop, entry.step)
             )
-            x, step = _checked_step(x, step, source_axis, "indexing")
+            x, step = checked_step(x, step, source_axis, "indexing")
             first, step, count = python_span(extent, start, end, step)
             x = movement.sliced(x, axis, first, count, step)
             axis += 1
@@ -137,7 +152,7 @@ def getitem(x: Node, key: Any) -> Node:
             inside = dims.both(dims.at_least(entry, -extent), dims.less(entry, extent))
             rule = "index {} is out of bounds for axis {} with size {}"
             x = require(x, inside, rule, entry, source_axis, extent, error=IndexError)
-            x = movement.sliced(x, axis, dims.where(dims.less(entry, 0), entry + extent, entry), 1)
+            x = movement.sliced(x, axis, from_the_end(entry, extent), 1)
             x = movement.reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
     return moveaxis(x, taken, range(len(taken))) if scattered else x
 

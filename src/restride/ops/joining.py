@@ -79,7 +79,7 @@ def _split(x: Node, cuts: Any, axis: Any, op: str) -> list[Node]:
         cuts = integers(cuts, op, "indices_or_sections")
         spans = [python_span(extent, start, end, 1) for start, end in zip([None, *cuts], [*cuts, None])]
         return [movement.sliced(x, position, start, count) for start, _, count in spans]
-    sections = _part_count(cuts, op)
+    sections = part_count(cuts, op)
     if sections < 1:
         raise ShapeError(f"{op}: the number of sections must be above 0, not {sections}")
     size, longer = extent // sections, extent % sections
@@ -94,11 +94,11 @@ def unstack(x: Node, *, axis: Any = 0) -> tuple[Node, ...]:
     """A tuple with one array for each index of an axis."""
     position = one_axis(axis, x.ndim, "unstack")
     rest = x.shape[:position] + x.shape[position + 1 :]
-    count = _part_count(x.shape[position], "unstack")
+    count = part_count(x.shape[position], "unstack")
     return tuple([movement.reshape(movement.sliced(x, position, index, 1), rest) for index in range(count)])
 
 
-def _part_count(count: Extent | None, op: str) -> int:
+def part_count(count: Extent | None, op: str) -> int:
     if not isinstance(count, int):
         raise ShapeError(f"{op}: the number of parts must be known, not {count}")
     if count > MAX_PARTS:

@@ -1,0 +1,162 @@
+"""Functions of `torch.nn.functional`, for any number of axes and any dtype.
+
+Where PyTorch has two spatial axes, a sequence argument of any length sets their number.
+"""
+
+import math
+from typing import Any
+
+from restride import ops
+from restride._support.dtypes import DType, is_integer
+from restride._support.errors import ShapeError
+from restride.dialects._arguments import not_empty, per_axis, vector
+from restride.functions import lift
+from restride.graph import Extent, Node, dims, movement, require
+from restride.ops.arguments import choice, known, nested
+from restride.ops.windows import lay_grids
+
+__all__ = ["fold", "pad", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+
+_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+@lift
+def unfold(input: Node, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Node:
+    """Columns `(N, C * prod(kernel_size), L)` of the `L` windows of `(N, C, *spatial)`. `N` may be absent.
+
+    With ints alone there are two spatial axes, or all after `N` and `C` for an input of more than four.
+    """
+    op = "torch.unfold"
+    kernel, grid = _sizes(op, max(input.ndim - 2, 2), kernel_size, dilation=dilation, padding=padding, stride=stride)
+    count = len(kernel)
+    channel = input.ndim - count - 1
+    if channel not in (0, 1):
+        raise ShapeError(f"{op}: {count} spatial axes need an input of {count + 1} or {count + 2}, not {input.shape}")
+    windows = _swap_last(ops.unfold(not_empty(input, op, channel), kernel, **grid), count)
+    rows, columns = windows.shape[channel:-count], windows.shape[-count:]
+    return movement.reshape(windows, (*windows.shape[:channel], dims.product(rows), dims.product(columns)))
+
+
+@lift
+def fold(input: Node, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Node:
+    """The adjoint of `unfold`: columns `(N, C * prod(kernel_size), L)` summed into `(N, C, *output_size)`."""
+    op = "torch.fold"
+    kernel, grid = _sizes(
+        op, 2, kernel_size, output_size=output_size, dilation=dilation, padding=padding, stride=stride
+    )
+    size = grid.pop("output_size")
+    if input.ndim not in (2, 3):
+        raise ShapeError(f"{op}: the input must have 2 or 3 axes, not shape {input.shape}")
+    *batch, rows, columns = input.shape
+    axes = range(len(batch) + 1, len(batch) + 1 + len(size))
+    x, grids = lay_grids(not_empty(input, op, len(batch)), axes, size, kernel, **grid, edge="drop", op=op)
+    taps, positions = dims.maximum(dims.product(kernel), 1), [padded.grid.count for padded in grids]
+    rule = "{}: the input's {} rows must be a multiple of the {} taps of kernel_size {}"
+    x = require(x, dims.equal(rows % taps, 0), rule, op, rows, taps, kernel)
+    rule = "{}: output_size {} holds {} windows, but the input has {} columns"
+    x = require(x, dims.equal(columns, dims.product(positions)), rule, op, size, positions, columns)
+    x = movement.reshape(x, (*batch, rows // taps, *kernel, *positions))
+    return ops.fold(_swap_last(x, len(size)), size, **grid)
+
+
+@lift
+def pad(input: Node, pad: Any, mode: str = "constant", value: Any = None) -> Node:
+    """A border given as `(before, after)` pairs from the last axis backward. A negative width crops.
+
+    `mode` is constant, reflect, replicate or circular. Reflect and replicate look at the uncropped input.
+    """
+    op = "torch.pad"
+    choice(mode, list(_MODES), op, "mode")
+    flat = vector(pad, op, "pad")
+    if len(flat) % 2 or len(flat) > 2 * input.ndim:
+        raise ShapeError(f"{op}: pad {flat} must hold one pair for each of at most {input.ndim} axes")
+    widths = {input.ndim - 1 - position: pair for position, pair in enumerate(zip(flat[::2], flat[1::2]))}
+    if mode == "constant":
+        return ops.pad(input, widths, constant_values=_converted(value, input.dtype))
+    if value is not None and known(value) != 0:
+        raise ValueError(f"{op}: mode {mode!r} takes no value, and got {value!r}")
+    x = input
+    for axis, (before, after) in widths.items():
+        x = _checked_widths(x, axis, before, after, mode)
+    if mode == "circular":
+        return ops.pad(x, widths, "wrap")
+    x = ops.pad(x, {axis: [dims.maximum(width, 0) for width in pair] for axis, pair in widths.items()}, _MODES[mode])
+    return ops.pad(x, {axis: [dims.minimum(width, 0) for width in pair] for axis, pair in widths.items()}, "edge")
+
+
+@lift
+def pixel_shuffle(input: Node, upscale_factor: Any) -> Node:
+    """`(..., C * r * r, H, W)` to `(..., C, H * r, W * r)`. A sequence gives one factor for each spatial axis."""
+    op = "torch.pixel_shuffle"
+    x, factors, channel = _factors(input, upscale_factor, op, "upscale_factor")
+    *batch, channels = x.shape[: channel + 1]
+    spatial, block, count = x.shape[channel + 1 :], dims.product(factors), len(factors)
+    rule = "{}: {} channels must be a multiple of {}, the product of the factors {}"
+    x = require(x, dims.equal(channels % block, 0), rule, op, channels, block, factors)
+    x = movement.reshape(x, (*batch, channels // block, *factors, *spatial))
+    x = ops.moveaxis(x, range(-2 * count, -count), range(1 - 2 * count, 0, 2))
+    return movement.reshape(x, (*batch, channels // block, *[n * factor for n, factor in zip(spatial, factors)]))
+
+
+@lift
+def pixel_unshuffle(input: Node, downscale_factor: Any) -> Node:
+    """The inverse of `pixel_shuffle`."""
+    op = "torch.pixel_unshuffle"
+    x, factors, channel = _factors(input, downscale_factor, op, "downscale_factor")
+    *batch, channels = x.shape[: channel + 1]
+    count, coarse = len(factors), []
+    for axis, factor in enumerate(factors, channel + 1):
+        rule = "{}: axis {} of extent {} must be a multiple of the factor {}"
+        x = require(x, dims.equal(x.shape[axis] % factor, 0), rule, op, axis, x.shape[axis], factor)
+        coarse.append(x.shape[axis] // factor)
+    x = movement.reshape(x, (*batch, channels, *[extent for pair in zip(coarse, factors) for extent in pair]))
+    x = ops.moveaxis(x, range(1 - 2 * count, 0, 2), range(-2 * count, -count))
+    return movement.reshape(x, (*batch, channels * dims.product(factors), *coarse))
+
+
+def _sizes(op: str, default_count: int, kernel_size: Any, **others: Any) -> tuple[list[Extent], dict[str, Any]]:
+    given = {name: nested(value, op, name) for name, value in {"kernel_size": kernel_size, **others}.items()}
+    count = max([len(value) for value in given.values() if isinstance(value, list) and value], default=default_count)
+    sizes = {name: per_axis(value, count, op, name) for name, value in given.items()}
+    return sizes.pop("kernel_size"), sizes
+
+
+def _swap_last(x: Node, count: int) -> Node:
+    """The last `count` axes exchanged with the `count` before them."""
+    return ops.moveaxis(x, range(-count, 0), range(-2 * count, -count))
+
+
+def _factors(x: Node, given: Any, op: str, name: str) -> tuple[Node, list[Extent], int]:
+    """`x` under the rules for its factors, the factors, and the channel axis."""
+    given = nested(given, op, name)
+    factors = per_axis(given, len(given) if isinstance(given, list) and given else 2, op, name)
+    if x.ndim <= len(factors):
+        raise ShapeError(f"{op}: {len(factors)} spatial axes and a channel axis do not fit shape {x.shape}")
+    x = require(x, dims.both(*[dims.less(0, n) for n in factors]), "{}: {} {} must be positive", op, name, given)
+    return x, [dims.maximum(factor, 1) for factor in factors], x.ndim - len(factors) - 1
+
+
+def _checked_widths(x: Node, axis: int, before: Extent, after: Extent, mode: str) -> Node:
+    extent = x.shape[axis]
+    if mode != "replicate":
+        widest = extent - 1 if mode == "reflect" else extent
+        rule = "torch.pad: mode {!r} can add at most {} cells on each side of axis {} of extent {}, not {}"
+        x = require(
+            x, dims.at_least(widest, dims.maximum(before, after)), rule, mode, widest, axis, extent, (before, after)
+        )
+    if mode != "circular":
+        rule = "torch.pad: mode {!r} needs axis {} not to be empty, and its extent {} is padded by {}"
+        x = require(
+            x, dims.less(0, dims.minimum(extent, extent + before + after)), rule, mode, axis, extent, (before, after)
+        )
+    return x
+
+
+def _converted(value: Any, dtype: DType) -> Any:
+    """PyTorch casts the constant as C does, where restride's own `pad` refuses to lose a fraction."""
+    value = known(value)
+    if isinstance(value, Node) or not (is_integer(dtype) or dtype.kind == "b"):
+        return "" if value is None and dtype.kind in "SUT" else 0 if value is None else value
+    if dtype.kind == "b":
+        return bool(value)
+    return 0 if value is None else int(value) if math.isfinite(value) else value
