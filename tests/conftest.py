@@ -28,7 +28,7 @@ def scale(request):
     return 20 if request.config.getoption("--large") else 1
 
 
-@pytest.fixture(params=["numpy"])
+@pytest.fixture(params=["numpy", "llvm"])
 def backend(request):
     """Runs a test with each backend forced. Only CUDA may be missing."""
     if request.param == "cuda" and "cuda" not in rs.backends():

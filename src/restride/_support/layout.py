@@ -25,3 +25,7 @@ def reach(extents: Sequence[int], strides: Sequence[int], offset: int = 0) -> tu
 
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
+
+
+def is_dense(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    return all(extent == 1 or a == b for extent, a, b in zip(shape, strides, dense_strides(shape, itemsize)))

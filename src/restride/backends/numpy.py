@@ -13,11 +13,11 @@ from restride._support.layout import reach
 from restride.backends import StageRunner
 from restride.plan.accumulate import identity, patches
 from restride.plan.boxes import section
-from restride.plan.model import Access, AccumulateStage, Box, Plan, Stage, WriteStage
+from restride.plan.model import COMBINERS, Access, AccumulateStage, Box, Plan, Stage, WriteStage
 
 _CHUNK = 1 << 16  # elements; an expression's intermediate values then stay in cache
 _SMALL_WINDOW = 64
-_COMBINERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+_COMBINERS = {reduce: getattr(np, op) for reduce, op in COMBINERS.items()}
 
 
 def open_device(choice: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from restride._support.dtypes import Array, is_float
 from restride._support.layout import ceil_div
-from restride.plan.model import AccumulateStage, Box, MergedAxis
+from restride.plan.model import COMBINERS, AccumulateStage, Box, MergedAxis, Step
 
 _LONG_RUN = 32
 
@@ -133,6 +133,16 @@ def binned(found: Patches, sizes: Sequence[int], cell: Sequence[int]) -> tuple[P
     owner = np.ravel_multi_index(tuple(place[kept].T), bins)
     order = np.argsort(owner, kind="stable")
     return cut.pick(order), np.searchsorted(owner[order], np.arange(math.prod(bins) + 1))
+
+
+def combining(stage: AccumulateStage) -> Box:
+    """The stage's box with the reduction in its expression, whose last read is then the destination itself."""
+    box = stage.box
+    if stage.reduce == "last":
+        return box
+    term = len(box.expression) - 1
+    steps = Step("read", box.dtype, (len(box.reads),)), Step(COMBINERS[stage.reduce], box.dtype, (term + 1, term))
+    return box._replace(reads=(*box.reads, box.dest), expression=box.expression + steps)
 
 
 def identity(stage: AccumulateStage) -> Array:

@@ -1,6 +1,7 @@
 """Checks and sums over a finished plan."""
 
 import math
+from collections.abc import Sequence
 
 from restride._support.layout import reach
 from restride.plan.model import Access, AccumulateStage, Box, Plan
@@ -74,3 +75,15 @@ def scratch_bytes(plan: Plan) -> int:
         peak = max(peak, held)
         held -= sum(plan.buffers[buffer].nbytes for buffer in ended)
     return peak
+
+
+def works_in_place(plan: Plan, aliased: Sequence[int]) -> bool:
+    """Whether the output may be these sources: each element must be read only where it is written."""
+    if len(plan.stages) != 1 or isinstance(plan.stages[0], AccumulateStage) or plan.tables:
+        return False
+    return all(
+        read[1:] == box.dest[1:] and box.lanes == 1
+        for box in plan.stages[0].boxes
+        for read in box.reads
+        if read.buffer in aliased
+    )

@@ -7,6 +7,8 @@ from restride._support.dtypes import Array, DType
 
 Role: TypeAlias = Literal["source", "output", "temporary", "region", "table", "constant", "iota"]
 
+COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+
 
 class Buffer(NamedTuple):
     """An array that a plan reads or writes.
@@ -157,11 +159,15 @@ class Table(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Stages in the order in which they run. Buffers are the sources, then the outputs, then the rest."""
+    """Stages in the order in which they run. Buffers are the sources, then the outputs, then the rest.
+
+    With `in_place`, the output is also a source, so no element may be computed twice.
+    """
 
     buffers: tuple[Buffer, ...]
     stages: tuple[Stage, ...]
     tables: tuple[Table, ...]
+    in_place: bool = False
 
     def with_role(self, role: Role) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.role == role]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from restride._support.dtypes import INT64, Array, DType
-from restride._support.layout import dense_strides
+from restride._support.layout import dense_strides, is_dense
 from restride.graph import Concat, Crops, Iota, Node, Paste, Source, walk
 from restride.graph.windows import Merge
 from restride.plan import regions
@@ -199,11 +199,7 @@ class _Planner:
     def _only_copies(self, piece: Piece, size: int) -> bool:
         buffer = self._buffers[piece.draft.buffer]
         whole = math.prod(piece.extents) == size == math.prod(buffer.shape) and not any(piece.tags)
-        dense = all(
-            extent == 1 or a == b
-            for extent, a, b in zip(buffer.shape, buffer.strides, dense_strides(buffer.shape, buffer.dtype.itemsize))
-        )
-        if piece.steps or not whole or not dense:
+        if piece.steps or not whole or not is_dense(buffer.shape, buffer.strides, buffer.dtype.itemsize):
             return False
         return all(n == 1 or a == b for n, a, b in zip((0, *piece.extents), piece.rows[DEST], piece.rows[RESULT]))
 

@@ -15,14 +15,13 @@ import numpy as np
 from restride._support.dtypes import Array, is_inexact
 from restride._support.layout import ceil_div, dense_strides
 from restride.graph import Broadcast, Cast, Concat, Crops, Fold, Map, Paste, Reshape, Slice, Transpose, Unfold
+from restride.plan.model import COMBINERS
 from restride.plan.piece import FREE, PINNED, Piece, Row, UnfusableError, combine, shifted
 from restride.plan.splitting import SCRATCH, coordinate, cut, divide, restride
 
 MAX_READS = 64
 MAX_STEPS = 192
 MAX_TERMS = 32
-
-COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 Concrete = Any
 """A node of a bound graph, whose extents are all ints."""

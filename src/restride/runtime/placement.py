@@ -26,22 +26,6 @@ def device_for(views: Sequence[View], settings: Settings) -> Device | None:
     return device
 
 
-def output_views(outs: Sequence[Any], results: Sequence[tuple[tuple[int, ...], DType]]) -> list[View]:
-    """Views of `out=`, which must match the results exactly."""
-    views = []
-    for out, (shape, dtype) in zip(outs, results):
-        view = writable_view(out)
-        if view.shape != shape:
-            raise ShapeError(f"out= has shape {view.shape}, and the result has shape {shape}")
-        given = out.dtype if isinstance(out, np.ndarray) else view.dtype
-        if given != dtype:
-            raise TypeError(f"out= has dtype {given}, and the result has dtype {dtype}")
-        if not isinstance(view, Stored) and _overlaps_itself(view):
-            raise ValueError(f"out= has elements that share memory (shape {view.shape}, strides {view.strides})")
-        views.append(view)
-    return views
-
-
 def writable_view(out: Any) -> View:
     library = library_of(out)
     if library is None:
@@ -50,7 +34,34 @@ def writable_view(out: Any) -> View:
     return library.writable_view(out)
 
 
-def may_overlap(a: View, b: View) -> bool:
+def check_targets(targets: Sequence[View], results: Sequence[tuple[tuple[int, ...], DType]]) -> None:
+    """Views of `out=` must match the results exactly."""
+    for view, (shape, dtype) in zip(targets, results):
+        array = view.array if isinstance(view, Stored) and isinstance(view.array, np.ndarray) else view
+        if view.shape != shape:
+            raise ShapeError(f"out= has shape {view.shape}, and the result has shape {shape}")
+        if array.dtype != dtype:
+            raise TypeError(f"out= has dtype {array.dtype}, and the result has dtype {dtype}")
+        if not isinstance(array, Stored) and _overlaps_itself(array):
+            raise ValueError(f"out= has elements that share memory (shape {array.shape}, strides {array.strides})")
+
+
+def aliased_sources(views: Sequence[View], targets: Sequence[View]) -> tuple[int, ...] | None:
+    """The positions of the sources that are the one target itself, or None if anything overlaps in another way."""
+    aliased = tuple([at for at, view in enumerate(views) if any(_may_overlap(target, view) for target in targets)])
+    if any(len(targets) > 1 or _identity(views[at]) != _identity(targets[0]) for at in aliased):
+        return None
+    return aliased
+
+
+def _identity(view: View) -> object:
+    if isinstance(view, Stored):
+        return object()
+    start = (view.memory, view.offset) if isinstance(view, DeviceView) else view.ctypes.data
+    return start, view.shape, view.strides, view.dtype.itemsize
+
+
+def _may_overlap(a: View, b: View) -> bool:
     if isinstance(a, DeviceView) and isinstance(b, DeviceView):
         if a.memory != b.memory or 0 in a.shape + b.shape:
             return False

@@ -1,0 +1,180 @@
+"""The native code that is the same for every plan: the walk over jobs, the flush, and the threads' handshake."""
+
+from restride.backends.llvm import records
+from restride.backends.llvm.ir import Function, module
+from restride.backends.llvm.target import LINE, Target
+
+SCRATCH_BYTES = 160 << 10
+
+# A table begins with the number of chunks, and then has one of these records for each job.
+# A chunk is the run of blocks that a thread claims at once; `CHUNKS_END` counts from the first job.
+CHUNKS_END, BLOCKS, CHUNK_BLOCKS, CALLS, CALLS_END, RANK, LOOPS, JOB_SIZE = range(8)
+# A block loop. The last block is moved back to start at `LAST_START`, so all blocks have one size.
+COUNT, STEP, LAST_START, LOOP_SIZE = range(4)
+
+# The words of the mailbox through which a caller invites the pool's threads.
+OWNED, SEATS, ACTIVE, TABLE, ARRAYS, COUNTER, SPINNING, YIELD, MAILBOX_SIZE = range(9)
+
+_TUPLE_ITEMS = tuple.__basicsize__
+_IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which a thread sleeps
+
+
+def driver_source(target: Target) -> str:
+    return module(_work(target), _alone(), _together(), _serve(), _flush())
+
+
+def _work(target: Target) -> Function:
+    """Claim chunks until none is left. Chunks only grow, so the search for their job never turns back."""
+    code = Function("work", "ptr %table, ptr %tuple, ptr %counter")
+    scratch, starts = code.allocate(f"[{SCRATCH_BYTES} x i8]", LINE), code.allocate(f"[{records.MAX_LOOPS} x i64]")
+    arrays, job, passed = (
+        code.offset("%tuple", _TUPLE_ITEMS),
+        code.variable(code.word_at("%table", 1), "ptr"),
+        code.variable(0),
+    )
+    with code.forever() as finished:
+        chunk = code.let("atomicrmw add ptr %counter, i64 1 monotonic")
+        code.jump_if(code.test("sge", chunk, code.word("%table")), finished)
+        with code.forever() as found:
+            end = code.word(job.get(), CHUNKS_END)
+            code.jump_if(code.test("slt", chunk, end), found)
+            passed.set(end)
+            job.advance(8 * JOB_SIZE)
+        blocks, per_chunk, rank = (code.word(job.get(), field) for field in (BLOCKS, CHUNK_BLOCKS, RANK))
+        calls, calls_end, loops = (code.word_at("%table", code.word(job.get(), at)) for at in (CALLS, CALLS_END, LOOPS))
+        first = code.op("mul", code.op("sub", chunk, passed.get()), per_chunk)
+        rest = code.variable(first)
+        with code.loop(0, rank) as level:
+            number, loop = rest.get(), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
+            start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
+            code.do(
+                f"store i64 {code.op('smin', start, code.word(loop, LAST_START))}, ptr {code.word_at(starts, level)}"
+            )
+            rest.set(code.op("udiv", number, code.word(loop, COUNT)))
+        with code.loop(first, code.op("smin", code.op("add", first, per_chunk), blocks)):
+            cursor = code.variable(calls, "ptr")
+            with code.forever() as called:
+                call = cursor.get()
+                code.jump_if(code.let(f"icmp eq ptr {call}, {calls_end}"), called)
+                kernel = code.word(call, records.ADDRESS, "ptr")
+                code.do(f"call void {kernel}(ptr {call}, ptr {starts}, ptr {arrays}, ptr {scratch})")
+                cursor.set(code.word_at(call, code.word(call, records.SIZE)))
+            _count_up(code, starts, loops, rank)
+    if target.is_x86:  # streaming stores are ordered by nothing else
+        code.call("void", "llvm.x86.sse.sfence")
+    code.do("ret void")
+    return code
+
+
+def _count_up(code: Function, starts: str, loops: str, rank: str) -> None:
+    done = code.new_label()
+    with code.loop(0, rank) as level:
+        start, loop = code.word(starts, level), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
+        following = code.op("smin", code.op("add", start, code.word(loop, STEP)), code.word(loop, LAST_START))
+        fits = code.test("slt", start, following)
+        code.do(f"store i64 {code.let(f'select i1 {fits}, i64 {following}, i64 0')}, ptr {code.word_at(starts, level)}")
+        code.jump_if(fits, done)
+    code.enter(done)
+
+
+def _alone() -> Function:
+    code = Function("alone", "ptr %table, ptr %tuple")
+    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {code.variable(0).slot}) noinline")
+    code.do("ret void")
+    return code
+
+
+def _atomic_load(code: Function, field: int) -> str:
+    return code.let(f"load atomic i64, ptr {code.word_at('%mailbox', field)} seq_cst, align 8")
+
+
+def _atomic(code: Function, operation: str, field: int, value: str | int) -> str:
+    return code.let(f"atomicrmw {operation} ptr {code.word_at('%mailbox', field)}, i64 {value} seq_cst")
+
+
+def _yield(code: Function) -> None:
+    code.do(f"call i32 {code.word('%mailbox', YIELD, 'ptr')}()")
+
+
+def _together() -> Function:
+    """Offer seats, work, and return only when no guest is left inside. A caller that finds the pool taken works alone.
+
+    All of it is one native call, so no exception can free the arrays while another thread writes to them.
+    """
+    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, i64 %seats")
+    counter = code.allocate(f"[{LINE} x i8]", LINE)
+    code.do(f"store i64 0, ptr {counter}")
+    owner = code.test("eq", _atomic(code, "xchg", OWNED, 1), 0)
+    with code.when(owner):
+        for field, value in ((TABLE, "%table"), (ARRAYS, "%tuple"), (COUNTER, counter)):
+            code.do(f"store ptr {value}, ptr {code.word_at('%mailbox', field)}")
+        _atomic(code, "xchg", SEATS, "%seats")
+    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {counter})")
+    with code.when(owner):
+        _atomic(code, "xchg", SEATS, 0)
+        with code.forever() as alone:
+            code.jump_if(code.test("eq", _atomic_load(code, ACTIVE), 0), alone)
+            _yield(code)
+        _atomic(code, "xchg", OWNED, 0)
+    code.do("ret void")
+    return code
+
+
+def _serve() -> Function:
+    """Take seats as they are offered, and return after a short while without one."""
+    code = Function("serve", "ptr %mailbox")
+    _atomic(code, "add", SPINNING, 1)
+    idle = code.variable(0)
+    with code.forever() as tired:
+        seats = _atomic_load(code, SEATS)
+        with code.when(code.test("sgt", seats, 0)):
+            # Active before seated: the caller waits for whoever may still win a seat.
+            _atomic(code, "add", ACTIVE, 1)
+            fewer = code.op("sub", seats, 1)
+            swap = code.let(f"cmpxchg ptr {code.word_at('%mailbox', SEATS)}, i64 {seats}, i64 {fewer} seq_cst seq_cst")
+            with code.when(code.let(f"extractvalue {{ i64, i1 }} {swap}, 1")):
+                table, arrays, counter = (code.word("%mailbox", field, "ptr") for field in (TABLE, ARRAYS, COUNTER))
+                code.do(f"call void @work(ptr {table}, ptr {arrays}, ptr {counter})")
+                idle.set(0)
+            _atomic(code, "sub", ACTIVE, 1)
+        idle.advance(1)
+        code.jump_if(code.test("sgt", idle.get(), _IDLE_SPINS), tired)
+        _yield(code)
+    _atomic(code, "sub", SPINNING, 1)
+    code.do("ret void")
+    return code
+
+
+def _flush() -> Function:
+    """The kernel that copies runs of at least one line, with streaming stores for every whole line.
+
+    The lines at each end are shared with a neighbouring block, so they get ordinary stores of exactly their bytes.
+    """
+    code = Function("flush", records.KERNEL_PARAMETERS)
+    call = records.CallReader(code, 2, 0)
+    length, dest_ahead = call.field(records.INNER_EXTENT), call.operand_field(0, records.AHEAD)
+    with call.outer_loops(staged=1) as (dest, source):
+
+        def copy(position: str | int, size: int, hint: str = "align 1") -> None:
+            value = code.let(f"load <{size} x i8>, ptr {code.offset(source, position)}, align 1")
+            code.do(f"store <{size} x i8> {value}, ptr {code.offset(dest, position)}, {hint}")
+
+        def copy_part_of_line(start: str | int, count: str) -> None:
+            done = code.new_label()
+            code.jump_if(code.test("eq", count, 0), done)
+            code.prefetch(code.offset(code.offset(dest, start), dest_ahead), write=True, locality=3)
+            for size in (32, 16, 8, 4, 2, 1):
+                with code.when(code.test("sge", count, size)):
+                    copy(start, size)
+                    copy(code.op("add", start, code.op("sub", count, size)), size)
+                    code.jump(done)
+            code.enter(done)
+
+        head = code.op("and", code.op("sub", 0, code.let(f"ptrtoint ptr {dest} to i64")), LINE - 1)
+        tail = code.op("and", code.op("sub", length, head), LINE - 1)
+        stop = code.op("sub", length, tail)
+        copy_part_of_line(0, head)
+        with code.loop(head, stop, LINE) as position:
+            copy(position, LINE, f"align {LINE}, !nontemporal !0")
+        copy_part_of_line(stop, tail)
+    return code

@@ -1,0 +1,244 @@
+"""The one generic kernel: load a tile's source runs, shuffle them into the destination's order, compute, store."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from restride._support.dtypes import DType
+from restride.backends.llvm import records
+from restride.backends.llvm.arithmetic import compute, element_type, literal
+from restride.backends.llvm.ir import Function, Operand, Vector, module
+from restride.backends.llvm.shuffles import LANE_BYTES, Place, Rows, assemble, floor_power_of_two, transpose
+from restride.backends.llvm.target import LINE
+from restride.backends.llvm.tiles import Kernel
+
+Index = tuple[int, ...]
+
+
+def kernel_source(kernel: Kernel) -> str:
+    code = Function("kernel", records.KERNEL_PARAMETERS)
+    call = records.CallReader(code, len(kernel.strides), len(kernel.extents), sum(map(len, kernel.lookups)))
+    frame = _Frame(code, kernel, call)
+    along, across = (1, 0) if kernel.turned else (0, 1)
+    inner, outer = (call.field(records.INNER_EXTENT + loop) for loop in (along, across))
+    length, rows = kernel.extents[along], kernel.extents[across]
+
+    def moved_back(index: str, extent: str, step: int) -> str:
+        return index if step == 1 else code.op("smin", index, code.op("sub", extent, step))
+
+    def advanced(pointers: Sequence[str], loop: int, index: str) -> list[str]:
+        strides = [operand[loop] for operand in frame.strides]
+        distances = {stride: stride and code.op("mul", index, stride) for stride in dict.fromkeys(strides)}
+        return [code.offset(pointer, distances[stride]) for pointer, stride in zip(pointers, strides)]
+
+    with call.outer_loops(staged=0) as origins, code.loop(0, outer, rows, never_empty=True) as row:
+        starts = advanced(origins, across, moved_back(row, outer, rows))
+        before = code.bookmark()
+        whole = code.op("and", inner, -length) if kernel.exact else inner
+        with code.loop(0, whole, length, never_empty=not kernel.exact) as index:
+            index = index if kernel.exact else moved_back(index, inner, length)
+            _TileBody(frame, kernel.extents, advanced(starts, along, index), starts, before).write()
+        if kernel.exact:
+            with code.loop(whole, inner) as index:
+                _TileBody(frame, (1, *kernel.extents[1:]), advanced(starts, along, index), starts, before).write()
+    return module(code)
+
+
+class _Frame:
+    """What a kernel reads from its call, once."""
+
+    def __init__(self, code: Function, kernel: Kernel, call: records.CallReader) -> None:
+        self.code, self.kernel = code, kernel
+        self.strides: list[list[Operand]] = [
+            [call.tile_stride(operand, loop) if stride is None else stride for loop, stride in enumerate(strides)]
+            for operand, strides in enumerate(kernel.strides)
+        ]
+        self.ahead = [call.operand_field(read + 1, records.AHEAD) for read in range(len(kernel.lookups) - 1)]
+        positions = itertools.count()
+        self.steps = [[call.lookup_step(next(positions)) for _ in tables] for tables in kernel.lookups]
+        self.streams = code.test("ne", call.field(records.STREAMS), 0)
+
+
+class _Operand:
+    """One operand within one tile. Loops with a run-time stride pick a row, and the others a position in it."""
+
+    def __init__(self, frame: _Frame, operand: int, pointer: str, dtype: DType, indices: list[Index]) -> None:
+        self._code, self._pointer, self.dtype = frame.code, pointer, dtype
+        self._strides, self.known = frame.strides[operand], frame.kernel.strides[operand]
+        self.places = {index: self._place(index) for index in indices}
+        positions: dict[Any, list[int]] = {}
+        for row, position in self.places.values():
+            positions.setdefault(row, []).append(position)
+        self.spans = {row: range(min(found), max(found) + 1) for row, found in positions.items()}
+        self.load = functools.cache(self._load)
+        self.row_pointer = functools.cache(self._row_pointer)
+
+    def _place(self, index: Index) -> Place:
+        row = tuple([0 if stride is not None else at for at, stride in zip(index, self.known)])
+        return row, sum([at * stride for at, stride in zip(index, self.known) if stride]) // self.dtype.itemsize
+
+    def _row_pointer(self, row: Index) -> str:
+        """Each row is a step from the one before, which keeps few addresses in registers."""
+        loop = next((loop for loop, at in enumerate(row) if at), None)
+        if loop is None:
+            return self._pointer
+        return self._code.offset(self.row_pointer((*row[:loop], row[loop] - 1, *row[loop + 1 :])), self._strides[loop])
+
+    def address(self, row: Index, position: int) -> str:
+        return self._code.offset(self.row_pointer(row), position * self.dtype.itemsize)
+
+    def _load(self, row: Index, start: int, length: int) -> Vector:
+        vector = Vector("", length, element_type(self.dtype))
+        return vector._replace(name=self._code.let(f"load {vector.type}, ptr {self.address(row, start)}, align 1"))
+
+    def gather(self, indices: Sequence[Index]) -> Vector:
+        return assemble(self._code, Rows(self.load, self.spans, self.dtype.itemsize), [self.places[i] for i in indices])
+
+
+class _TileBody:
+    def __init__(
+        self, frame: _Frame, extents: Index, pointers: list[str], row_starts: list[str], before_row: list[str]
+    ) -> None:
+        self._frame, self._code, self._kernel = frame, frame.code, frame.kernel
+        self._extents, self._before_row = extents, before_row
+        self._indices = indices = list(itertools.product(*map(range, extents)))
+        expression, lookups = frame.kernel.expression, frame.kernel.lookups
+        looked_up = [self._code.word(pointer) for pointer in pointers[len(lookups) :]]
+        for operand, tables in enumerate(lookups):
+            for table, step in zip(tables, frame.steps[operand]):
+                pointers[operand] = self._code.offset(pointers[operand], self._code.op("mul", looked_up[table], step))
+        self._dest = _Operand(frame, 0, pointers[0], expression[-1].dtype, indices)
+        self._reads: dict[int, _Operand] = {}
+        self._invariant: set[int] = set()  # reads that are the same all along the inner loop, and loaded before it
+        for read, dtype in ((step.args[0], step.dtype) for step in expression if step.op == "read"):
+            if frame.kernel.strides[read + 1][frame.kernel.turned] == 0 and not lookups[read + 1]:
+                self._invariant.add(read)
+            pointer = (row_starts if read in self._invariant else pointers)[read + 1]
+            self._reads[read] = _Operand(frame, read + 1, pointer, dtype, indices)
+        self._width = frame.kernel.vector_bytes // min(
+            operand.dtype.itemsize for operand in (self._dest, *self._reads.values())
+        )
+        self._transposed = functools.cache(self._transposed_square)
+
+    def write(self) -> None:
+        code, dest = self._code, self._dest
+        if len(self._indices) > 1:
+            self._prefetch()
+        runs: dict[Any, list[Index]] = {}
+        for index in sorted(self._indices, key=dest.places.__getitem__):
+            runs.setdefault(dest.places[index][0], []).append(index)
+        stores = [(dest.address(row, start), vector) for row, run in runs.items() for start, vector in self._run(run)]
+        may_stream = self._kernel.run_bytes % LINE == 0 and not self._kernel.exact
+        if may_stream:
+            with code.when(self._frame.streams):
+                for address, vector in stores:
+                    align = min(vector.length * dest.dtype.itemsize, LINE)
+                    code.do(f"store {vector}, ptr {address}, align {align}, !nontemporal !0")
+        with code.when(self._frame.streams, holds=False) if may_stream else nullcontext():
+            for address, vector in stores:
+                code.do(f"store {vector}, ptr {address}, align 1")
+
+    def _prefetch(self) -> None:
+        for read, operand in self._reads.items():
+            if read not in self._invariant and (len(operand.spans) <= LINE or self._extents[1] > 1):
+                for row, span in operand.spans.items():
+                    for position in span[:: LINE // operand.dtype.itemsize]:
+                        self._code.prefetch(self._code.offset(operand.address(row, position), self._frame.ahead[read]))
+
+    def _run(self, run: list[Index]) -> list[tuple[int, Vector]]:
+        """The vectors of one contiguous run of the destination, each after its position in the run."""
+        stores, start = [], 0
+        while start < len(run):
+            part = run[start : start + min(self._width, floor_power_of_two(len(run) - start))]
+            if self._kernel.spread and len(part) > 1:
+                lanes = [self._spread(part)]
+            else:
+                lanes = self._evaluate(functools.partial(self._read, indices=part), len(part))
+            if len(lanes) == 1:
+                stores.append((start, lanes[0]))
+            else:
+                rows = self._held({lane: {0: vector} for lane, vector in enumerate(lanes)})
+                places = [(lane, position) for position in range(len(part)) for lane in range(len(lanes))]
+                for first in range(0, len(places), len(part)):
+                    stores.append(
+                        (start * len(lanes) + first, assemble(self._code, rows, places[first : first + len(part)]))
+                    )
+            start += len(part)
+        return stores
+
+    def _evaluate(self, read: Callable[[int], Vector], length: int) -> list[Vector]:
+        """The value of each lane of the expression."""
+        values: list[Vector] = []
+        expression = self._kernel.expression
+        for step in expression:
+            if step.op == "read":
+                values.append(read(step.args[0]))
+            elif step.op == "literal":
+                values.append(literal(self._code, step, length))
+            elif step.op == "interleave":
+                return [values[arg] for arg in step.args]
+            else:
+                args = [values[arg] for arg in step.args]
+                values.append(compute(self._code, step.op, step.dtype, expression[step.args[-1]].dtype, args))
+        return values[-1:]
+
+    def _read(self, read: int, indices: Sequence[Index]) -> Vector:
+        operand = self._reads[read]
+        if read in self._invariant:
+            with self._code.at(self._before_row):
+                return operand.gather(indices)
+        square = LANE_BYTES // operand.dtype.itemsize
+        turned = (
+            len(self._extents) == 2
+            and operand.known[0] is None
+            and abs(operand.known[1] or 0) == operand.dtype.itemsize
+        )
+        if not turned or self._extents[1] % square or len(indices) % square:
+            return operand.gather(indices)
+        length = min(len(indices), self._kernel.vector_bytes // operand.dtype.itemsize)
+        first, position = operand.spans[0, 0].start, operand.places[indices[0]][1]
+        column = (position - first) % square
+        starts = range(indices[0][0], indices[0][0] + len(indices), length)
+        return self._code.concatenate(
+            [self._transposed(read, start, length, position - column)[column] for start in starts]
+        )
+
+    def _transposed_square(self, read: int, start: int, length: int, position: int) -> list[Vector]:
+        """A lane's worth of columns from `position`, each as a vector over `length` rows from `start`."""
+        operand = self._reads[read]
+        square = LANE_BYTES // operand.dtype.itemsize
+        rows = [
+            self._code.concatenate(
+                [operand.load((row, 0), position, square) for row in range(first, start + length, square)]
+            )
+            for first in range(start, start + square)
+        ]
+        return transpose(self._code, rows)
+
+    def _spread(self, part: Sequence[Index]) -> Vector:
+        """Compute on every element between the ends of the reads, then pick those of the result."""
+        skipping = next(operand for read, operand in self._reads.items() if operand.known[0])
+        places = [skipping.places[index] for index in part]
+        row, (low, high) = places[0][0], sorted((places[0][1], places[-1][1]))
+
+        def at(start: int) -> Vector:
+            def read(position: int) -> Vector:
+                operand = self._reads[position]
+                return operand.load(row, start, len(part)) if operand.known[0] else self._read(position, part)
+
+            return self._evaluate(read, len(part))[0]
+
+        starts = [min(start, high + 1 - len(part)) for start in range(low, high + 1, len(part))]
+        return assemble(self._code, self._held({row: {start: at(start) for start in starts}}), places)
+
+    def _held(self, vectors: dict[Any, dict[int, Vector]]) -> Rows:
+        """Rows whose elements are in vectors already, each vector under the position where it starts."""
+
+        def fetch(row: Any, start: int, length: int) -> Vector:
+            first, vector = next((at, v) for at, v in vectors[row].items() if at <= start <= at + v.length - length)
+            return self._code.shuffle(vector, None, range(start - first, start - first + length))
+
+        spans = {row: range(min(held), max(held) + held[max(held)].length) for row, held in vectors.items()}
+        return Rows(functools.cache(fetch), spans, self._dest.dtype.itemsize, in_registers=True)

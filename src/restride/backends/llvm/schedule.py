@@ -1,0 +1,245 @@
+"""The walk over a write stage, in named steps: group the boxes, tile each, block each group, choose its stores."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from restride._support.layout import ceil_div
+from restride.backends.llvm import pool, records
+from restride.backends.llvm.driver import SCRATCH_BYTES
+from restride.backends.llvm.groups import Group, alone, group_boxes
+from restride.backends.llvm.table import Table
+from restride.backends.llvm.target import LINE
+from restride.backends.llvm.tiles import Tile, choose_tile, main_read, thin_tile
+from restride.backends.llvm.tuning import Tuning
+from restride.plan.boxes import canonical, section
+from restride.plan.model import Access, Box
+
+
+class Scheduler(NamedTuple):
+    """`misalignment` is the destination's address modulo a cache line, or None where stores are not to stream."""
+
+    table: Table
+    tuning: Tuning
+    vector_bytes: int
+    in_place: bool
+    misalignment: int | None
+
+    def add_unblocked(self, boxes: Sequence[Box]) -> None:
+        words = []
+        for box in boxes:
+            tile = self._tile(box)
+            words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
+        self.table.add_jobs(words, [0, len(words)], [], 1)
+
+    def add_blocked(self, boxes: list[Box]) -> None:
+        for group in map(alone, boxes) if self.in_place else group_boxes(boxes):
+            self._add_group(group)
+
+    def _tile(self, box: Box) -> Tile:
+        return choose_tile(box, self.vector_bytes, exact=self.in_place)
+
+    def _add_group(self, group: Group) -> None:
+        tiles = [self._tile(box) for box in group.boxes]
+        lead, lead_tile = max(zip(group.boxes, tiles), key=lambda pair: pair[0].bytes_written)
+        streams = len(tiles) == 1 and self._writes_whole_lines(lead, lead_tile)
+        staged = (
+            not streams
+            and self.misalignment is not None
+            and _dest_run(group, lead.extents)[0] >= self.tuning.shortest_flush
+        )
+        shape = _BlockShape(group, tiles, lead, self.tuning)
+        block = shape.choose(self.tuning.staged_block if staged else self.tuning.block)
+        if self.in_place and (uneven := [loop for loop, size in enumerate(block) if lead.extents[loop] % size]):
+            # A block that is moved back would be computed twice, so the remainder becomes a box of its own.
+            loop, extent = uneven[0], lead.extents[uneven[0]]
+            whole = extent - extent % block[loop]
+            self._add_job(
+                alone(section(lead, loop, 0, whole)),
+                tiles,
+                [n if i == loop or i not in uneven else lead.extents[i] for i, n in enumerate(block)],
+                shape.order,
+                False,
+                False,
+            )
+            self._add_group(alone(canonical(section(lead, loop, whole, extent))))
+        else:
+            self._add_job(group, tiles, block, shape.order, streams, staged)
+
+    def _add_job(
+        self, group: Group, tiles: list[Tile], block: list[int], order: list[int], streams: bool, staged: bool
+    ) -> None:
+        first = group.boxes[0]
+        walked = [loop for loop in order if block[loop] < first.extents[loop]]
+        run, rows = _dest_run(group, block)
+        scratch, size = _scratch_strides(group, block, rows)
+        staged = staged and size <= SCRATCH_BYTES and run >= LINE
+        words = []
+        for whole, tile in zip(group.boxes, tiles):
+            box = whole._replace(extents=(*block, *whole.extents[group.shared :]))
+            block_strides = [[access.strides[loop] for loop in walked] for access in box.accesses]
+            if math.prod(tile.kernel.extents) == 1:
+                tile = thin_tile(box, self.vector_bytes)
+            outer = _outer_loops(box, tile)
+            ahead = [
+                0,
+                *[self._ahead(box, tile, outer, walked, whole, read) for read in box.reads],
+                *[0] * len(box.tables),
+            ]
+            if staged:
+                strides = (*scratch, *box.dest.strides[group.shared :])
+                box = box._replace(dest=Access(records.SCRATCH, box.dest.offset - group.cell_offset, strides))
+                block_strides[0] = [0] * len(walked)
+            words += self.table.call(tile, box, outer, block_strides, ahead, streams)
+        if staged:
+            strides = first.dest.strides
+            onward = strides[walked[0]] * block[walked[0]] if walked else 0
+            steps = [strides[loop] for loop in walked]
+            dest = records.Operand(
+                first.dest.buffer, group.cell_offset, onward, (), steps, [strides[loop] for loop in rows]
+            )
+            source = records.Operand(records.SCRATCH, 0, 0, (), [0] * len(walked), [scratch[loop] for loop in rows])
+            words += records.call_words(pool.flush_address(), (run, 1), [block[loop] for loop in rows], [dest, source])
+        loops = [(first.extents[loop], block[loop]) for loop in walked]
+        self.table.add_jobs(words, [0, len(words)], loops, math.prod(block) * group.cell_bytes)
+
+    def _writes_whole_lines(self, box: Box, tile: Tile) -> bool:
+        """Whether every run of every tile is made of whole cache lines, so that the kernel itself can stream."""
+        if self.misalignment is None or tile.kernel.run_bytes % LINE:
+            return False
+        in_run = {loop for loop, stride in zip(tile.loops, tile.kernel.strides[0]) if stride is not None}
+        steps = [stride for loop, stride in enumerate(box.dest.strides) if loop not in in_run]
+        inner = tile.loops[0] or 0
+        row = box.extents[inner] * box.dest.strides[inner]
+        return not any(size % LINE for size in (self.misalignment + box.dest.offset, row, *steps))
+
+    def _ahead(self, box: Box, tile: Tile, outer: list[int], walked: list[int], whole: Box, read: Access) -> int:
+        """The distance from a load to the same load some way on in the walk."""
+        tiled = [(loop, size) for loop, size in zip(tile.loops[:2], tile.kernel.extents) if loop is not None]
+        levels = [(ceil_div(box.extents[loop], size), read.strides[loop] * size) for loop, size in tiled]
+        levels = levels[:: -1 if tile.kernel.turned else 1] + [
+            (box.extents[loop], read.strides[loop]) for loop in outer
+        ]
+        levels += [
+            (ceil_div(whole.extents[loop], box.extents[loop]), read.strides[loop] * box.extents[loop])
+            for loop in walked
+        ]
+        tile_bytes = max(math.prod(tile.kernel.extents) * box.dtype.itemsize, LINE // 4)
+        return _distance_ahead(levels, ceil_div(self.tuning.prefetch, tile_bytes))
+
+
+def _distance_ahead(levels: Iterable[tuple[int, int]], tiles: int) -> int:
+    """How far an address moves over about `tiles` tiles, along the innermost level that is long enough to matter."""
+    joined: list[tuple[int, int]] = []
+    for count, step in levels:
+        if joined and abs(step - joined[-1][0] * joined[-1][1]) <= abs(joined[-1][1]) <= 4 * LINE:
+            inner, step = joined.pop()
+            count *= inner
+        if count > 1:
+            joined.append((count, step))
+    for count, step in joined:
+        if count >= 4 * tiles or (count, step) == joined[-1]:
+            return tiles * step
+        tiles = ceil_div(tiles, count)
+    return 0
+
+
+def _outer_loops(box: Box, tile: Tile) -> list[int]:
+    loops = [loop for loop, extent in enumerate(box.extents) if extent > 1 and loop not in tile.loops][::-1]
+    if tile.kernel.turned:  # keep following the source
+        strides = box.reads[main_read(box)].strides
+        loops.sort(key=lambda loop: abs(strides[loop]))
+    return loops
+
+
+def _dest_run(group: Group, block: Sequence[int]) -> tuple[int, list[int]]:
+    """The length of a block's contiguous runs in the destination, and its other loops, from the inside out."""
+    run, strides = group.cell_bytes, group.boxes[0].dest.strides
+    loops = [loop for loop in reversed(range(group.shared)) if block[loop] > 1]
+    while loops and strides[loops[0]] == run:
+        run *= block[loops.pop(0)]
+    return run, loops
+
+
+def _scratch_strides(group: Group, block: Sequence[int], rows: list[int]) -> tuple[list[int], int]:
+    """A block's strides in the scratch, and its size there. Rows are an odd number of lines apart, to share no set."""
+    strides, size = [0] * group.shared, group.cell_bytes
+    for loop in reversed(range(group.shared)):
+        if rows and loop == rows[0]:
+            size = (ceil_div(size, LINE) | 1) * LINE
+        strides[loop], size = size, size * block[loop]
+    return strides, size
+
+
+class _BlockShape:
+    """How many indices of each shared loop one block takes, and the order in which blocks are walked."""
+
+    def __init__(self, group: Group, tiles: list[Tile], lead: Box, tuning: Tuning) -> None:
+        self._group, self._lead, self._tuning = group, lead, tuning
+        self._grain = [1] * group.shared
+        for tile in tiles:
+            for loop, size in zip(tile.loops, tile.kernel.extents):
+                if loop is not None and loop < group.shared:
+                    self._grain[loop] = max(self._grain[loop], size)
+        position = main_read(lead)
+        self._source = [abs(stride) for stride in lead.reads[position].strides]
+        self._itemsize = lead.read_dtypes[position].itemsize
+        self._by_source = sorted(
+            (loop for loop, stride in enumerate(self._source) if stride), key=self._source.__getitem__
+        )
+        self.order = list(reversed(range(group.shared)))
+
+    def choose(self, size: int) -> list[int]:
+        block = self._filled(list(self._grain), size)
+        if self._source_run(block) < 4 * LINE:
+            # The destination's order skips about in the source, so the block must reach some way along both.
+            scale = min(self._itemsize, 4)
+            turned = self._along_source(list(self._grain), self._tuning.turned_source_run * scale // 4)
+            if self._source_run(turned) > self._source_run(block):
+                block = self._filled(self._along_dest(turned, self._tuning.turned_dest_run * max(scale, 2) // 4), size)
+                self.order.sort(key=lambda loop: self._source[loop] or math.inf)
+        return [self._balanced(loop, wanted) for loop, wanted in enumerate(block)]
+
+    def _grow(self, block: list[int], loop: int, wanted: int) -> bool:
+        """Take at least `wanted` indices of a loop. True if that is all of it."""
+        if loop >= self._group.shared:
+            return True
+        block[loop] = min(max(block[loop], wanted), self._lead.extents[loop])
+        return block[loop] == self._lead.extents[loop]
+
+    def _filled(self, block: list[int], size: int) -> list[int]:
+        for loop in reversed(range(len(block))):
+            if not self._grow(block, loop, size * block[loop] // (math.prod(block) * self._group.cell_bytes)):
+                break
+        return block
+
+    def _along_dest(self, block: list[int], run: int) -> list[int]:
+        for loop in reversed(range(len(block))):
+            if not self._grow(block, loop, ceil_div(run, self._lead.dest.strides[loop])):
+                break
+        return block
+
+    def _along_source(self, block: list[int], run: int) -> list[int]:
+        for loop in self._by_source:
+            if not self._grow(block, loop, ceil_div(run, self._source[loop])):
+                break
+        return block
+
+    def _source_run(self, block: list[int]) -> int:
+        """How far a block reads on without skipping a line."""
+        extents, run = (*block, *self._lead.extents[len(block) :]), self._itemsize
+        for loop in self._by_source:
+            if self._source[loop] > run + LINE:
+                break
+            run += self._source[loop] * (extents[loop] - 1)
+        return run
+
+    def _balanced(self, loop: int, wanted: int) -> int:
+        """A size near the wanted one that wastes little, since the last block is moved back over the one before."""
+        extent, grain = self._lead.extents[loop], self._grain[loop]
+        count = max(round(extent / wanted), 1)
+        counts = sorted(
+            range(max(count * 2 // 3, count - 8, 1), min(count * 4 // 3, count + 8) + 1), key=lambda n: abs(n - count)
+        )
+        sizes = [min(ceil_div(ceil_div(extent, n), grain) * grain, extent) for n in counts]
+        return min(sizes, key=lambda size: -extent % size * 64 // extent)

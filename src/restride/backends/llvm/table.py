@@ -1,0 +1,96 @@
+"""Collecting jobs into a table, and keeping alive the kernels that it points to."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from restride._support.cache import BoundedCache
+from restride._support.dtypes import Array
+from restride._support.layout import ceil_div
+from restride.backends.llvm import driver, pool, records
+from restride.backends.llvm.jit import Code
+from restride.backends.llvm.kernel import kernel_source
+from restride.backends.llvm.tiles import Kernel, Tile
+from restride.plan.model import Box
+
+KERNELS_KEPT = 512
+
+_kernels: BoundedCache[Code] = BoundedCache(KERNELS_KEPT)
+
+
+class Table:
+    """What one native call does. Blocks are dealt to threads in chunks of about `chunk_bytes`."""
+
+    def __init__(self, chunk_bytes: int) -> None:
+        self._chunk_bytes = chunk_bytes
+        self._jobs: list[Array] = []
+        self._data: list[Array] = []
+        self._length = 0
+        self._code: dict[Kernel, Code] = {}
+
+    def call(
+        self,
+        tile: Tile,
+        box: Box,
+        outer: Sequence[int],
+        block_strides: Sequence[Sequence[int]],
+        ahead: Sequence[int] | None = None,
+        streams: bool = False,
+    ) -> list[Any]:
+        """The words that run a box. `outer` lists its loops that are not the tile's, from the inside out."""
+        kernel = tile.kernel
+        if kernel not in self._code:
+            self._code[kernel] = _kernels.get(kernel) or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
+        operands = [
+            records.Operand(
+                access.buffer,
+                access.offset,
+                ahead[position] if ahead else 0,
+                [0 if loop is None else access.strides[loop] for loop in tile.loops],
+                block_strides[position],
+                [access.strides[loop] for loop in outer],
+            )
+            for position, access in enumerate(box.accesses)
+        ]
+        extents = [1 if loop is None else box.extents[loop] for loop in tile.loops[:2]]
+        steps = [step for access in (box.dest, *box.reads) for _, step in access.lookups]
+        address = self._code[kernel].addresses[0]
+        return records.call_words(address, extents, [box.extents[loop] for loop in outer], operands, steps, streams)
+
+    def add_jobs(self, words: Any, edges: Any, loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
+        """One job for each stretch of `words` between two `edges`. `loops` are (extent, block), from the inside out."""
+        blocks = math.prod([ceil_div(extent, block) for extent, block in loops])
+        per_chunk = max(self._chunk_bytes // block_bytes, 1)
+        nest = [word for extent, block in loops for word in (ceil_div(extent, block), block, extent - block)]
+        jobs = np.empty((len(edges) - 1, driver.JOB_SIZE), np.int64)
+        jobs[:] = (
+            ceil_div(blocks, per_chunk),
+            blocks,
+            per_chunk,
+            self._length,
+            self._length,
+            len(loops),
+            self._length + len(words),
+        )
+        jobs[:, driver.CALLS] += edges[:-1]
+        jobs[:, driver.CALLS_END] += edges[1:]
+        self._jobs.append(jobs)
+        self._data += np.asarray(words, np.int64), np.array(nest, np.int64)
+        self._length += len(words) + len(nest)
+
+    def finish(self) -> "Table":
+        jobs = np.concatenate(self._jobs)
+        jobs[:, driver.CHUNKS_END] = jobs[:, driver.CHUNKS_END].cumsum()
+        jobs[:, [driver.CALLS, driver.CALLS_END, driver.LOOPS]] += 1 + jobs.size
+        self._words = np.concatenate([jobs[-1:, driver.CHUNKS_END], jobs.reshape(-1), *self._data])
+        self.address, self.chunks = self._words.ctypes.data, int(self._words[0])
+        del self._jobs, self._data
+        return self
+
+    def run(self, arrays: tuple[Any, ...], threads: int) -> None:
+        if threads > 1 and self.chunks > 1:
+            pool.run_together(self.address, arrays, min(threads, self.chunks))
+        else:
+            pool.run_alone(release_gil=True)(self.address, arrays)

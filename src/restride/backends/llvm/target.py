@@ -1,0 +1,42 @@
+"""The processor that code is generated and tuned for."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+LINE = 64
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    level1_bytes: int = 32 << 10
+    level2_bytes: int = 512 << 10
+    last_level_bytes: int = 16 << 20
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "+avx512bw" in self.features else 32 if "+avx2" in self.features else 16
+
+    @property
+    def native_half(self) -> bool:
+        """Whether float16 converts in one instruction. Elsewhere LLVM would call a helper that does not exist."""
+        return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
+
+
+@functools.cache
+def host() -> Target:
+    sizes = {
+        int((cache / "level").read_text()): int((cache / "size").read_text().strip().removesuffix("K")) << 10
+        for cache in (size.parent for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
+        if (cache / "type").read_text().strip() != "Instruction"
+    }
+    caches = (sizes[1], sizes[2], sizes[max(sizes)]) if {1, 2} <= sizes.keys() else ()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), *caches)

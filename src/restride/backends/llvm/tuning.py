@@ -1,0 +1,46 @@
+"""The scheduler's cost model: every number that decides how a stage is walked, derived from the target."""
+
+from typing import NamedTuple
+
+from restride.backends.llvm.target import Target
+
+
+class Tuning(NamedTuple):
+    """All in bytes."""
+
+    unblocked_up_to: int
+    """A stage this small stays in cache whatever the order, so its boxes run one after another."""
+    streams_from: int
+    """A stage that moves this much cannot stay in cache, so its stores bypass it."""
+    block: int
+    """What a block writes straight to the destination."""
+    staged_block: int
+    """What a block writes before it is flushed. Small, so that the next loads overlap the streaming stores."""
+    shortest_flush: int
+    """Shorter runs are mostly partial lines, which cannot be streamed."""
+    turned_dest_run: int
+    turned_source_run: int
+    """The runs that a block writes and reads, where the destination's order is not the source's."""
+    prefetch: int
+    """How much is read between a prefetch and its load."""
+    accumulate_block: int
+    """What stays in cache while overlapping windows are added to it."""
+    smallest_chunk: int
+    chunks_per_thread: int
+
+
+def tuning_for(target: Target) -> Tuning:
+    return Tuning(
+        unblocked_up_to=target.level1_bytes * 4,
+        # A server's last level is shared with many cores, so not all of it counts.
+        streams_from=min(target.last_level_bytes, 32 << 20) * 3 // 4,
+        block=target.level1_bytes // 2,
+        staged_block=target.level1_bytes // 8,
+        shortest_flush=256,
+        turned_dest_run=512,
+        turned_source_run=512,
+        prefetch=2048,
+        accumulate_block=target.level2_bytes // 4,
+        smallest_chunk=32 << 10,
+        chunks_per_thread=16,
+    )
