@@ -36,6 +36,12 @@ class Explanation:
         lines += [f"  stage {number}: {self._describe(stage)}" for number, stage in enumerate(self._plan.stages, 1)]
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        """For notebooks: a picture of the stages, and of which source region fills which part of each result."""
+        from restride.runtime.picture import draw
+
+        return draw(self._plan, repr(self).partition("\n")[0], [self._describe(stage) for stage in self._plan.stages])
+
     def _describe(self, stage: Stage) -> str:
         buffer = self._plan.buffers[stage.buffer]
         how = (
