@@ -2,15 +2,16 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from restride import ops
+from restride import interop, ops
 from restride._support.trees import map_leaves
-from restride.arrays import is_array
-from restride.fuse import Fused, Static
+from restride.arrays import is_array, library_of
+from restride.fuse import Fused, Static, traced
 from restride.tensor import Tensor, call
 
 _STATIC_BYTES = 1 << 16
@@ -25,18 +26,30 @@ def lift(operation: Callable[..., Any], *, indices: str | None = None, joins: bo
     fused = Fused(functools.partial(call, operation))
     signature = inspect.signature(operation)
     data, *others = signature.parameters
-    traced = {data: _each_as_data if joins else _as_data, indices: _as_indices}
-    prepare = [traced.get(name, _as_option) for name in (data, *others)]
+    converters = {data: _each_as_data if joins else _as_data, indices: _as_indices}
+    prepare = [converters.get(name, _as_option) for name in (data, *others)]
+
+    returns_several = str(signature.return_annotation).startswith(("list", "tuple"))
 
     @functools.wraps(operation, assigned=("__name__", "__qualname__", "__doc__"))
     def function(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if out is not None and returns_several:
+            raise TypeError(f"{operation.__name__} returns several arrays, and takes no out=")
+        if "torch._dynamo" in sys.modules and interop.dynamo_is_tracing():
+            from restride.interop import torch_compile
+
+            return torch_compile.call(function, traced, fused._function, args, kwargs, out)
         prepared = [convert(value) for convert, value in zip(prepare, args)]
-        options = {name: traced.get(name, _as_option)(value) for name, value in kwargs.items()}
+        options = {name: converters.get(name, _as_option)(value) for name, value in kwargs.items()}
+        first = prepared[0] if prepared else options.get(data)
+        if isinstance(first, np.ndarray):
+            prepared[1:] = map(_integers_on_host, prepared[1:])
+            options = {name: _integers_on_host(value) for name, value in options.items()}
         return fused(*prepared, *args[len(prepare) :], out=out, **options)
 
     parameters = [item.replace(annotation=inspect.Parameter.empty) for item in signature.parameters.values()]
-    keyword = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-    function.__signature__ = inspect.Signature([*parameters, keyword])  # type: ignore[attr-defined]
+    keyword = [] if returns_several else [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
+    function.__signature__ = inspect.Signature([*parameters, *keyword])  # type: ignore[attr-defined]
     function.__module__ = operation.__module__ if "dialects" in operation.__module__ else "restride"
     return function
 
@@ -52,6 +65,15 @@ def _each_as_data(values: Any) -> Any:
 def _as_indices(value: Any) -> Any:
     array = _as_data(value)
     return array.astype(np.int64) if array is not value and not array.size else array
+
+
+def _integers_on_host(value: Any) -> Any:
+    """Another library's positions as a NumPy view, so that the result is of the data's library and not of theirs."""
+    library = None if type(value) is int else library_of(value)
+    if library is None or not library.has_results or library.takes_part(value):
+        return value
+    view = library.view(value)
+    return view if isinstance(view, np.ndarray) and view.dtype.kind in "iu" else value
 
 
 def _as_option(value: Any) -> Any:

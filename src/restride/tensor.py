@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,60 @@ import numpy as np
 from restride import interop, ops
 from restride._support.dtypes import Array, DType, as_dtype, native
 from restride._support.errors import ShapeError
-from restride.arrays import library_of
-from restride.graph import Dim, Extent, Node, Shape, Source, dims, unknowns
+from restride._support.trees import leaves_of
+from restride.arrays import Promotion, is_array, library_of
+from restride.graph import Dim, Extent, Node, Shape, Source, cast, constant, dims, unknowns, walk
+from restride.interop import array_api, hidden_from_dynamo
 from restride.ops.arithmetic import UFUNCS
 from restride.runtime import Explanation, Program, Shaped
 
 _unnamed = itertools.count()
 
+_NUMPY_VIEWS = {
+    *(np.array_split, np.broadcast_to, np.expand_dims, np.flip, np.lib.stride_tricks.sliding_window_view),
+    *(np.moveaxis, np.reshape, np.split, np.squeeze, np.swapaxes, np.transpose, np.unstack),
+}
+_CASTS = (ops.astype, ops.NUMPY_FUNCTIONS[np.astype])
+_PROMOTING: dict[Any, str] = {
+    **{getattr(ops, name): name for name in ("ufunc", "rint", "clip", "concatenate", "stack")},
+    **{ops.NUMPY_FUNCTIONS[function]: function.__name__ for function in (np.clip, np.concatenate, np.stack)},
+}
 
-def _method(operation: Callable[..., Any]) -> Callable[..., Tensor]:
+
+class Tracing:
+    """The state of one trace by `fuse`."""
+
+    def __init__(self, extents: interop.ForeignExtents | None) -> None:
+        self.extents = extents
+        self.snapshots: set[Source] = set()
+        self._latest: dict[int, Source] = {}
+
+    def source_of(self, array: Any) -> Source:
+        """A closed-over array as it is at this line of the function, which may go on to change it."""
+        latest = self._latest.get(id(array))
+        if latest is None or not _unchanged(latest.data, array):
+            latest = self._latest[id(array)] = source_of(library_of(array).snapshot(array))  # type: ignore[union-attr]
+            self.snapshots.add(latest)
+        return latest
+
+
+tracing: ContextVar[Tracing | None] = ContextVar("restride.tracing", default=None)
+
+
+class _Memory:
+    """Stands for the buffer that an array and its views would share in NumPy, and counts the writes to it."""
+
+    __slots__ = ("borrowed", "version")
+
+    def __init__(self) -> None:
+        self.borrowed = False
+        self.version = 0
+
+
+def _method(operation: Callable[..., Any], *, view: bool = False) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return call(operation, self, *args, **kwargs)
+        result = call(operation, self, *args, **kwargs)
+        return self._viewed_by(result) if view else result
 
     method.__name__, method.__doc__ = operation.__name__, operation.__doc__
     return method
@@ -42,25 +87,42 @@ def _refusal(what: str) -> Callable[..., Any]:
 class Tensor:
     """An array that is not computed yet. Operations on it move no data."""
 
-    __slots__ = ("_node", "_program")
+    __slots__ = ("_latest", "_memory", "_program", "_promotion", "_version")
     __module__ = "restride"
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, promotion: Promotion | None = None) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("a Tensor is made by restride.lazy(array) or restride.input(shape, dtype)")
+        self._latest = node
+        self._promotion = promotion
         self._program: Program | None = None
+        self._memory = _Memory()
+        self._version = 0
+
+    @property
+    def _node(self) -> Node:
+        if self._version != self._memory.version:
+            raise TypeError(
+                "in NumPy this tensor could share memory with one that has since been changed in place, and restride "
+                "does not carry such a change across views: write `y = y + ...` in place of `y += ...`"
+            )
+        return self._latest
 
     @property
     def shape(self) -> Shape:
         """An int where the extent is known, and a `Dim` elsewhere."""
-        return self._node.shape
+        state = tracing.get()
+        if state is None or state.extents is None:
+            return self._latest.shape
+        return tuple(map(state.extents.outward, self._latest.shape))
 
     @property
     def dtype(self) -> DType:
-        return self._node.dtype
+        return self._latest.dtype
 
     @property
     def ndim(self) -> int:
-        return self._node.ndim
+        return self._latest.ndim
 
     @property
     def size(self) -> Extent:
@@ -70,30 +132,38 @@ class Tensor:
     def T(self) -> Tensor:
         return self.transpose()
 
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
+
+    @hidden_from_dynamo
     def compute(self, /, *, out: Any = None, **inputs: Any) -> Any:
         """The values, given an array for each named input."""
         program, arrays = self._fed(inputs, shapes_allowed=False)
         return interop.run(program, arrays, None if out is None else [out])[0]
 
+    @hidden_from_dynamo
     def infer(self, /, **inputs: Any) -> tuple[int, ...]:
         """The concrete shape, or the error that `compute` would raise, given each input's shape or array."""
         program, arrays = self._fed(inputs, shapes_allowed=True)
         return program.infer(arrays)[0]
 
+    @hidden_from_dynamo
     def explain(self, /, *, out: Any = None, **inputs: Any) -> Explanation:
         """How `compute` would run."""
         program, arrays = self._fed(inputs, shapes_allowed=False)
         return program.explain(arrays, None if out is None else [out])
 
     def _fed(self, inputs: dict[str, Any], shapes_allowed: bool) -> tuple[Program, list[Any]]:
+        node = self._node
         if self._program is None:
-            leaves = unknowns([self._node])[0]
+            leaves = unknowns([node])[0]
             if any(leaf.data is None and leaf.name is None for leaf in leaves):
                 raise TypeError(
                     "a tensor that is traced by fuse has no values yet. Every result is a new C-contiguous array, so "
                     "use .copy() in place of np.array, np.asarray or np.ascontiguousarray"
                 )
-            self._program = Program([self._node], [leaf for leaf in leaves if leaf.data is None])
+            self._program = Program([node], [leaf for leaf in leaves if leaf.data is None])
         program = self._program
         named = program.sources[: len(program.sources) - len(program.held)]
         missing = sorted({str(source.name) for source in named} - inputs.keys())
@@ -104,32 +174,54 @@ class Tensor:
         return program, [*fed, *program.held]
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
-        return call(ops.reshape, self, shape[0] if len(shape) == 1 else shape, order)
+        return self._viewed_by(call(ops.reshape, self, shape[0] if len(shape) == 1 else shape, order))
 
     def transpose(self, *axes: Any) -> Tensor:
-        return call(ops.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+        return self._viewed_by(call(ops.transpose, self, axes[0] if len(axes) == 1 else axes or None))
 
     def ravel(self, order: str = "C") -> Tensor:
         return self.reshape(-1, order=order)
 
-    flatten = ravel
-    swapaxes = _method(ops.swapaxes)
-    squeeze = _method(ops.squeeze)
+    def flatten(self, order: str = "C") -> Tensor:
+        return self.ravel(order).copy()
+
+    def astype(self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Tensor:
+        """Cast to another dtype."""
+        result = call(ops.astype, self, dtype, order=order, casting=casting)
+        return self if not copy and result.dtype == self.dtype else result
+
+    def __getitem__(self, key: Any) -> Tensor:
+        result = call(ops.getitem, self, key)
+        entries = key if isinstance(key, tuple) else (key,)
+        gathers = any(isinstance(entry, Tensor | list | tuple) or is_array(entry) for entry in entries)
+        return result if gathers else self._viewed_by(result)
+
+    swapaxes = _method(ops.swapaxes, view=True)
+    squeeze = _method(ops.squeeze, view=True)
     repeat = _method(ops.repeat)
     take = _method(ops.take)
-    astype = _method(ops.astype)
     clip = _method(ops.clip)
     copy = _method(ops.copy)
-    __getitem__ = _method(ops.getitem)
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
 
+    def _viewed_by(self, view: Tensor) -> Tensor:
+        view._memory, view._version = self._memory, self._version
+        return view
+
     def _in_place(self, name: str, other: Any) -> Tensor:
-        """As in NumPy, `x *= y` keeps the shape and dtype of `x`. It rebinds the name, and changes no other tensor."""
+        """As in NumPy, `x *= y` keeps the shape and dtype of `x`. Where NumPy's effect would differ, it is refused."""
+        if self._promotion is not None:  # such a library's arrays are immutable, and `x *= y` is `x = x * y`
+            return call(ops.ufunc, name, self, other)
+        if self._memory.borrowed or not self.ndim:
+            effect = "would change the caller's array" if self.ndim else "acts differently on a scalar and a 0-d array"
+            raise TypeError(f"in NumPy this in-place {name} {effect}: write `x = x + ...` in place of `x += ...`")
         result = call(ops.ufunc, name, self, other).astype(self.dtype, casting="same_kind")
-        return call(ops.broadcast_to, result, self.shape)
+        self._latest, self._program = call(ops.broadcast_to, result, self._latest.shape)._node, None
+        self._version = self._memory.version = self._version + 1
+        return self
 
     def __iadd__(self, other: Any) -> Tensor:
         return self._in_place("add", other)
@@ -146,9 +238,13 @@ class Tensor:
     def __neg__(self) -> Tensor:
         return call(ops.ufunc, "negative", self)
 
+    def __pos__(self) -> Tensor:
+        return self.copy()
+
     # Python's defaults for these would answer, and answer wrongly.
-    __eq__ = __ne__ = _refusal("comparisons")
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refusal("comparisons")
     __bool__ = _refusal("truth tests, since its values are not known yet")
+    __float__ = __int__ = __complex__ = _refusal("conversion to a Python number, since its values are not known yet")
     __setitem__ = _refusal("assignment: build the result with pad, concatenate or paste")
     __hash__ = object.__hash__
 
@@ -164,31 +260,57 @@ class Tensor:
         return f"Tensor(shape={self.shape}, dtype={self.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self._node,)
+        # Operands come first, so that pickling a long chain does not recurse.
+        return _from_nodes, (walk([self._node]), self._promotion)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """The array API's functions, as far as restride has them."""
+        if api_version not in (None, *array_api.VERSIONS):
+            raise ValueError(f"api_version must be one of {', '.join(array_api.VERSIONS)}, not {api_version!r}")
+        return array_api
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a Tensor has no buffer to share: its values are computed into a new array")
-        return np.asarray(self.compute(), dtype)
+        result = self.compute()
+        view = library_of(result).view(result)  # type: ignore[union-attr]
+        return np.asarray(view if isinstance(view, np.ndarray) else result, dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Tensor:
         if ufunc.__name__ not in UFUNCS or method != "__call__":
             name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
             raise TypeError(f"numpy.{name} is not an operation that restride can fuse")
+        if "out" in kwargs:
+            raise TypeError(
+                f"numpy.{ufunc.__name__} takes no out= with a restride Tensor: write `a = a + t` in place of `a += t`"
+            )
         if kwargs:
             raise TypeError(f"numpy.{ufunc.__name__} takes no {', '.join(kwargs)}= on a restride Tensor")
         return call(ops.ufunc, ufunc.__name__, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if function is np.shape:
+            return self.shape
+        if function is np.ravel:
+            return self.ravel(*args[1:], **{name: value for name, value in kwargs.items() if name != "a"})
         from_numpy = ops.NUMPY_FUNCTIONS.get(function)
         if from_numpy is None:
             raise TypeError(f"{function.__module__}.{function.__name__} is not an operation that restride can fuse")
-        return call(from_numpy, *args, **kwargs)
+        result = call(from_numpy, *args, **kwargs)
+        if function in _NUMPY_VIEWS or (function is np.astype and not kwargs.get("copy", True)):
+            data = args[0] if args else next((value for value in kwargs.values() if type(value) is Tensor), None)
+            for view in leaves_of(result):
+                (data if isinstance(data, Tensor) else borrowed(view))._viewed_by(view)
+        return result
 
 
+@hidden_from_dynamo
 def lazy(array: Any) -> Tensor:
     """A tensor that reads `array` when it is computed, and then only the part that it needs."""
-    return array if isinstance(array, Tensor) else Tensor(source_of(as_array(array)))
+    if isinstance(array, Tensor):
+        return array
+    array = as_array(array)
+    return borrowed(Tensor(to_nodes(array), promotion_of(array)))
 
 
 def input(shape: Sequence[int | str | Dim | None], dtype: Any = "float32", name: str | None = None) -> Tensor:
@@ -200,7 +322,7 @@ def input(shape: Sequence[int | str | Dim | None], dtype: Any = "float32", name:
     if not isinstance(name, str) or name == "out":
         raise ValueError(f"input: name must be a string other than 'out', not {name!r}")
     extents: list[Extent] = []
-    for axis, extent in enumerate(shape):
+    for axis, extent in enumerate([shape] if isinstance(shape, int | np.integer | str | Dim) else shape):
         if extent is None or isinstance(extent, str):
             extent = dims.symbol(f"{name}.shape[{axis}]" if extent is None else extent)
         elif isinstance(extent, Dim):
@@ -213,12 +335,68 @@ def input(shape: Sequence[int | str | Dim | None], dtype: Any = "float32", name:
     source = Source((), tuple(extents), native(as_dtype(dtype)), name)
     for atom in filter(None, [dims.symbol_atom(extent) for extent in extents]):
         atom.origin = source
-    return Tensor(source)
+    return borrowed(Tensor(source))
 
 
+def borrowed(tensor: Tensor) -> Tensor:
+    """Mark a new tensor as standing for somebody else's array, which is never changed in place."""
+    tensor._memory.borrowed = True
+    return tensor
+
+
+def promotion_of(value: Any) -> Promotion | None:
+    """The dtype rules of a tensor or an array, where they are not NumPy's."""
+    if isinstance(value, Tensor):
+        return value._promotion
+    library = library_of(value)
+    return None if library is None else library.promotion(value)
+
+
+@hidden_from_dynamo
 def call(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Apply a function of nodes to tensors and arrays."""
-    return _to_tensors(operation(*map(to_nodes, args), **{name: to_nodes(value) for name, value in kwargs.items()}))
+    nodes, options = to_nodes(args), to_nodes(kwargs)
+    given = leaves_of((args, kwargs))
+    promotions = [promotion_of(leaf) for leaf in given if type(leaf) is not int]
+    if not any(promotions):
+        return _to_tensors(operation(*nodes, **options), None)
+    promotion, name = next(filter(None, promotions)), _PROMOTING.get(operation)
+    if name is None or options.get("dtype") is not None:
+        keeps_kind = promotions[0] is not None and name is None and operation not in _CASTS
+        return _to_tensors(operation(*nodes, **options), promotion if keeps_kind else promotion.strong)
+    return _promoted(operation, name, promotion, args, kwargs)
+
+
+def _promoted(
+    operation: Callable[..., Any], name: str, promotion: Promotion, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Tensor:
+    """An operation on several dtypes, under another library's rules: its operands are cast before NumPy's apply."""
+    joins, prefix = name in ("concatenate", "stack"), args[:1] if name == "ufunc" else ()
+    if joins:
+        operands = list(args[0] if args else kwargs.pop("arrays"))
+    else:
+        operands = [value for value in (*args[len(prefix) :], *kwargs.values()) if value is not None]
+    numbers = int | float | complex
+    tensors = [
+        item if isinstance(item, numbers) and not isinstance(item, np.generic) else lazy(item) for item in operands
+    ]
+    described = [item if isinstance(item, numbers) else (item.dtype, item._promotion) for item in tensors]
+    dtype, promotion = promotion.result(args[0] if prefix else name, described)
+
+    def converted(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return cast(item._node, dtype)
+        with np.errstate(over="ignore"):
+            return item if name == "clip" and dtype.kind in "iu" else constant(item, dtype)
+
+    nodes = map(converted, tensors)
+    if joins:
+        result = operation(list(nodes), *args[1:], **kwargs)
+    else:
+        positional = [value if value is None else next(nodes) for value in args[len(prefix) :]]
+        options = {key: value if value is None else next(nodes) for key, value in kwargs.items()}
+        result = operation(*prefix, *positional, **options)
+    return Tensor(cast(result, dtype), promotion)
 
 
 def to_nodes(value: Any) -> Any:
@@ -226,13 +404,18 @@ def to_nodes(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value._node
     kind = type(value)
-    if kind is tuple or kind is list:
-        return kind([item if type(item) is int else to_nodes(item) for item in value])
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(
+            [item if type(item) is int else to_nodes(item) for item in value]
+        )
     if kind is dict:
         return {key: to_nodes(item) for key, item in value.items()}
     if kind is slice:
         return slice(to_nodes(value.start), to_nodes(value.stop), to_nodes(value.step))
-    return value if library_of(value) is None else source_of(value)
+    state = tracing.get()
+    if library_of(value) is None:
+        return value if state is None or state.extents is None else state.extents.inward(value)
+    return source_of(value) if state is None else state.source_of(value)
 
 
 def as_array(value: Any) -> Any:
@@ -244,10 +427,22 @@ def source_of(array: Any, *, held: bool = True) -> Source:
     return Source((), shape, dtype, data=array if held else None)
 
 
-def _to_tensors(result: Any) -> Any:
+def _unchanged(snapshot: Any, array: Any) -> bool:
+    if type(snapshot) is not np.ndarray or type(array) is not np.ndarray or array.dtype.hasobject:
+        return snapshot is array
+    return (snapshot.shape, snapshot.dtype, snapshot.tobytes()) == (array.shape, array.dtype, array.tobytes())
+
+
+def _from_nodes(nodes: list[Node], promotion: Promotion | None) -> Tensor:
+    return Tensor(nodes[-1], promotion)
+
+
+def _to_tensors(result: Any, promotion: Promotion | None) -> Any:
     if isinstance(result, Node):
-        return Tensor(result)
-    return type(result)(map(_to_tensors, result)) if isinstance(result, tuple | list) else result
+        return Tensor(result if promotion is None else cast(result, promotion.held(result.dtype)), promotion)
+    if isinstance(result, tuple | list):
+        return type(result)([_to_tensors(item, promotion) for item in result])
+    return result
 
 
 def _fed_value(source: Source, value: Any, shapes_allowed: bool, values_matter: bool) -> Any:

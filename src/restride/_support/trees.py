@@ -1,5 +1,6 @@
 """Nested tuples, lists and dicts."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     kind = type(tree)
     if kind is tuple or kind is list:
         return kind([map_leaves(function, item) for item in tree])
-    if kind is dict:
-        return {key: map_leaves(function, item) for key, item in tree.items()}
+    if kind is dict or kind is OrderedDict:
+        return kind({key: map_leaves(function, item) for key, item in tree.items()})
     if isinstance(tree, tuple) and hasattr(kind, "_make"):
         return kind._make([map_leaves(function, item) for item in tree])
     return function(tree)

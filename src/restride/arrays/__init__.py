@@ -6,10 +6,21 @@ from typing import Any
 import numpy as np
 
 from restride._support.cache import BoundedCache
-from restride.arrays.library import Device, DeviceView, Library, Stored, View
+from restride.arrays.library import Device, DeviceView, Library, Promotion, Stored, View
 from restride.arrays.numpy import NUMPY, aligned_empty
 
-__all__ = ["NUMPY", "Device", "DeviceView", "Library", "Stored", "View", "aligned_empty", "is_array", "library_of"]
+__all__ = [
+    "NUMPY",
+    "Device",
+    "DeviceView",
+    "Library",
+    "Promotion",
+    "Stored",
+    "View",
+    "aligned_empty",
+    "is_array",
+    "library_of",
+]
 
 # An adapter is imported only when one of its arrays is seen, so no framework is ever imported first.
 _ADAPTERS = {
@@ -41,7 +52,7 @@ def _find(value: Any) -> Library | None:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return NUMPY
-    if issubclass(kind, np.generic | type) or kind.__module__.startswith("restride"):
+    if issubclass(kind, np.generic | type) or kind.__module__.partition(".")[0] == "restride":
         return None
     known = (_ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)) for base in kind.__mro__)
     name = next(filter(None, known), None)

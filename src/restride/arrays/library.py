@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -57,6 +57,20 @@ class DeviceView(NamedTuple):
 View: TypeAlias = Array | Stored | DeviceView
 
 
+class Promotion(Protocol):
+    """The dtype rules of an array whose library does not follow NumPy's. Hashable."""
+
+    @property
+    def strong(self) -> Promotion:
+        """The rules for an array whose dtype was asked for."""
+
+    def held(self, dtype: DType) -> DType:
+        """The dtype in which the library keeps values of `dtype`."""
+
+    def result(self, function: str, operands: Sequence[Any]) -> tuple[DType, Promotion]:
+        """What NumPy's function of that name gives here. An operand is a Python number, or a dtype and its rules."""
+
+
 class Library(ABC):
     name: str
     has_results = True
@@ -72,6 +86,14 @@ class Library(ABC):
 
     def takes_part(self, array: Any) -> bool:
         """Whether a graph that reads this array must go through its framework, instead of running on its buffer."""
+        return False
+
+    def promotion(self, array: Any) -> Promotion | None:
+        """The array's dtype rules, where they are not NumPy's."""
+        return None
+
+    def is_transient(self, array: Any) -> bool:
+        """Whether the array belongs to one run of its framework, so that a trace that holds it must not be kept."""
         return False
 
     def writable_view(self, array: Any) -> View:

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 from restride._support.dtypes import Array, DType, as_dtype
 from restride._support.errors import BackendError
@@ -39,6 +42,11 @@ def _from_numpy(array: Array) -> Any:
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
 
 
+def has_no_data(tensor: Any) -> bool:
+    """Whether the tensor only stands in for one, while PyTorch traces a graph."""
+    return type(tensor) is not torch.Tensor and is_fake(tensor)
+
+
 class TorchDevice(Device):
     backend = "cuda"
 
@@ -70,6 +78,8 @@ class TorchLibrary(Library):
     name = "torch"
 
     def describe(self, array: Any) -> tuple[tuple[int, ...], DType]:
+        if torch._C._get_tracing_state():
+            raise TypeError("torch.jit.trace would record the result as a constant: use torch.compile")
         return tuple(array.shape), numpy_dtype(array.dtype)
 
     def view(self, array: Any) -> View:
@@ -84,6 +94,18 @@ class TorchLibrary(Library):
         if array.is_cuda:
             return TorchDevice(array.device).view(array)
         raise BackendError(f"no backend runs on the PyTorch device {array.device}")
+
+    def takes_part(self, array: Any) -> bool:
+        return (
+            (array.requires_grad and torch.is_grad_enabled())
+            or array.is_meta
+            or has_no_data(array)
+            or torch._C._functorch.is_functorch_wrapped_tensor(array)
+            or forward_ad.unpack_dual(array).tangent is not None
+        )
+
+    def is_transient(self, array: Any) -> bool:
+        return array.grad_fn is not None or has_no_data(array) or torch._C._functorch.is_functorch_wrapped_tensor(array)
 
     def writable_view(self, array: Any) -> View:
         if array.is_conj() or array.is_neg():
@@ -100,7 +122,10 @@ class TorchLibrary(Library):
 
     def snapshot(self, array: Any) -> Any:
         # A parameter stays itself, so that gradients reach it and it follows the optimiser.
-        return array if array.requires_grad else array.clone()
+        if array.requires_grad or isinstance(array, torch.nn.Parameter) or self.takes_part(array):
+            return array
+        with _disable_current_modes(), torch.inference_mode(False):
+            return array.clone()
 
 
 LIBRARY = TorchLibrary()

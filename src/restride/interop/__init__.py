@@ -3,12 +3,27 @@
 A library whose adapter says `takes_part` has a module of its name here, with `run(program, arrays, outs)`.
 """
 
+import functools
 import importlib
-from collections.abc import Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar, cast
 
 from restride.arrays import library_of
+from restride.graph import Extent
 from restride.runtime import Program
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class ForeignExtents(Protocol):
+    """A framework's symbolic integers. The user's code sees those, so that the framework learns of each branch."""
+
+    def inward(self, value: Any) -> Any:
+        """The `Dim` for a symbolic integer, and any other value as it is."""
+
+    def outward(self, extent: Extent) -> Any:
+        """The symbolic integer for an extent."""
 
 
 def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
@@ -18,3 +33,24 @@ def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None = No
         if library is not None and library.takes_part(array):
             return importlib.import_module(f"restride.interop.{library.name}").run(program, arrays, outs)
     return program.run(arrays, outs)
+
+
+def dynamo_is_tracing() -> bool:
+    """Whether `torch.compile` is interpreting the caller. Ask only once PyTorch is imported."""
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """Keep `torch.compile` out of `function`, whose NumPy calls it would otherwise rewrite as PyTorch's."""
+
+    @functools.wraps(function)
+    def hidden(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        from restride.interop.torch_compile import eagerly
+
+        return eagerly(function, args, kwargs)
+
+    return cast(Function, hidden)

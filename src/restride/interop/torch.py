@@ -1,0 +1,208 @@
+"""A program as one node of PyTorch's autograd. Its derivatives are programs too, run through the same node."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+
+from restride._support.cache import BoundedCache, value_key
+from restride._support.dtypes import is_inexact
+from restride._support.errors import ShapeError
+from restride.arrays import library_of
+from restride.arrays.torch import has_no_data
+from restride.graph import Map, Node, Reshape, Source, dims, gradients, unknowns, walk
+from restride.interop import torch_operator
+from restride.runtime import Program
+
+Value = TypeVar("Value")
+DERIVED_PER_PROGRAM = 32
+
+_derived: WeakKeyDictionary[Program, BoundedCache[Any]] = WeakKeyDictionary()
+_serials = itertools.count()
+
+
+def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
+    if program.deciding or not all(dims.is_known(*source.shape) for source in program.sources):
+        program = _bound(program, arrays)
+    if outs is not None:
+        _check_outs(program, outs)
+    results = apply(program, arrays)
+    return results if outs is None else [out.copy_(result) for out, result in zip(outs, results)]
+
+
+def apply(program: Program, arrays: Sequence[Any]) -> list[Any]:
+    return list(_Node.apply(program, *arrays))
+
+
+def _cached(program: Program, key: object, make: Callable[[], Value]) -> Value:
+    cache = _derived.get(program)
+    if cache is None:
+        cache = _derived[program] = BoundedCache(DERIVED_PER_PROGRAM)
+    return cache.get(key) or cache.add(key, make())
+
+
+def _bound(program: Program, arrays: Sequence[Any]) -> Program:
+    """The program with every extent known, so that a gradient needs no input for its shape alone."""
+
+    def make() -> Program:
+        outputs, sources = program.bind(arrays)
+        fed = len(sources) - len(program.held)
+        bound = Program(outputs, sources[:fed], frozen=_is_frozen(program))
+        bound.sources, bound.held = sources, program.held
+        return bound
+
+    described = [library_of(array).describe(array) for array in arrays]  # type: ignore[union-attr]
+    values = [value_key(arrays[position].tolist()) for position in program.deciding]
+    return _cached(program, ("bound", *described, *values), make)
+
+
+def _is_frozen(program: Program) -> bool:
+    return program._fixed is not None
+
+
+def _check_outs(program: Program, outs: Sequence[Any]) -> None:
+    if len(outs) != len(program.outputs):
+        raise ValueError(f"out= has {len(outs)} arrays, and there are {len(program.outputs)} results")
+    for out, output in zip(outs, program.outputs):
+        if not isinstance(out, torch.Tensor):
+            raise TypeError(f"out= is a {type(out).__name__}, which would drop the gradient: detach the input first")
+        shape, dtype = library_of(out).describe(out)  # type: ignore[union-attr]
+        if shape != output.shape:
+            raise ShapeError(f"out= has shape {shape}, and the result has shape {output.shape}")
+        if dtype != output.dtype:
+            raise TypeError(f"out= has dtype {dtype}, and the result has dtype {output.dtype}")
+
+
+class _Derivative(NamedTuple):
+    """A program that reads some of another's arrays, at `positions`, and then one seed for each of `seeds`."""
+
+    program: Program
+    positions: dict[Node, int]
+    seeds: list[Source]
+    conjugates: bool
+
+    def __call__(self, arrays: dict[int, Any], seeds: Sequence[Any]) -> list[Any]:
+        fed = {source: arrays[position] for source, position in self.positions.items()}
+        fed |= {source: seed.conj() if self.conjugates else seed for source, seed in zip(self.seeds, seeds)}
+        results = apply(self.program, [fed.get(source, source.data) for source in self.program.sources])
+        return [result.conj_physical() for result in results] if self.conjugates else results
+
+
+def _seed(node: Node) -> tuple[Source, Node]:
+    """An input of a node's shape and dtype. An input's extent must be an int or a symbol, and not an expression."""
+    shape = tuple(extent if isinstance(extent, int) else dims.symbol(f"seed {next(_serials)}") for extent in node.shape)
+    source = Source((), shape, node.dtype)
+    return source, Reshape((source,), node.shape)
+
+
+def _derivative(program: Program, results: list[Node], seeds: list[Source], conjugates: bool) -> _Derivative:
+    read = set(unknowns(results)[0])
+    positions = {s: at for at, s in enumerate(program.sources) if s in read or torch_operator.is_extent(s)}
+    fed = len(program.sources) - len(program.held)
+    inputs = [source for source, at in positions.items() if at < fed or isinstance(source.data, torch.Tensor)]
+    derived = Program(results, [*inputs, *seeds], frozen=_is_frozen(program))
+    return _Derivative(derived, positions, seeds, conjugates)  # type: ignore[arg-type]
+
+
+def _pullback(program: Program, wanted: tuple[int, ...], given: tuple[int, ...]) -> _Derivative:
+    """The gradients of the sources at `wanted`, from those of the outputs at `given`."""
+
+    def make() -> _Derivative:
+        outputs = [program.outputs[position] for position in given]
+        seeds, cotangents = zip(*map(_seed, outputs))
+        results = gradients(outputs, cotangents, [program.sources[position] for position in wanted])
+        # PyTorch wants the conjugate transpose, which differs from the transpose only where complex values multiply.
+        conjugates = any(
+            isinstance(node, Map) and node.op in ("multiply", "divide") and node.dtype.kind == "c"
+            for node in walk(results)
+        )
+        return _derivative(program, results, list(seeds), conjugates)
+
+    return _cached(program, ("pullback", wanted, given), make)
+
+
+def _pushforward(program: Program, given: tuple[int, ...]) -> _Derivative:
+    """The outputs' tangents, from those of the sources at `given`: the transpose of the pullback."""
+
+    def make() -> _Derivative:
+        inputs = [program.sources[position] for position in given]
+        cotangents = [_seed(output)[1] for output in program.outputs]
+        seeds, tangents = zip(*map(_seed, inputs))
+        results = gradients(gradients(program.outputs, cotangents, inputs), tangents, cotangents)
+        return _derivative(program, results, list(seeds), conjugates=False)
+
+    return _cached(program, ("pushforward", given), make)
+
+
+def _differentiable_outputs(program: Program, wanted: tuple[int, ...]) -> tuple[int, ...]:
+    def make() -> tuple[int, ...]:
+        active: set[Node] = {program.sources[position] for position in wanted}
+        active.update(node for node in walk(program.outputs) if not active.isdisjoint(node.operands))
+        return tuple(at for at, node in enumerate(program.outputs) if node in active and is_inexact(node.dtype))
+
+    return _cached(program, ("outputs", wanted), make)
+
+
+class _Node(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(program: Program, *arrays: Any) -> tuple[Any, ...]:
+        tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
+        if any(tensor.is_meta or has_no_data(tensor) for tensor in tensors):
+            return tuple(torch_operator.record(program, arrays))
+        return tuple(torch_operator.execute(program, arrays))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
+        program, *arrays = inputs
+        ctx.set_materialize_grads(False)
+        tensors = {at: array for at, array in enumerate(arrays) if isinstance(array, torch.Tensor)}
+        ctx.program, ctx.tensor_positions = program, list(tensors)
+        ctx.others = {at: array for at, array in enumerate(arrays) if at not in tensors}
+        ctx.save_for_forward(*tensors.values())
+        ctx.wanted = tuple(at for at, needed in enumerate(ctx.needs_input_grad[1:]) if needed)
+        inexact = tuple(at for at, tensor in tensors.items() if tensor.is_floating_point() or tensor.is_complex())
+        smooth = _differentiable_outputs(program, inexact)
+        ctx.mark_non_differentiable(*[result for at, result in enumerate(output) if at not in smooth])
+        read = _pullback(program, ctx.wanted, smooth).positions.values() if ctx.wanted and smooth else []
+        ctx.saved_positions = [at for at in read if at in tensors]
+        ctx.save_for_backward(*[tensors[at] for at in ctx.saved_positions])
+        # Autograd cannot notice a later write to another library's array, such as a table of starts.
+        changing = len(arrays) - len(program.held) if _is_frozen(program) else len(arrays)
+        for at in read:
+            library = library_of(arrays[at])
+            if at not in tensors and at < changing and library is not None:
+                ctx.others[at] = library.snapshot(arrays[at])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        smooth = _differentiable_outputs(ctx.program, ctx.wanted)
+        given = tuple(at for at in smooth if cotangents[at] is not None)
+        found = {}
+        if given:
+            arrays = ctx.others | dict(zip(ctx.saved_positions, ctx.saved_tensors))
+            results = _pullback(ctx.program, ctx.wanted, given)(arrays, [cotangents[at] for at in given])
+            found = dict(zip(ctx.wanted, results))
+        return None, *[found.get(at) for at in range(len(ctx.program.sources))]
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        given = tuple(at for at, tangent in enumerate(tangents) if tangent is not None)
+        arrays = ctx.others | dict(zip(ctx.tensor_positions, ctx.saved_tensors))
+        results = _pushforward(ctx.program, given)(arrays, [tangents[at] for at in given])
+        inexact = tuple(at for at in ctx.tensor_positions if is_inexact(ctx.program.sources[at].dtype))
+        smooth = _differentiable_outputs(ctx.program, inexact)
+        return tuple(result if at in smooth else None for at, result in enumerate(results))
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[Any, ...], program: Program, *arrays: Any) -> tuple[Any, Any]:
+        """One run for each sample."""
+
+        def sample(index: int, array: Any, axis: Any) -> Any:
+            return array if not isinstance(axis, int) else array.select(axis, index)
+
+        samples = [map(functools.partial(sample, index), arrays, in_dims[1:]) for index in range(info.batch_size)]
+        results = zip(*[apply(program, list(inputs)) for inputs in samples])
+        return tuple(map(torch.stack, results)), (0,) * len(program.outputs)

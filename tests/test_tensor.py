@@ -1,0 +1,145 @@
+import copy
+import operator
+import pickle
+import random
+
+import numpy as np
+import pytest
+from oracle import assert_same
+
+import restride as rs
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+X.flags.writeable = False
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.reshape(2, 6).T.reshape((4, 3), order="F"),
+        lambda x: x.transpose(1, 0).transpose((1, 0)).transpose().mT,
+        lambda x: x[None].squeeze().swapaxes(0, 1).ravel(),
+        lambda x: np.ravel(x, "F").flatten().take([3, 1]).repeat(2),
+        lambda x: x.clip(2, 7).astype(np.uint8, "C").copy(),
+        lambda x: 2 - (+x) / 3 * -x,
+        lambda x: X[0] * x + np.float64(1),
+        lambda x: [1, 2, 3, 4] - x,
+        lambda x: np.stack([row * len(x) for row in x]),
+        lambda x: np.concatenate([X, x], axis=1),
+        lambda x: np.pad(array=x, pad_width=1, mode="edge"),
+        lambda x: np.maximum(x, 3).reshape(np.shape(x)[::-1]),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, axis=1),
+    ],
+)
+def test_methods_and_protocols_equal_numpys(function):
+    result = function(rs.lazy(X))
+    assert isinstance(result, rs.Tensor)
+    assert_same(result.compute(), function(X))
+    assert (result.shape, result.size, result.ndim) == (function(X).shape, function(X).size, function(X).ndim)
+
+
+def test_a_lazy_tensor_reads_its_array_when_computed():
+    x = X.copy()
+    tensor = rs.lazy(x)[0]
+    x += 1
+    assert_same(np.asarray(tensor, np.float64), x[0].astype(np.float64))
+    with pytest.raises(ValueError, match="no buffer"):
+        np.asarray(tensor, copy=False)
+
+
+def test_inputs():
+    y = rs.unfold(rs.input((1, "t"), "float32", name="x"), 2, axis=1)
+    assert y.infer(x=(1, 5)) == (1, 4, 2)
+    assert y.compute(x=[[1, 2, 3]]).tolist() == [[[1, 2], [2, 3]]]
+    with pytest.raises(TypeError, match="'x'"):
+        y.compute()
+    with pytest.raises(rs.ShapeError, match="declared with shape"):
+        y.compute(x=X)
+    with pytest.raises(TypeError, match="not known until run time"):
+        len(y[0])
+
+
+def test_pickling_and_copying():
+    y = rs.input(("n",), "float32", "x")
+    for _ in range(400):
+        y = y + 1
+    for clone in (pickle.loads(pickle.dumps(y)), copy.deepcopy(y), copy.copy(y)):
+        assert clone.infer(x=(2,)) == (2,)
+    assert_same(pickle.loads(pickle.dumps(rs.lazy(X).T * 2)).compute(), X.T * 2)
+
+
+def test_in_place_operators_on_a_new_value():
+    def function(x):
+        y = alias = x.astype(np.float16).T
+        before = y + 0
+        y -= np.float64(0.1)
+        y *= before
+        y /= 3
+        rows = x[[0, 2]]
+        rows += 1
+        return alias, before, rows
+
+    for found, expected in zip(rs.fuse(function)(X), function(X)):
+        assert_same(found, expected)
+
+
+def test_in_place_operators_keep_shape_and_dtype():
+    y = rs.lazy(X).astype(np.int32)
+    with pytest.raises(TypeError, match="same_kind"):
+        y /= 2
+    with pytest.raises(rs.ShapeError):
+        y += np.ones((2, 3, 4), np.int32)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:].T, np.flip, lambda x: x.astype("f4", copy=False)])
+def test_the_callers_array_is_not_changed_in_place(view):
+    function = rs.fuse(lambda x: operator.iadd(view(x), 1))
+    for attempt in (lambda: function(X), lambda: rs.fuse(lambda x: function(x + 1))(X), lambda: function(rs.lazy(X))):
+        with pytest.raises(TypeError, match="caller's array"):
+            attempt()
+
+
+DERIVATIONS = [
+    *(lambda x: x, lambda x: x.T, lambda x: x[::-1], np.flip, lambda x: x.ravel().reshape(x.shape), np.squeeze),
+    *(lambda x: x.copy(), lambda x: x + 0, lambda x: x[[0, 1]], lambda x: x.flatten().reshape(x.shape), rs.flip),
+    *(lambda x: np.split(x, 1)[0], lambda x: np.astype(x, "f4", copy=False), lambda x: x.clip(), rs.fuse(lambda x: x)),
+]
+
+
+def test_a_write_in_place_gives_numpys_result_or_an_error():
+    def program(x, seed):
+        rng, values = random.Random(seed), [x, x + 1]
+        for _ in range(6):
+            if rng.random() < 0.3:
+                values[rng.randrange(1, len(values))] += 1
+            else:
+                values.append(rng.choice(DERIVATIONS)(rng.choice(values)))
+        return rng.sample(values, 2)
+
+    fused, agreed = rs.fuse(program), 0
+    with rs.config(backend="numpy"):
+        for seed in range(400):
+            x = X[:2, :2].copy()
+            try:
+                found = fused(x, seed)
+            except TypeError as error:
+                assert "in place of" in str(error)
+                continue
+            np.testing.assert_array_equal(found, program(x, seed), f"seed {seed}")
+            assert_same(x, X[:2, :2], seed)
+            agreed += 1
+    assert agreed > 200
+
+
+def test_refusals():
+    tensor, array = rs.lazy(X), X.copy()
+    for attempt, message in [
+        (lambda: operator.setitem(tensor, 0, 1), "assignment"),
+        (lambda: operator.iadd(array, tensor), "takes no out="),
+        (lambda: operator.iadd(tensor[0, 0] + 1, 1), "scalar"),
+        (lambda: float(tensor[0, 0]), "Python number"),
+        (lambda: rs.Tensor(X), "restride.lazy"),
+        (lambda: rs.flip(tensor, out=array), "compute"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            attempt()
