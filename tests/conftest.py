@@ -1,7 +1,14 @@
+import functools
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import restride as rs
+
+# Tests that start Python again must find the same restride.
+os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1] / "src"), os.environ.get("PYTHONPATH", "")])
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -28,10 +35,15 @@ def scale(request):
     return 20 if request.config.getoption("--large") else 1
 
 
-@pytest.fixture(params=["numpy", "llvm"])
+@functools.cache
+def _has_gpu():
+    return "cuda" in rs.backends()
+
+
+@pytest.fixture(params=["numpy", "llvm", "opencl", "cuda"])
 def backend(request):
     """Runs a test with each backend forced. Only CUDA may be missing."""
-    if request.param == "cuda" and "cuda" not in rs.backends():
+    if request.param == "cuda" and not _has_gpu():
         pytest.skip("needs an NVIDIA GPU")
     with rs.config(backend=request.param):
         yield request.param

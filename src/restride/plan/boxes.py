@@ -1,5 +1,6 @@
 """Finished boxes: made from pieces, put in canonical form, and joined with their siblings."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -100,6 +101,17 @@ def canonical(box: Box) -> Box:
     )
 
 
+def main_read(box: Box) -> int:
+    """The read that touches the most memory."""
+    if len(box.reads) == 1:
+        return 0
+    sizes = [
+        dtype.itemsize * math.prod([extent for extent, stride in zip(box.extents, read.strides) if stride])
+        for read, dtype in zip(box.reads, box.read_dtypes)
+    ]
+    return sizes.index(max(sizes))
+
+
 def section(box: Box, loop: int, start: int, stop: int) -> Box:
     """Only the indices from `start` to `stop` of one loop."""
     moved = [
@@ -133,10 +145,16 @@ def _families(keyed: Iterable[tuple[Any, Box]]) -> dict[Any, list[Box]]:
 
 
 def _stack(boxes: list[Box]) -> list[Box]:
-    """Equal boxes that read between one another's elements, at equal distances, become one with a further loop."""
-    result = []
+    """Equal boxes that read between one another's elements, at equal distances, become one with a further loop.
+
+    Thin borders stay apart: they gain nothing, and are best walked beside the rows that they belong to.
+    """
+    result, total = [], sum(box.bytes_written for box in boxes)
     shapes = ((box.extents, box.expression, box.limits, *[a._replace(offset=0) for a in box.accesses]) for box in boxes)
     for family in _families(zip(shapes, boxes)).values():
+        if 2 * len(family) * family[0].bytes_written < total:
+            result += family
+            continue
         position = 0
         while position < len(family):
             first, count = family[position], 1

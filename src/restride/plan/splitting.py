@@ -96,12 +96,12 @@ def coordinate(piece: Piece, slot: int, shape: Sequence[int], axis: int, into: i
 def _residues(piece: Piece, row: Row, divisor: int) -> Row:
     """The row modulo `divisor`, with each coefficient chosen to carry as seldom as possible."""
     start = row[0] % divisor
-    return start, *[
-        (start + coefficient) % divisor - start
-        if extent == 2
-        else (coefficient + divisor // 2) % divisor - divisor // 2
-        for extent, coefficient in zip(piece.extents, row[1:])
-    ]
+    residues = [start]
+    for extent, coefficient in zip(piece.extents, row[1:]):
+        first_step = (start + coefficient) % divisor - start
+        nearest = first_step - round(first_step / divisor) * divisor  # a tie stays with the first step
+        residues.append(first_step if extent == 2 else nearest)
+    return tuple(residues)
 
 
 def _factor_period(piece: Piece, residues: Row, divisor: int) -> list[Piece]:

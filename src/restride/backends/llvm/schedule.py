@@ -10,9 +10,9 @@ from restride.backends.llvm.driver import SCRATCH_BYTES
 from restride.backends.llvm.groups import Group, alone, group_boxes
 from restride.backends.llvm.table import Table
 from restride.backends.llvm.target import LINE
-from restride.backends.llvm.tiles import Tile, choose_tile, main_read, thin_tile
+from restride.backends.llvm.tiles import Tile, choose_tile, thin_tile
 from restride.backends.llvm.tuning import Tuning
-from restride.plan.boxes import canonical, section
+from restride.plan.boxes import canonical, main_read, section
 from restride.plan.model import Access, Box
 
 

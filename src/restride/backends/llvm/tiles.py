@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from restride.backends.llvm.shuffles import LANE_BYTES, floor_power_of_two
 from restride.backends.llvm.target import LINE
+from restride.plan.boxes import main_read
 from restride.plan.model import Box, Expression
 
 MAX_UNROLLED_RUN = 64  # elements
@@ -51,17 +52,6 @@ class Tile(NamedTuple):
 
     kernel: Kernel
     loops: tuple[int | None, ...]
-
-
-def main_read(box: Box) -> int:
-    """The read that touches the most memory."""
-    if len(box.reads) == 1:
-        return 0
-    sizes = [
-        dtype.itemsize * math.prod([extent for extent, stride in zip(box.extents, read.strides) if stride])
-        for read, dtype in zip(box.reads, box.read_dtypes)
-    ]
-    return sizes.index(max(sizes))
 
 
 def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:

@@ -1,0 +1,1 @@
+"""The GPU backends: one emitter and one launch planner, under thin `opencl` and `cuda` launchers."""

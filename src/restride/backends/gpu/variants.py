@@ -1,0 +1,68 @@
+"""What GPU code is specialised on, and the int32 records that hold everything else.
+
+A kernel has one *variant* of its body for each kind of box in a stage. Each group of threads looks up its box's record,
+and a thread finds its place in the box by multiplying, never dividing. A record keeps offsets within a box below
+2**31 and adds them to a 64-bit base, so arrays of any size get 32-bit index arithmetic.
+"""
+
+from typing import Literal, NamedTuple
+
+from restride.plan.model import Expression
+
+GROUP = 256
+"""Threads in a group."""
+VECTOR_BYTES = 16
+TILE_WIDTH, TILE_HEIGHT = 64, 64
+"""A transposed tile's extent along the destination and along the source."""
+
+# A record's header. Operands follow, then two words for each lookup's step, then the loops from the inside out.
+VARIANT, ITEMS, ROUND_ITEMS, FIRST_GROUP, RANK, INNER_EXTENT, REPEAT_EXTENT, REPEAT_STEP, ALIGNED, HEADER = range(10)
+# An operand. The base takes two words.
+SLOT, BASE, _, INNER_STRIDE, REPEAT_STRIDE, OPERAND = range(6)
+# A loop. Its stride for each walker follows.
+EXTENT, MAGIC, SHIFT, LOOP = range(4)
+
+
+class Family(NamedTuple):
+    """Boxes that differ only in numbers. Operands are the destination, the reads, then the tables.
+
+    `slots` has each operand's kernel argument, or None where that differs between boxes. Operands with equal strides
+    share a *walker*, which is an offset from their bases; a single value has the walker None.
+    """
+
+    expression: Expression
+    slots: tuple[int | None, ...]
+    walkers: tuple[int | None, ...]
+    lookups: tuple[tuple[int, ...], ...]
+
+    @property
+    def walker_count(self) -> int:
+        """With two more than the operands use: a thread's index on the inner loop and on the repeat loop."""
+        return len(set(self.walkers) - {None}) + 2
+
+    @property
+    def loops_at(self) -> int:
+        return HEADER + OPERAND * len(self.slots) + 2 * sum(map(len, self.lookups))
+
+
+class Variant(NamedTuple):
+    """One body. A thread takes `width` neighbours on the inner loop, at `repeats` places on the repeat loop.
+
+    - `linear` writes its neighbours as one vector.
+    - `planes` reads `repeats` interleaved channels of the read `turned` as whole vectors, and writes one to each plane.
+    - `tiled` passes the read `turned` through a shared tile, so that both sides are coalesced.
+    - `gather` combines the terms of one cell of an accumulate stage with `axes` merged axes.
+    """
+
+    mode: Literal["linear", "planes", "tiled", "gather"]
+    family: Family
+    width: int = 1
+    repeats: int = 1
+    turned: int = 0
+    axes: int = 0
+
+
+def magic(divisor: int) -> tuple[int, int]:
+    """`n // divisor` is `(high_word(n * m) + n) >> shift` for every n below 2**31. Gives m and the shift."""
+    shift = (divisor - 1).bit_length()
+    return ((1 << shift) - divisor << 32) // divisor + 1, shift
