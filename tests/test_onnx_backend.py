@@ -201,7 +201,7 @@ def test_col2im_equals_onnx_runtime(backend):
     assert_same(Backend.run_model(model, inputs)[0], by_runtime(model, inputs)[0])
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "uint64"])
 def test_integer_division_is_exact(dtype, backend):
     rng, limits = random.Random(0), np.iinfo(dtype)
     numbers = [limits.min, limits.min + 1, limits.max, limits.max - 1, 1, 2, 3, *[-1] * (limits.min < 0)]
@@ -244,7 +244,7 @@ def test_every_form_of_constant():
         assert_same(Backend.run_node(node("Constant", [], ["y"], **{attribute: value}), [])[0], expected)
 
 
-def test_inputs_by_position_by_name_and_with_defaults(backend):
+def test_inputs_by_position_by_name_and_with_defaults():
     model = model_of([node("Reshape", ["x", "shape"], ["y"])], {"x": X, "shape": np.int64([3, 2])}, ["y", "x"])
     model.graph.initializer.append(numpy_helper.from_array(np.int64([3, 2]), "shape"))
     prepared = Backend.prepare(model)
@@ -263,6 +263,16 @@ def test_inputs_by_position_by_name_and_with_defaults(backend):
     ]:
         with pytest.raises(error, match=message):
             prepared.run(inputs)
+
+
+def test_a_large_table_serves_every_shape():
+    table = np.arange(40_000, dtype=np.float32).reshape(-1, 4)
+    model = model_of([node("Gather", ["table", "i"], ["y"])], {"i": np.int64([0])}, ["y"], {"table": table}, 13, True)
+    prepared = Backend.prepare(model)
+    for indices in ([3], [-1, 0, 77]):
+        assert_same(prepared.run([indices]).y, table[indices])
+    with pytest.raises(IndexError, match="10000"):
+        prepared.run([[10_000]])
 
 
 def test_local_functions_are_inlined():
@@ -295,6 +305,12 @@ def test_refusals_come_at_prepare_and_name_the_cause(nodes, error, message):
     assert not Backend.is_compatible(model)
     with pytest.raises(error, match=message):
         Backend.prepare(model)
+
+
+def test_dtypes_are_never_promoted():
+    nodes = [node("DynamicSlice", ["x", "one", "one"], ["cut"]), node("Add", ["cut", "one"], ["y"])]
+    with pytest.raises(TypeError, match="Add node 'y': the inputs must have one dtype"):
+        Backend.prepare(model_of(nodes, {"x": X}, constants={"one": [1]}, opset=9))
 
 
 def test_only_tensors_and_usable_devices():

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from oracle import assert_same
 
 import restride as rs
-from restride.dialects import acl, megengine, paddle, tensorflow, torch
+from restride.dialects import acl, megengine, mnn, paddle, tensorflow, torch
 from restride.onnx import export
 
 REAL = [dtype for dtype in chains.NUMBERS if dtype.kind != "c"]
@@ -181,6 +181,7 @@ def test_common_chains_become_the_usual_operators():
     assert operators(rs.unfold(x, (4, 4), 4).reshape(2, 3, -1)) == ["Reshape", "Transpose", "Reshape"]
     assert operators(rs.take(x, [2, 0], axis=1)) == ["Gather", "Reshape"]
     assert operators((x.astype("float64") - np.ones((3, 1, 1))) / 2) == ["Cast", "Sub", "Div"]
+    assert "Expand" not in operators(rs.pad(rs.input((2, "t"), "float32", "x"), {1: 200}, "reflect"))
     assert "Gather" not in operators(rs.unfold(x, (3, 3), padding=1))
     assert operators(rs.fold(x, (3, 4), 1, padding=(3, 3))).count("Col2Im") == 1
 
@@ -353,6 +354,32 @@ def test_dialects():
             assert_same(runner(chain(rs.input(shape, "float32", "x")))(x=array), chain(array))
 
 
+def test_mnn_variables():
+    x, array = mnn.placeholder([-1, 4]), np.arange(8, dtype=np.float32).reshape(2, 4)
+    parts = mnn.split(mnn.pad(mnn.reshape(x, [0, 2, -1]), [[0, 0], [1, 0], [0, 0]]), [1, -1], 1)
+    with pytest.raises(rs.ShapeError, match="resize"):
+        export(parts)
+    x.resize([2, 4])
+    zeros, rest = runner(parts)(input_0=array)
+    assert_same(zeros, np.zeros((2, 1, 2), np.float32))
+    assert_same(rest, array.reshape(2, 2, 2))
+
+
+def test_the_optimiser_changes_no_arithmetic():
+    def steps(x):
+        return [
+            1 / x * x[::-1],
+            0 - x,
+            x / 1 * 1,
+            x.astype("float16").astype("float32") * 3,
+            (x.astype("float16") + 1) / 3,
+        ]
+
+    array = chains.values(random.Random(0), (200,), np.dtype("float32"))
+    for result, expected in zip(runner(steps(rs.input((200,), "float32", "x")))(x=array), steps(array), strict=True):
+        assert_same(result, expected)
+
+
 def test_outputs_and_held_arrays():
     x, held = rs.input((2,), "int32", "output"), np.arange(4, dtype=">i4")[::-2]
     model = export({"same": x, "held": rs.lazy(held), "sum": x + held, "again": x + held})
@@ -360,6 +387,21 @@ def test_outputs_and_held_arrays():
     results = runner([x, rs.lazy(held), x + held, x + held])(output=np.int32([5, 6]))
     assert [result.tolist() for result in results] == [[5, 6], [3, 1], [8, 7], [8, 7]]
     assert runner(x[::-1])(output=np.int32([5, 6])).tolist() == [6, 5]
+
+
+def test_windows_over_no_axes():
+    assert runner(rs.fold(rs.unfold(rs.input((2,), "int8", "x"), ()), ()))(x=np.int8([1, 2])).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("edge", ["drop", "pad", "shift"])
+def test_window_and_stride_given_at_run_time(edge):
+    x, window, stride = rs.input((None,), "float32", "x"), *(rs.input((), "int64", name) for name in "ws")
+    windows = rs.unfold(x, window, stride, edge=edge)
+    run, array = runner([windows, rs.fold(windows, x.shape[0], stride, edge=edge, fill=2)]), np.arange(9, dtype="f4")
+    for w, s in itertools.product((1, 3, 9), (1, 3, 4)):
+        cut, merged = run(x=array, w=w, s=s)
+        assert_same(cut, oracle.unfold(array, [w], [s], [1], [(0, 0)], [0], edge))
+        assert_same(merged, oracle.fold(cut, [9], [s], [1], [(0, 0)], [0], edge, fill=2))
 
 
 def test_a_long_chain_needs_no_deep_recursion():

@@ -53,9 +53,10 @@ class Backend(base.Backend):  # type: ignore[misc]
         names = [name for name in node.input if name]
         if not isinstance(inputs, Mapping):
             given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-            if len(given) not in (len(names), len(node.input)):
+            fitting = [keys for keys in (names, node.input, dict.fromkeys(names)) if len(keys) == len(given)]
+            if not fitting:
                 raise TypeError(f"the {node.op_type} node takes the inputs {names}, and got {len(given)} arrays")
-            inputs = dict(zip(names if len(given) == len(names) else node.input, given))
+            inputs = dict(zip(fitting[0], given))
         arrays = {name: np.asarray(value) for name, value in inputs.items() if name}
         helper = onnx.helper
         declared = [

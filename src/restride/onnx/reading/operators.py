@@ -176,9 +176,16 @@ def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Operator:
     def apply(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
         if broadcast and axis is not None:  # before opset 7, `axis` says where the second operand lines up
             b = b.reshape(b.shape + (1,) * (a.ndim - b.ndim - normalize_axis_index(axis, a.ndim)))
-        return function(a, b)
+        return function(*_of_one_dtype(a, b))
 
     return Operator(apply, ())
+
+
+def _of_one_dtype(*operands: Tensor) -> tuple[Tensor, ...]:
+    """ONNX never promotes. Its own check of this stops at a DynamicSlice."""
+    if len({x.dtype for x in operands}) > 1:
+        raise TypeError(f"the inputs must have one dtype, not {', '.join(str(x.dtype) for x in operands)}")
+    return operands
 
 
 def _shape(x: Tensor) -> tuple[int, ...]:
@@ -205,7 +212,7 @@ OPERATORS = {
     "Cast": Operator(_cast),
     "CenterCropPad": Operator(_center_crop_pad),
     "Col2Im": Operator(_col2im),
-    "Concat": Operator(lambda *parts, axis=1: rs.concatenate(parts, axis), ()),
+    "Concat": Operator(lambda *parts, axis=1: rs.concatenate(_of_one_dtype(*parts), axis), ()),
     "Constant": Operator(_constant),
     "ConstantOfShape": Operator(_constant_of_shape, (0,)),
     "DepthToSpace": Operator(_depth_to_space),
@@ -223,7 +230,7 @@ OPERATORS = {
     "Slice": Operator(_slice),
     "SpaceToDepth": Operator(_space_to_depth),
     "Split": Operator(_split),
-    "Squeeze": Operator(lambda x, axes=None: rs.squeeze(x, None if axes == [] else axes)),
+    "Squeeze": Operator(lambda x, axes=None: rs.squeeze(x, axes)),
     "Sub": _binary(operator.sub),
     "Tile": Operator(_tile),
     "Transpose": Operator(lambda x, perm=None: rs.transpose(x, perm)),

@@ -14,6 +14,8 @@ from restride.onnx.reading.steps import Step, array_of, step_of
 from restride.runtime import Explanation, config
 from restride.tensor import Tensor, input, lazy
 
+_COPIED_BYTES = 1 << 16
+
 
 class PreparedModel(BackendRep):  # type: ignore[misc]
     """What `Backend.prepare` returns."""
@@ -28,6 +30,9 @@ class PreparedModel(BackendRep):  # type: ignore[misc]
         self._outputs = [value.name for value in graph.output]
         self._results = namedtupledict("Outputs", self._outputs)
         self._deciding = _deciding_values(self._steps)
+        # A trace keeps its own copy of what it closes over, so large initializers are passed as arguments.
+        self._large = {name: array for name, array in self._constants.items() if array.nbytes > _COPIED_BYTES}
+        self._large = {name: array for name, array in self._large.items() if name not in self._deciding}
         self._fused = fuse(self._traced)
         # Where the model alone fixes every shape, any misfit shows now.
         declared = {name: self._declared[name] for name in self._required}
@@ -57,7 +62,9 @@ class PreparedModel(BackendRep):  # type: ignore[misc]
         if not set(self._required) <= inputs.keys() <= self._declared.keys():
             raise TypeError(f"the model takes the inputs {self._required}, and got {list(inputs)}")
         arrays = {name: _checked_input(name, value, *self._declared[name]) for name, value in inputs.items()}
-        return {name: Static(array) if name in self._deciding else array for name, array in arrays.items()}
+        return {
+            name: Static(array) if name in self._deciding else array for name, array in (self._large | arrays).items()
+        }
 
     def _traced(self, inputs: dict[str, Any]) -> tuple[list[Tensor], dict[int, Tensor]]:
         """The outputs, and the divisor of each integer division that has yet to be checked, by its step."""

@@ -56,6 +56,9 @@ def apply(builder: Builder, name: str, operands: list[Value]) -> Value:
         return builder.op(_LOGICAL[name], *operands)
     if name == "negative" and dtype.kind == "u":
         return builder.op("Sub", builder.constant(0, dtype), *operands)
+    if name == "divide" and np.all(builder.constants.get(operands[0].name, 0) == 1):
+        # ONNX Runtime rewrites 1 / x * y as y / x, which rounds differently.
+        operands = [builder.op("Neg", operand) for operand in operands]
     if name == "rint" and not is_float(dtype):
         return operands[0]
     return builder.op(_OPERATORS[name], *operands)

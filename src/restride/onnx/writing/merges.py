@@ -12,6 +12,8 @@ from restride.onnx.writing.writer import Writer
 
 
 def fold(writer: Writer, node: Fold) -> Value:
+    if not node.grids:
+        return writer.value(node.x)
     taps, grids = zip(*sorted(enumerate(node.grids, node.ndim), key=lambda pair: pair[1].axis))
     axes = [grid.axis for grid in grids]
     if all(map(is_tiling, grids)) and not is_text(node.dtype):

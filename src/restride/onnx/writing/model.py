@@ -1,5 +1,6 @@
 """`export`: the model's inputs, its run-time checks, and each primitive's operators."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from restride import graph
 from restride._support.dtypes import Array
 from restride._support.errors import ShapeError
 from restride.arrays import Stored, library_of
+from restride.dialects.mnn import Var
 from restride.graph import Dim, Guard, Node, Source, dims
 from restride.onnx.writing import arithmetic, merges, movement, windows
 from restride.onnx.writing.builder import IR_VERSION, OPSET, Builder, Value, element_type
@@ -17,7 +19,7 @@ from restride.onnx.writing.writer import Writer, Written
 from restride.tensor import Tensor
 
 
-def export(tensor: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> Any:
+def export(tensor: Tensor | Var | Sequence[Tensor | Var] | Mapping[str, Tensor | Var]) -> Any:
     """An `onnx.ModelProto` that computes a tensor, or a sequence or mapping of tensors.
 
     Each `input` becomes a model input of the same name, with its unknown extents left open. Arrays become
@@ -57,6 +59,9 @@ def export(tensor: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> Any:
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         producer_name="restride",
     )
+
+
+export.__module__ = "restride.onnx"
 
 
 class _Translation(Writer):
@@ -99,7 +104,7 @@ class _Translation(Writer):
             case graph.Transpose():
                 return self.transpose(self.value(node.x), node.axes)
             case graph.Slice():
-                return movement.sliced(self, self.value(node.x), node.axis, node.start, node.count, node.step)
+                return movement.slice_of(self, node)
             case graph.Concat():
                 return movement.concat(self, node)
             case graph.Broadcast():
@@ -130,10 +135,29 @@ def _named(tensor: Any) -> dict[str, Node]:
     named = tensor if isinstance(tensor, Mapping) else {"output": tensor}
     if not named or not all(isinstance(name, str) and name for name in named):
         raise ValueError(f"export: there must be at least one output, and each needs a name, not {list(named)}")
+    if all(isinstance(item, Var) for item in named.values()):
+        return dict(zip(named, _variables(list(named.values()))))
     for item in named.values():
         if not isinstance(item, Tensor):
             raise TypeError(f"export takes Tensors, not a {type(item).__name__}: begin the chain with restride.input")
     return {name: item._node for name, item in named.items()}
+
+
+def _variables(variables: list[Var]) -> list[Node]:
+    """The graphs of the MNN dialect's variables. Placeholders that were not written are named in order of use."""
+    nodes, names = [], (f"input_{position}" for position in itertools.count())
+    for variable in variables:
+        built = variable._build()
+        if isinstance(built, str):
+            raise ShapeError(f"export: {built}")
+        nodes.append(built._node)
+
+    def named(node: Node) -> Node:
+        return (
+            Source((), node.shape, node.dtype, next(names)) if isinstance(node, Source) and node.data is None else node
+        )
+
+    return graph.rebuild(nodes, named)
 
 
 def _inputs(outputs: list[Node]) -> dict[str, list[Source]]:

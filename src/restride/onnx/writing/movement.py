@@ -19,6 +19,35 @@ def sliced(writer: Writer, x: Value, axis: int, start: Extent, count: Extent, st
     return writer.remember("Slice", writer.op("Slice", source, *arguments), source, spans)
 
 
+def slice_of(writer: Writer, node: Slice) -> Value:
+    """A run of a repeated axis, as in a border that may be wider than its array, is gathered and never repeated."""
+    axis, period = node.axis, _period(node.x, node.axis)
+    if period is None or node.step != 1:
+        return sliced(writer, writer.value(node.x), axis, node.start, node.count, node.step)
+    op, one = writer.op, writer.extents.one
+    cells = op("Add", writer.extents.iota(node.count), one(node.start))
+    cells = op("Mod", cells, one(dims.maximum(period.shape[axis], 1)))
+    match period:
+        case Concat(operands=(body, Slice(step=-1) as mirror)) if (
+            mirror.x is body and period.axis == mirror.axis == axis
+        ):
+            extent, period = body.shape[axis], body
+            cells = op("Where", op("Less", cells, one(extent)), cells, op("Sub", one(mirror.start + extent), cells))
+    return op("Gather", writer.value(period), cells, axis=axis)
+
+
+def _period(node: Node, axis: int) -> Node | None:
+    """The array that `node` repeats whole along `axis`, if it is such a repetition."""
+    match node:
+        case Reshape(x=Broadcast(x=Reshape(x=period) as single) as copies) if (
+            axis < period.ndim == node.ndim < copies.ndim
+        ):
+            head, (length, *tail), count = period.shape[:axis], period.shape[axis:], copies.shape[axis]
+            shapes = (*head, 1, length, *tail), (*head, count, length, *tail), (*head, count * length, *tail)
+            return period if (single.shape, copies.shape, node.shape) == shapes else None
+    return None
+
+
 def padded(
     writer: Writer, x: Value, rank: int, axis: int, widths: tuple[Extent, Extent], mode: str, fill: Value | None = None
 ) -> Value:
