@@ -1,23 +1,84 @@
 """The part of an array that some reads need: the extent of a temporary, or what to fetch from storage."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from restride._support.layout import dense_strides
-from restride.plan.piece import Piece, Row, combine, shifted
-from restride.plan.splitting import quotient, restride
+from restride._support.layout import ceil_div, dense_strides
+from restride.plan.piece import FREE, Piece, Row, UnfusableError, combine, shifted
+from restride.plan.splitting import divide, quotient, restride
 
 Region: TypeAlias = tuple[range, ...]
 Read: TypeAlias = tuple[Piece, int]
 
 _CLUSTERS_TRIED = 16
 
+# Each further fetch must save more cells than the one before, so that a sparse read takes few of them.
+_FREE_FETCHES = 4
+_CELLS_PER_FETCH = 16
+_MOST_FETCHES = 20_000
+
 
 def hull(shape: Sequence[int], reads: Sequence[Read]) -> Region:
     """One dense region that holds every read."""
     regions = [_footprint(shape, piece, piece.rows[slot]) for piece, slot in reads]
     return tuple(range(min(r.start for r in ranges), max(r[-1] for r in ranges) + 1) for ranges in zip(*regions))
+
+
+def tightened(source: Any, pieces: list[Piece]) -> list[Piece]:
+    """The pieces, cut where the box around a read of `source` holds mostly cells that it skips."""
+    done: list[Piece] = []
+    pending, extra = deque(pieces), 0
+    while pending:
+        piece = pending.popleft()
+        slots = [] if piece.draft.merge else [slot for slot, target in piece.targets.items() if target is source]
+        parts = next(filter(None, (_tighter_parts(source.shape, piece, slot, extra) for slot in slots)), None)
+        if parts is None:
+            done.append(piece)
+        else:
+            extra += len(parts) - 1
+            pending += parts
+    return done
+
+
+def _tighter_parts(shape: Sequence[int], piece: Piece, slot: int, extra: int) -> list[Piece] | None:
+    """Parts that fetch much less between them, given that `extra` fetches have been added already."""
+
+    def fetched(part: Piece) -> int:
+        return _size(_footprint(shape, part, part.rows[slot]))
+
+    def price(parts: int) -> int:
+        before, after = (max(count - _FREE_FETCHES, 0) for count in (extra, extra + parts - 1))
+        return _CELLS_PER_FETCH * (after**2 - before**2)
+
+    row = piece.rows[slot]
+    worthwhile = fetched(piece) * 3 // 4
+    moving = [loop for loop, extent in enumerate(piece.extents) if extent > 1 and row[loop + 1]]
+    if worthwhile < math.prod(piece.extents[loop] for loop in moving):
+        return None
+    carrying = next((stride for stride in dense_strides(shape) if quotient(piece, row, stride) is None), None)
+    if carrying is not None:  # the read runs over the end of an axis, and so takes all of that axis
+        live = piece.draft.live
+        try:
+            parts = [part for part, _ in divide(piece.copy(), slot, carrying)]
+        except UnfusableError:
+            parts = []
+        piece.draft.live = live
+        if parts and sum(map(fetched, parts)) + price(len(parts)) <= worthwhile:
+            return parts
+    options = []
+    for loop in moving:
+        extent = piece.extents[loop]
+        for length in (1, ceil_div(extent, 2)) if piece.tags[loop] == FREE else ():
+            count = ceil_div(extent, length)
+            if extra + count <= _MOST_FETCHES:
+                options.append((count * fetched(piece.restricted(loop, 0, length)) + price(count), loop, length))
+    if not options or min(options)[0] > worthwhile:
+        return None
+    _, loop, length = min(options)
+    extent = piece.extents[loop]
+    return [piece.restricted(loop, start, min(start + length, extent)) for start in range(0, extent, length)]
 
 
 def clusters(shape: Sequence[int], reads: Sequence[Read]) -> list[tuple[Region, list[Read]]]:
