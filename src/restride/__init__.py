@@ -36,6 +36,7 @@ from restride.gradient import vjp
 from restride.graph import Dim
 from restride.runtime import Explanation, backends, config
 from restride.tensor import Tensor, input, lazy
+from restride.tiling import map_tiles
 
 __version__ = "0.1.0"
 
@@ -61,6 +62,7 @@ __all__ = [
     "fuse",
     "input",
     "lazy",
+    "map_tiles",
     "moveaxis",
     "pad",
     "paste",

@@ -1,0 +1,83 @@
+"""The library and device in which tiles are cut and merged."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from restride._support.dtypes import Array, DType
+from restride.arrays import NUMPY, DeviceView, Library, Stored, aligned_empty, library_of
+from restride.functions import copy
+
+
+class Home:
+    """Makes working arrays beside the array `like`, and moves others there.
+
+    Working arrays are updated in place. They are the library's own for PyTorch and on a device, and otherwise
+    NumPy's, which `present` turns into what the caller expects.
+    """
+
+    def __init__(self, like: Any) -> None:
+        self._like = like
+        self._library = library(like)
+        view = self._library.view(like)
+        self._device = view.device if isinstance(view, DeviceView) and self._library.name != "jax" else None
+        self._is_torch = self._library.name == "torch"
+        self._is_native = self._is_torch or self._device is not None
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        return self._device.empty(shape, dtype).array if self._device else self._adopted(aligned_empty(shape, dtype))
+
+    def holds(self, array: Any) -> bool:
+        """Whether `array` can serve as a working array."""
+        if library(array) is not (self._library if self._is_native else NUMPY):
+            return False
+        view = library(array).view(array)
+        if isinstance(view, DeviceView):
+            return self._device is not None and view.device.key == self._device.key
+        return self._device is None and not isinstance(view, Stored)
+
+    def bring(self, array: Any) -> Any:
+        """A working array with the values of `array`, which may be that array itself."""
+        if self._is_torch and library(array) is self._library:
+            return array.to(self._like.device)
+        if not self._is_native:
+            return on_host(array)
+        if self.holds(array):
+            return array
+        host = np.array(on_host(array), order="C")
+        return self._device.upload(host).array if self._device else self._adopted(host)
+
+    def present(self, array: Any) -> Any:
+        """A new working array, for the caller's eyes."""
+        return array if self._is_native else self._library.adopt(array, self._like)
+
+    def store(self, target: Any, key: Any, function: Callable[..., Any], *operands: Any) -> None:
+        """Write what a fused function gives into a part of `target`, which may be one of its operands."""
+        if self._is_torch and any(self._library.takes_part(array) for array in (target, *operands)):
+            # Autograd follows assignment but not out=, and may keep operands that are overwritten later.
+            target[key] = function(*[operand.clone() for operand in operands])
+        else:
+            function(*operands, out=target[key])
+
+    def _adopted(self, array: Array) -> Any:
+        return self._library.adopt(array, self._like) if self._is_native else array
+
+
+def library(array: Any) -> Library:
+    found = library_of(array)
+    assert found is not None
+    return found
+
+
+def describe(array: Any) -> tuple[tuple[int, ...], DType]:
+    return library(array).describe(array)
+
+
+def on_host(array: Any) -> Array:
+    """The values as a NumPy array, with no copy where that is possible."""
+    view = library(array).view(array)
+    if isinstance(view, DeviceView):
+        dense: Any = library(array).view(copy(array))
+        return view.device.download(dense)
+    return view.read(tuple(slice(0, extent) for extent in view.shape)) if isinstance(view, Stored) else view

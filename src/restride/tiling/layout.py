@@ -1,0 +1,142 @@
+"""Where tiles are cut from the input, and where what becomes of them lands in the result. One axis at a time."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from restride._support.dtypes import Array
+from restride._support.errors import ShapeError
+from restride._support.layout import ceil_div
+from restride.ops.arguments import choice, for_each_axis, integers, trailing_axes
+
+OP = "map_tiles"
+
+
+class Cuts(NamedTuple):
+    """The tiles on one axis of the input. What lies outside `size` is zero."""
+
+    axis: int
+    size: int
+    window: int
+    margin: int
+    starts: Array
+
+
+class Places(NamedTuple):
+    """The tiles on one axis of the result.
+
+    Tile `i` has `extent` cells from `origins[i]` on, and those from `low[i]` up to `high[i]` are kept. None of the
+    three arrays ever falls.
+    """
+
+    axis: int
+    size: int
+    extent: int
+    origins: Array
+    low: Array
+    high: Array
+
+    def touching(self, cells: range) -> slice:
+        """The tiles that keep any of `cells`."""
+        return slice(np.searchsorted(self.high, cells.start, "right"), np.searchsorted(self.low, cells.stop))
+
+    def within(self, cells: range) -> "Places":
+        """The same tiles, for a result that holds `cells` alone."""
+        origins, low, high = (
+            edges[self.touching(cells)] - cells.start for edges in (self.origins, self.low, self.high)
+        )
+        return Places(self.axis, len(cells), self.extent, origins, low.clip(min=0), high.clip(max=len(cells)))
+
+    def depth(self, cells: range) -> Array:
+        """How many tiles keep each of `cells`."""
+        part = self.within(cells)
+        opened, closed = (np.bincount(edges, minlength=len(cells) + 1) for edges in (part.low, part.high))
+        return (opened - closed)[:-1].cumsum()
+
+    def without_overlap(self) -> "Places":
+        """Each cell left to the last tile that keeps it."""
+        return self._replace(high=np.minimum(self.high, np.append(self.low[1:], self.size)))
+
+    @property
+    def overlaps(self) -> bool:
+        return bool((self.high[:-1] > self.low[1:]).any())
+
+    @property
+    def covered(self) -> bool:
+        return self.high.max(initial=0) == self.size
+
+
+def cut_axes(shape: Sequence[int], window: Any, overlap: Any, axis: Any, edge: str, margin: Any) -> list[Cuts]:
+    """The tiled axes, in the order in which the caller named them."""
+    choice(edge, ("shift", "pad", "drop"), OP, "edge")
+    windows = integers(window, OP, "window")
+    axes = trailing_axes(axis, len(windows), len(shape), OP)
+    if not axes:
+        raise ShapeError(f"{OP}: window and axis must name at least one axis")
+    overlaps = list(overlap) if isinstance(overlap, tuple | list) else np.atleast_1d(overlap).tolist()
+    given = {"window": windows, "overlap": overlaps, "margin": integers(margin, OP, "margin")}
+    columns = [for_each_axis(values, len(axes), OP, name) for name, values in given.items()]
+    return [_cut(edge, position, shape[position], *options) for position, *options in zip(axes, *columns)]
+
+
+def _cut(edge: str, axis: int, size: int, window: int, overlap: Any, margin: int) -> Cuts:
+    if window < 1:
+        raise ShapeError(f"{OP}: the window on axis {axis} must be at least 1, not {window}")
+    stride = _stride(axis, window, overlap)
+    if not 0 <= 2 * margin <= window - stride:
+        raise ShapeError(
+            f"{OP}: the margin on axis {axis} is {margin} and the overlap {window - stride} cells; "
+            "the margin must not be negative, and the overlap must be at least twice the margin"
+        )
+    if size < window:
+        return Cuts(axis, size, window, margin, np.array([-((window - size) // 2)]))
+    steps = (size - window) // stride if edge == "drop" else ceil_div(size - window, stride)
+    starts = np.arange(steps + 1) * stride
+    return Cuts(axis, size, window, margin, starts.clip(max=size - window) if edge == "shift" else starts)
+
+
+def _stride(axis: int, window: int, overlap: Any) -> int:
+    if isinstance(overlap, float | np.floating):
+        if not 0 <= overlap < 1:
+            raise ShapeError(f"{OP}: a fractional overlap must be at least 0 and below 1; axis {axis} has {overlap}")
+        return max(1, int(window * (1 - overlap)))
+    if not isinstance(overlap, int | np.integer):
+        raise TypeError(f"{OP}: overlap must be an int (cells) or a float (a fraction), not {overlap!r}")
+    if not 0 <= overlap < window:
+        raise ShapeError(f"{OP}: the overlap on axis {axis} must be from 0 to below the window {window}, not {overlap}")
+    return window - int(overlap)
+
+
+def place(cuts: Cuts, extent: int) -> Places:
+    """Where tiles land, given the `extent` that the function turns a window into."""
+    axis, size, window, margin, starts = cuts
+    if margin and extent == window - 2 * margin:
+        if size < 2 * margin:
+            raise ShapeError(f"{OP}: fn crops a margin of {margin} from each side of axis {axis}, of extent {size}")
+        size, origins, low, high = size - 2 * margin, starts, starts, starts + extent
+    else:
+        if not extent or (starts * extent % window).any() or (len(starts) > 1 and margin * extent % window):
+            odd = starts[np.argmax(starts * extent % window)]
+            raise ShapeError(
+                f"{OP}: fn turns a window of {window} into {extent} cells on axis {axis}; under that scale the tiles' "
+                f"starts (one is {odd}) and the margin ({margin}) must stay whole numbers of cells"
+            )
+        origins, margin = starts * extent // window, margin * extent // window
+        low = origins + margin * (starts > 0)
+        high = origins + extent - margin * (starts + window < size)
+        size = ceil_div(size * extent, window)
+    return Places(axis, size, extent, origins, low.clip(0, size), high.clip(0, size))
+
+
+def spread(rank: int, axes: Iterable[Cuts | Places], values: Iterable[Any], other: Any) -> tuple[Any, ...]:
+    """One entry for each of `rank` axes: `values` on the tiled ones, and `other` elsewhere."""
+    return replaced((other,) * rank, axes, values)
+
+
+def replaced(entries: Sequence[Any], axes: Iterable[Cuts | Places], values: Iterable[Any]) -> tuple[Any, ...]:
+    """`entries` with `values` on the tiled axes."""
+    result = list(entries)
+    for tiled, value in zip(axes, values):
+        result[tiled.axis] = value
+    return tuple(result)

@@ -1,0 +1,100 @@
+"""`map_tiles`: checks the arguments, and picks the way to run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from restride._support.errors import ShapeError, import_extra
+from restride.arrays import Stored
+from restride.arrays.stored import same_storage
+from restride.graph import Source
+from restride.ops.arguments import integer
+from restride.runtime import placement
+from restride.tensor import Tensor, as_array, to_nodes
+from restride.tiling.blending import checked_weights
+from restride.tiling.home import Home, describe, library
+from restride.tiling.layout import OP, cut_axes
+from restride.tiling.reading import arrays_behind
+from restride.tiling.stitching import Job, stitch
+from restride.tiling.writing import check_out
+
+
+def map_tiles(
+    fn: Callable[[Any], Any],
+    x: Any,
+    window: Any,
+    *,
+    overlap: Any = 0,
+    axis: Any = None,
+    edge: str = "shift",
+    batch_size: int = 1,
+    reduce: str = "mean",
+    weights: Any = None,
+    margin: Any = 0,
+    finish: Callable[[Any], Any] | None = None,
+    out: Any = None,
+    progress: bool = False,
+) -> Any:
+    """Cut `x` into tiles, run `fn` on batches of them, and merge the results as `fold` does.
+
+    `fn` gets batches `(k, *x.shape)` with the tiled axes at `window`, in C order. It keeps the rank, and may change
+    the dtype and the other axes. `overlap` is cells (an int) or a fraction of the window (a float). An axis shorter
+    than the window is padded with zeros on both sides, and cropped afterwards.
+
+    `margin` cells are discarded from each side of a tile, except on the border of `x`. If `fn` returns
+    `window - 2 * margin` cells it has cropped them itself, and the result is `2 * margin` shorter than `x`. Any
+    other extent is a scale.
+
+    `finish` gets complete slabs and acts on each position alone. It keeps the rank, or returns only the tiled axes.
+    Only the current batch and one slab are held, so `x` and `out` may be larger than memory. A Dask array gives a
+    lazy Dask array.
+    """
+    if not callable(fn) or not (finish is None or callable(finish)):
+        raise TypeError(f"{OP}: fn and finish must be functions, not {type(fn).__name__} and {type(finish).__name__}")
+    x = _source(x)
+    shape: Any = x.shape if isinstance(x, Tensor) else describe(x)[0]
+    cuts = cut_axes(shape, window, overlap, axis, edge, margin)
+    size: Any = integer(batch_size, OP, "batch_size")
+    if size < 1:
+        raise ShapeError(f"{OP}: batch_size must be at least 1, not {size}")
+    job = Job(fn, cuts, size, reduce, checked_weights(reduce, weights, len(cuts)), finish)
+    if out is not None:
+        placement.writable_view(out)
+    if not isinstance(x, Tensor) and library(x).name == "dask":
+        from restride.tiling.chunked import stitch_chunks
+
+        return stitch_chunks(job, x, out)
+    if not progress:
+        return _run(job, x, out, None)
+    with import_extra("tqdm.auto", "progress").tqdm(total=job.tile_count, unit="tile") as bar:
+        return _run(job, x, out, bar.update)
+
+
+def _source(x: Any) -> Any:
+    """An array, or a lazy tensor of known shape that is more than one array."""
+    if not isinstance(x, Tensor):
+        return as_array(x)
+    arrays, node = arrays_behind(x), to_nodes(x)
+    if isinstance(node, Source):
+        return node.data
+    return x.compute() if any(library(array).name == "dask" for array in arrays) else x.reshape(x.infer())
+
+
+def _run(job: Job, x: Any, out: Any, advance: Callable[[int], Any] | None) -> Any:
+    if out is None or not _overwrites_unread_cells(x, out):
+        return stitch(job, x, out, advance=advance)
+    result = stitch(job, x, advance=advance)
+    check_out(out, *describe(result))
+    out[...] = Home(out).bring(result)
+    return out
+
+
+def _overwrites_unread_cells(x: Any, out: Any) -> bool:
+    """Rows are written only once no tile needs them, so `out` may be `x` cell for cell, but no other view of it."""
+    target = library(out).view(out)
+    for array in arrays_behind(x):
+        view = library(array).view(array)
+        stored_once = isinstance(view, Stored) and isinstance(target, Stored) and same_storage(array, out)
+        aliased = (0,) if stored_once else placement.aliased_sources([view], [target])
+        if aliased is None or (aliased and array is not x):
+            return True
+    return False
