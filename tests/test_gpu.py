@@ -11,7 +11,7 @@ import pytest
 from oracle import assert_same
 
 import restride as rs
-from restride.backends.gpu import runner
+from restride.backends.gpu import patterns, runner
 
 
 class PyOpenCL:
@@ -254,3 +254,18 @@ def test_autograd_on_cuda():
     assert torch.autograd.gradcheck(lambda x: rs.unfold(x, (3, 3), 2, padding=1, mode="reflect"), x)
     windows = oracle.unfold(x.detach().cpu().numpy(), [3], [1], [1], [(0, 0)], [2])
     assert_same(rs.unfold(x, 3).detach().cpu().numpy(), windows)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])
+def test_rows_that_share_sectors_are_written_through_a_table(library, monkeypatch, dtype):
+    monkeypatch.setattr(patterns, "LEAST_BYTES", 0)
+    joined, original = [], patterns.Patterns._joined
+    monkeypatch.setattr(patterns.Patterns, "_joined", lambda *args: joined.append(args) or original(*args))
+
+    def windows(x):
+        padded = np.pad(np.pad(x, [(0, 0), (1, 2), (0, 0)], "reflect"), [(0, 0), (0, 0), (1, 1)], constant_values=7)
+        return np.lib.stride_tricks.sliding_window_view(padded, (2, 3), (1, 2)).transpose(0, 3, 4, 1, 2) * 2
+
+    x = numbers(301, 5, 7, dtype=dtype)
+    assert_same(library.get(rs.fuse(windows)(library.put(x))), windows(x))
+    assert joined

@@ -120,6 +120,15 @@ def section(box: Box, loop: int, start: int, stop: int) -> Box:
     return box.with_accesses((*box.extents[:loop], stop - start, *box.extents[loop + 1 :]), moved)
 
 
+def factored(box: Box, loop: int, inner: int) -> Box:
+    """One loop as two, of which the second has extent `inner`."""
+    extents = (*box.extents[:loop], box.extents[loop] // inner, inner, *box.extents[loop + 1 :])
+    accesses = [
+        a._replace(strides=(*a.strides[:loop], a.strides[loop] * inner, *a.strides[loop:])) for a in box.accesses
+    ]
+    return box.with_accesses(extents, accesses)
+
+
 def without_loop(box: Box, loop: int) -> Box:
     """The first index of one loop."""
     kept = [Access(b, offset, s[:loop] + s[loop + 1 :], lookups) for b, offset, s, lookups in box.accesses]

@@ -75,8 +75,11 @@ class _Body:
             moved = "" if walker is None else f" + w{walker}"
             lines.append(f"GLOBAL char *p{operand} = {buffer} + WIDE({self._field(operand, record.BASE)}){moved};")
             if walker is not None and family.walkers.index(walker) == operand:
-                inner, repeat = (self._field(operand, field) for field in (record.INNER_STRIDE, record.REPEAT_STRIDE))
-                lines.append(f"const i32 inner{walker} = R[{inner}], repeat{walker} = R[{repeat}];")
+                inner, repeat = (
+                    0 if (walker, loop) in self.variant.steady else f"R[{self._field(operand, field)}]"
+                    for loop, field in enumerate((record.INNER_STRIDE, record.REPEAT_STRIDE))
+                )
+                lines.append(f"const i32 inner{walker} = {inner}, repeat{walker} = {repeat};")
         return lines
 
     def _address(self, operand: int, inner: str | int, repeat: str | int) -> str:
@@ -149,7 +152,7 @@ class _Body:
             ]
         lines = [f"union {{ {word} all; {element} at[{width}]; }} {', '.join(f'r{read}_{u}' for u in repeats)};"]
         singly = [f"r{read}_{u}.at[{v}] = {self._load(read, v, f'u{u}')};" for u in repeats for v in range(width)]
-        if width == 1 or read >= 32:
+        if width == 1 or read >= 31 or self.variant.steady:
             return lines + singly
         together = [
             f"r{read}_{u}.all = *(GLOBAL const {word} *)({self._address(read + 1, 0, f'u{u}')});" for u in repeats

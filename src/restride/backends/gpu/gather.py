@@ -18,7 +18,9 @@ _MAX_BINS = 1 << 20
 _MAX_BIN_SHIFT = 30  # so that a cell's distance from a patch in its bin fits 32 bits
 
 
-def gather_launch(plan: Plan, stage: AccumulateStage, starts: Array | None, native_half: bool) -> tuple[Launch, Array]:
+def gather_launches(
+    plan: Plan, stage: AccumulateStage, starts: Array | None, native_half: bool
+) -> tuple[list[Launch], Array]:
     """The launch, and the contents of one further buffer that it reads, whose position is after the plan's."""
     (box,) = lower(combining(stage), native_half=native_half)
     stage, extra = stage._replace(box=box), len(plan.buffers)
@@ -50,7 +52,7 @@ def gather_launch(plan: Plan, stage: AccumulateStage, starts: Array | None, nati
         Mapped(part, Variant("gather", family, axes=len(axes)))
         for part, family in zip(boxes, families_of(plan, boxes, buffers))
     ]
-    return launch_of(mapped, [], buffers), np.concatenate([bins, np.frombuffer(constants, np.int64)])
+    return [launch_of(mapped, [], buffers)], np.concatenate([bins, np.frombuffer(constants, np.int64)])
 
 
 def _bins(found: Patches, sizes: list[int], terms: list[int]) -> Array:

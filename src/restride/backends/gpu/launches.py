@@ -1,15 +1,17 @@
 """Mapped boxes as launches: the kernel's variants, its arguments, and the table of records."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
-from restride.backends.gpu.mapping import Mapped, linear_variants, map_box, narrowed
+from restride.backends.gpu.mapping import Mapped, linear_variants, map_box, map_pattern, narrowed
+from restride.backends.gpu.patterns import Patterns
 from restride.backends.gpu.variants import GROUP, Family, Variant, magic
+from restride.plan.boxes import canonical
 from restride.plan.model import Box, Plan
 
 MAX_ARGUMENTS = 100  # OpenCL promises room for only 1,024 bytes of them
@@ -28,12 +30,23 @@ class Launch(NamedTuple):
     rounds: int
 
 
-def write_launches(plan: Plan, boxes: Sequence[Box], addresses: Mapping[int, int]) -> Iterator[Launch]:
-    """One launch, unless the boxes use more buffers than a kernel can take."""
-    for batch, buffers in _batches([part for box in boxes for part in narrowed(box)]):
-        families = families_of(plan, batch, buffers)
-        mapped = [part for box, family in zip(batch, families) for part in map_box(box, family, addresses)]
-        yield launch_of(mapped, [variant for family in set(families) for variant in linear_variants(family)], buffers)
+def write_launches(plan: Plan, boxes: list[Box], addresses: Mapping[int, int]) -> tuple[list[Launch], Array]:
+    """One launch, unless the boxes use more buffers than a kernel can take, and the contents of one further buffer."""
+    patterns = Patterns(len(plan.buffers), addresses[boxes[0].dest.buffer])
+    plain, patterned = patterns.rewrite(boxes)
+    parts = [canonical(part) for box in plain for part in narrowed(box)]
+    parts += [part for box in patterned for part in narrowed(box)]
+    launches = []
+    for batch, buffers in _batches(parts):
+        mapped, spare = [], set()
+        for box, family in zip(batch, families_of(plan, batch, buffers)):
+            if any(access.buffer == len(plan.buffers) for access in box.accesses):
+                mapped.append(map_pattern(box, family))
+            else:
+                mapped += map_box(box, family, addresses)
+                spare.update(linear_variants(family))
+        launches.append(launch_of(mapped, spare, buffers))
+    return launches, patterns.contents
 
 
 def _batches(boxes: Sequence[Box]) -> Iterator[tuple[list[Box], list[int]]]:
@@ -67,7 +80,7 @@ def families_of(plan: Plan, boxes: Sequence[Box], buffers: list[int]) -> list[Fa
     return [family._replace(slots=tuple(slots[family])) for family in shapes]
 
 
-def launch_of(mapped: Sequence[Mapped], spare: Sequence[Variant], buffers: list[int]) -> Launch:
+def launch_of(mapped: Sequence[Mapped], spare: Iterable[Variant], buffers: list[int]) -> Launch:
     """`spare` variants are compiled in although no box uses them now."""
     variants = tuple(sorted({*spare, *[item.variant for item in mapped]}, key=repr))
     written = sum(item.box.bytes_written for item in mapped)
@@ -93,7 +106,7 @@ def _record_body(item: Mapped, loops: list[tuple[int, int]], buffers: list[int])
     repeat_step = 1 if item.repeat is None else math.prod(loops[item.repeat])
     words = [len(walked), *[1 if loop is None else box.extents[loop] for loop in chosen], repeat_step, item.aligned]
     for access in box.accesses:
-        strides = [0 if loop is None else access.strides[loop] for loop in chosen]
+        strides = [0 if loop is None or box.extents[loop] == 1 else access.strides[loop] for loop in chosen]
         words += buffers.index(access.buffer), *_halves(access.offset), *strides
     words += [half for access in (box.dest, *box.reads) for _, step in access.lookups for half in _halves(step)]
     walkers = {walker: access.strides for walker, access in zip(family.walkers, box.accesses) if walker is not None}

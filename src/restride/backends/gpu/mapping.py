@@ -11,6 +11,8 @@ from restride.plan.model import Access, Box
 
 _SPAN_LIMIT = 2**31 - 2**20  # with room for a group that starts at the last item
 _BYTES_IN_FLIGHT = 64  # for each thread
+_LOADS_IN_FLIGHT = 36
+_PATTERN_BYTES, _PATTERN_REPEATS = 8, 8
 _LEAST_TILE_SIDE = 12
 
 
@@ -46,7 +48,7 @@ def narrowed(box: Box) -> Iterator[Box]:
         return
     loop = widest.index(max(widest))
     for start, stop in ((0, box.extents[loop] // 2), (box.extents[loop] // 2, box.extents[loop])):
-        yield from narrowed(canonical(section(box, loop, start, stop)))
+        yield from narrowed(section(box, loop, start, stop))
 
 
 def linear_variants(family: Family) -> list[Variant]:
@@ -56,21 +58,29 @@ def linear_variants(family: Family) -> list[Variant]:
     last = family.expression[-1]
     element = last.dtype.itemsize * (len(last.args) if last.op == "interleave" else 1)
     width = VECTOR_BYTES // max([element, *moving]) if element & (element - 1) == 0 else 1
-    widths = [1, width] if width > 1 and width * len(moving) <= 72 else [1]
-    loaded = max(sum(moving), element)
-    return [
-        Variant(
-            "linear",
-            family,
-            n,
-            min(max(_BYTES_IN_FLIGHT // (n * loaded), 1), max(8 // max(len(moving), 1), 1), max(32 // n, 2)),
-        )
-        for n in widths
-    ]
+    scalar = Variant("linear", family, repeats=min(max(_LOADS_IN_FLIGHT // max(len(moving), 1), 1), 8))
+    if width == 1 or width * len(moving) > 2 * _LOADS_IN_FLIGHT:
+        return [scalar]
+    repeats = min(_BYTES_IN_FLIGHT // (width * max(sum(moving), element)), _LOADS_IN_FLIGHT // width)
+    return [scalar, scalar._replace(width=width, repeats=max(repeats, 1))]
+
+
+def map_pattern(box: Box, family: Family) -> Mapped:
+    """A box from `patterns`. A thread looks up its place in the cell once, and repeats over cells."""
+    inner, width = len(box.extents) - 1, max(_PATTERN_BYTES // box.dtype.itemsize, 1)
+    return _steadied(Mapped(box, Variant("linear", family, min(width, 4), _PATTERN_REPEATS), inner, inner - 1))
+
+
+def _steadied(mapped: Mapped) -> Mapped:
+    """Compile in the strides that are 0, so that what does not change is loaded once."""
+    walkers = zip(mapped.variant.family.walkers, mapped.box.accesses)
+    loops = list(enumerate((mapped.inner, mapped.repeat)))
+    steady = {(walker, n) for walker, access in walkers for n, loop in loops if not access.strides[loop or 0]}
+    return mapped._replace(variant=mapped.variant._replace(steady=tuple(sorted(steady, key=repr))))
 
 
 def map_box(box: Box, family: Family, addresses: Mapping[int, int]) -> list[Mapped]:
-    """`addresses` has each buffer's address modulo the vector size."""
+    """`addresses` has each buffer's address modulo the sector size."""
     scalar, *vector = linear_variants(family)
     if not box.extents:
         return [Mapped(box, scalar)]
@@ -126,13 +136,22 @@ def _vectorised(box: Box, variant: Variant, addresses: Mapping[int, int]) -> Map
     read, itemsize = box.reads[position], dtypes[position].itemsize
     for loop in range(inner):
         channels, others = box.extents[loop], [other for other in range(inner) if other != loop]
-        interleaved = (read.strides[loop], read.strides[inner]) == (itemsize, channels * itemsize)
-        if channels <= 4 and interleaved and not box.tables and is_aligned(read, variant.width * itemsize, others):
-            return Mapped(box, variant._replace(mode="planes", repeats=channels, turned=position), inner, loop, bits)
+        if channels > 4 or (abs(read.strides[loop]), read.strides[inner]) != (itemsize, channels * itemsize):
+            continue
+        forward = box if read.strides[loop] > 0 else _reversed(box, loop)
+        if not box.tables and is_aligned(forward.reads[position], variant.width * itemsize, others):
+            planes = variant._replace(mode="planes", repeats=channels, turned=position)
+            return _steadied(Mapped(forward, planes, inner, loop, bits))
     # Neighbouring threads' single loads would lie so far apart that each took a cache access of its own.
     if not aligned[position] and variant.width * abs(read.strides[inner]) > 2 * VECTOR_BYTES:
         return None
     return _linear(box, variant)._replace(aligned=bits)
+
+
+def _reversed(box: Box, loop: int) -> Box:
+    last = section(box, loop, box.extents[loop] - 1, box.extents[loop])
+    turned = [a._replace(strides=(*a.strides[:loop], -a.strides[loop], *a.strides[loop + 1 :])) for a in last.accesses]
+    return box.with_accesses(box.extents, turned)
 
 
 def _linear(box: Box, variant: Variant) -> Mapped:

@@ -8,9 +8,9 @@ from restride._support.dtypes import Array
 from restride._support.errors import BackendError
 from restride.arrays import DeviceView
 from restride.backends.gpu.emitter import kernel_source
-from restride.backends.gpu.gather import gather_launch
+from restride.backends.gpu.gather import gather_launches
 from restride.backends.gpu.launches import Launch, write_launches
-from restride.backends.gpu.variants import VECTOR_BYTES
+from restride.backends.gpu.variants import SECTOR
 from restride.backends.lowering import lower
 from restride.plan.boxes import canonical
 from restride.plan.model import Plan, Stage, WriteStage
@@ -40,7 +40,7 @@ class StageOnDevice:
 
     def __call__(self, views: tuple[Any, ...], tables: Sequence[Array]) -> None:
         dest, table = views[self._stage.buffer], getattr(self._stage, "table", None)
-        alignment = tuple([views[buffer].offset % VECTOR_BYTES for buffer in self._used])
+        alignment = tuple([views[buffer].offset % SECTOR for buffer in self._used])
         prepared = self._prepared.get(alignment)
         if prepared is None:
             prepared = self._prepare(
@@ -64,14 +64,12 @@ class StageOnDevice:
                 raise BackendError(
                     f"a device array of {buffer.dtype} must have an address and strides that are multiples of {word}"
                 )
-        extras = []
         if isinstance(stage, WriteStage):
             boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=native_half)]
-            launches = list(write_launches(plan, boxes, addresses))
+            launches, extra = write_launches(plan, boxes, addresses)
         else:
-            launch, bins = gather_launch(plan, stage, starts, native_half)
-            launches, extras = [launch], [device.upload(bins)]
-        return [self._loaded(launch, device) for launch in launches], tuple(extras)
+            launches, extra = gather_launches(plan, stage, starts, native_half)
+        return [self._loaded(launch, device) for launch in launches], (device.upload(extra),) if extra.size else ()
 
     def _loaded(self, launch: Launch, device: Any) -> tuple[Any, ...]:
         key = launch.variants, len(launch.buffers), device.key

@@ -11,7 +11,7 @@ from restride.plan.model import Expression
 
 GROUP = 256
 """Threads in a group."""
-VECTOR_BYTES = 16
+VECTOR_BYTES, SECTOR = 16, 32
 TILE_WIDTH, TILE_HEIGHT = 64, 64
 """A transposed tile's extent along the destination and along the source."""
 
@@ -52,6 +52,8 @@ class Variant(NamedTuple):
     - `planes` reads `repeats` interleaved channels of the read `turned` as whole vectors, and writes one to each plane.
     - `tiled` passes the read `turned` through a shared tile, so that both sides are coalesced.
     - `gather` combines the terms of one cell of an accumulate stage with `axes` merged axes.
+
+    `steady` lists walkers that stand still, as (walker, 0) on the inner loop and (walker, 1) on the repeat loop.
     """
 
     mode: Literal["linear", "planes", "tiled", "gather"]
@@ -60,6 +62,7 @@ class Variant(NamedTuple):
     repeats: int = 1
     turned: int = 0
     axes: int = 0
+    steady: tuple[tuple[int | None, int], ...] = ()
 
 
 def magic(divisor: int) -> tuple[int, int]:

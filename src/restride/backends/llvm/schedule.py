@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from restride._support.layout import ceil_div
+from restride.backends.groups import Group, alone, group_boxes
 from restride.backends.llvm import pool, records
 from restride.backends.llvm.driver import SCRATCH_BYTES
-from restride.backends.llvm.groups import Group, alone, group_boxes
 from restride.backends.llvm.table import Table
 from restride.backends.llvm.target import LINE
 from restride.backends.llvm.tiles import Tile, choose_tile, thin_tile
@@ -33,7 +33,7 @@ class Scheduler(NamedTuple):
         self.table.add_jobs(words, [0, len(words)], [], 1)
 
     def add_blocked(self, boxes: list[Box]) -> None:
-        for group in map(alone, boxes) if self.in_place else group_boxes(boxes):
+        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, self.tuning.block):
             self._add_group(group)
 
     def _tile(self, box: Box) -> Tile:

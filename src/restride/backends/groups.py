@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from restride._support.layout import reach
+from restride.plan.boxes import factored
 from restride.plan.model import Box
-
-MAX_CELL_BYTES = 16 << 10
 
 
 class Group(NamedTuple):
@@ -21,23 +20,23 @@ def alone(box: Box) -> Group:
     return Group([box], len(box.extents), box.dest.offset, box.lanes * box.dtype.itemsize)
 
 
-def group_boxes(boxes: list[Box], shared: int = 0) -> list[Group]:
+def group_boxes(boxes: list[Box], max_cell: int, shared: int = 0) -> list[Group]:
     """Group canonical boxes that already have `shared` loops in common."""
     groups = []
-    for cluster, low, high in _overlapping(boxes, shared):
+    for cluster, low, high in _overlapping(boxes, max_cell, shared):
         repeats = cluster[0].bytes_written // _bytes_within(cluster[0], shared)
         filled = sum(box.bytes_written for box in cluster) == (high - low) * repeats
         if len(cluster) == 1:
             groups.append(alone(cluster[0]))
-        elif filled and high - low <= MAX_CELL_BYTES and (shared or len(cluster) == len(boxes)):
+        elif filled and high - low <= max_cell and shared:
             groups.append(Group(cluster, shared, low, high - low))
         else:
             deeper = _sharing_next_loop(cluster, shared)
-            groups += map(alone, cluster) if deeper is None else group_boxes(deeper, shared + 1)
+            groups += map(alone, cluster) if deeper is None else group_boxes(deeper, max_cell, shared + 1)
     return groups
 
 
-def _overlapping(boxes: list[Box], shared: int) -> list[tuple[list[Box], int, int]]:
+def _overlapping(boxes: list[Box], max_cell: int, shared: int) -> list[tuple[list[Box], int, int]]:
     """Clusters of boxes whose stretches overlap, or adjoin while together they still make a small cell."""
     clusters: list[tuple[list[Box], int, int]] = []
     for box in sorted(boxes, key=lambda box: box.dest.offset):
@@ -49,7 +48,7 @@ def _overlapping(boxes: list[Box], shared: int) -> list[tuple[list[Box], int, in
             clusters.append((members, low, max(high, previous)))
         else:
             clusters.append(([box], low, high))
-    if shared and clusters[-1][2] - clusters[0][1] <= MAX_CELL_BYTES:
+    if shared and clusters[-1][2] - clusters[0][1] <= max_cell:
         return [(boxes, clusters[0][1], clusters[-1][2])]
     return clusters
 
@@ -71,13 +70,5 @@ def _sharing_next_loop(boxes: list[Box], loop: int) -> list[Box] | None:
         inner, rest = divmod(stride, box.dest.strides[loop])
         if rest or box.extents[loop] != extent * inner:
             return None
-        result.append(box if inner == 1 else _factored(box, loop, inner))
+        result.append(box if inner == 1 else factored(box, loop, inner))
     return result
-
-
-def _factored(box: Box, loop: int, inner: int) -> Box:
-    extents = (*box.extents[:loop], box.extents[loop] // inner, inner, *box.extents[loop + 1 :])
-    accesses = [
-        a._replace(strides=(*a.strides[:loop], a.strides[loop] * inner, *a.strides[loop:])) for a in box.accesses
-    ]
-    return box.with_accesses(extents, accesses)
