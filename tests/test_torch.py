@@ -129,6 +129,8 @@ def test_a_closed_over_parameter_gets_gradients_and_follows_the_optimiser():
 def test_a_value_derived_from_a_parameter_is_not_kept_in_the_trace():
     weight = torch.nn.Parameter(torch.ones(2))
     scaled = rs.fuse(lambda x: x * weight.square())
+    with torch.inference_mode():
+        assert scaled(torch.ones(2)).tolist() == [1, 1]
     for value in (1, 3):
         weight.data.fill_(value)
         assert torch.autograd.grad(scaled(torch.ones(2)).sum(), weight)[0].tolist() == [2 * value] * 2

@@ -153,6 +153,26 @@ def test_what_cannot_be_captured_runs_outside_the_graph():
         assert torch.equal(torch.autograd.grad(y.sum(), weight)[0], moved * 4)
 
 
+def test_functions_that_share_their_code_are_told_apart():
+    def scaler(factor):
+        return lambda x: x * factor
+
+    x, applied = torch.ones(2), rs.fuse(lambda x, function: function(x))
+    as_argument, as_fused = compiled(lambda x, f: applied(x, f), fullgraph=False), compiled(lambda x, f: f(x))
+    made_inside = compiled(lambda x, factor: rs.fuse(lambda y: y * factor)(x), fullgraph=False)
+    inline = compiled(lambda x, factor: applied(x, lambda y: y * factor), fullgraph=False)
+    wrapped = compiled(lambda x, f: rs.fuse(f)(x), fullgraph=False)
+    for factor in (2, 3):
+        assert as_argument(x, scaler(factor)).tolist() == [factor] * 2
+        assert inline(x, factor).tolist() == wrapped(x, scaler(factor)).tolist() == [factor] * 2
+        assert as_fused(x, rs.fuse(scaler(factor))).tolist() == [factor] * 2
+        assert made_inside(x, factor).tolist() == [factor] * 2
+
+
+def test_fuse_inside_a_compiled_function():
+    assert compiled(lambda x: rs.fuse(lambda y: y[::-1] * 2)(x))(torch.arange(2.0)).tolist() == [2, 0]
+
+
 def test_compiling_an_operation_or_a_fused_function_directly():
     x = torch.randn(4, 3)
     assert torch.equal(compiled(rs.flip)(x, 0), x.flip(0))

@@ -68,6 +68,11 @@ class Fused:
             raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._capturable = True
+        if "torch._dynamo" in sys.modules and interop.dynamo_is_tracing():
+            from restride.interop import torch_compile
+
+            self._capturable = not torch_compile.is_closure(function)
         self._traces: BoundedCache[Trace] = BoundedCache(TRACES_PER_FUNCTION)
         self._shortcuts: BoundedCache[Callable[..., Any]] = BoundedCache(TRACES_PER_FUNCTION)
 
@@ -75,7 +80,7 @@ class Fused:
         if "torch._dynamo" in sys.modules and interop.dynamo_is_tracing():
             from restride.interop import torch_compile
 
-            return torch_compile.call(self, traced, self._function, args, kwargs, out)
+            return torch_compile.call(self, traced, self._function if self._capturable else None, args, kwargs, out)
         # Plain NumPy arguments that have been seen before skip all that follows.
         layout = None
         if out is None and not kwargs:
@@ -121,7 +126,8 @@ class Fused:
         key = _signature(args, arrays), _signature(kwargs, arrays) if kwargs else None
         trace = self._traces.get(key)
         if trace is None:
-            trace = traced(self._function, args, kwargs)
+            with interop.gradients_recorded():
+                trace = traced(self._function, args, kwargs)
             if not any(library_of(data).is_transient(data) for data in trace.program.held):  # type: ignore[union-attr]
                 self._traces.add(key, trace)
         return trace

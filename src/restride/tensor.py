@@ -313,6 +313,7 @@ def lazy(array: Any) -> Tensor:
     return borrowed(Tensor(to_nodes(array), promotion_of(array)))
 
 
+@hidden_from_dynamo
 def input(shape: Sequence[int | str | Dim | None], dtype: Any = "float32", name: str | None = None) -> Tensor:
     """A tensor whose values are given later, by `name`. An extent that is a string or None is unknown until then.
 

@@ -6,7 +6,8 @@ A library whose adapter says `takes_part` has a module of its name here, with `r
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar, cast
 
 from restride.arrays import library_of
@@ -33,6 +34,17 @@ def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None = No
         if library is not None and library.takes_part(array):
             return importlib.import_module(f"restride.interop.{library.name}").run(program, arrays, outs)
     return program.run(arrays, outs)
+
+
+@contextmanager
+def gradients_recorded() -> Iterator[None]:
+    """For a trace that will be used again. Under `no_grad`, what it derives from a parameter would look constant."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
 def dynamo_is_tracing() -> bool:

@@ -52,15 +52,15 @@ def eagerly(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
 def call(
     entry: Callable[..., Any],
     trace: Callable[..., Any],
-    function: Callable[..., Any],
+    function: Callable[..., Any] | None,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     out: Any,
 ) -> Any:
-    """`entry(*args, **kwargs, out=out)`, where `entry` runs what `trace` makes of `function`."""
+    """`entry(*args, **kwargs, out=out)`, where `entry` runs what `trace` makes of `function`, if Dynamo can guard that."""
     leaves = leaves_of((args, kwargs))
     capturable = torch.compiler.is_dynamo_compiling() and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
-    if not capturable or any(_cannot_be_guarded(leaf) for leaf in leaves):
+    if function is None or not capturable or any(_cannot_be_guarded(leaf) for leaf in leaves):
         return eagerly(entry, args, {**kwargs, "out": out})
     site, packed = _literal(_new_site(entry, trace, function)), map_leaves(_packed, (args, kwargs))
     result = _in_graph(site, packed, [])
@@ -79,10 +79,17 @@ def call(
     return out
 
 
+def is_closure(function: Any) -> bool:
+    """Dynamo watches only a function's code, which functions with different cells or defaults may share."""
+    return isinstance(function, types.FunctionType) and bool(function.__code__.co_freevars or function.__defaults__)
+
+
 def _cannot_be_guarded(leaf: Any) -> bool:
     """Dynamo watches an object's identity, and these may change their value while they keep that."""
     if leaf is None or isinstance(leaf, (*_PLAIN, float, slice, type, np.ndarray)):
         return False
+    if isinstance(leaf, types.FunctionType):
+        return is_closure(leaf)
     kind = type(leaf)
     if hasattr(kind, "__dataclass_params__"):
         return kind.__dataclass_params__.eq and not kind.__dataclass_params__.frozen
