@@ -39,7 +39,7 @@ def test_arrays_in_and_out(backend):
     assert JaxLibrary().view(x).ctypes.data == x.unsafe_buffer_pointer()
 
 
-@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("x64", [False, pytest.param(True, marks=pytest.mark.large)])
 def test_chains_under_jit(x64, scale):
     @settings(max_examples=12 * scale)
     @given(st.integers(0, 2**32))

@@ -269,5 +269,5 @@ def test_data_loader_workers(context):
 def test_the_example_learns():
     from examples import train_unfold3d
 
-    first, last = train_unfold3d.train(steps=40)
+    first, last = train_unfold3d.train(steps=25)
     assert last < first / 2

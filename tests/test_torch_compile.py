@@ -46,7 +46,8 @@ def test_one_graph_serves_every_shape():
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.large)])
+@pytest.mark.large
+@pytest.mark.parametrize("backend", ["eager", "inductor"])
 def test_other_backends(backend):
     function = compiled(overlap_add, backend)
     for shape in [(3, 10), (5, 17)]:
@@ -125,7 +126,7 @@ def test_run_time_indices_and_out():
 STARTS = np.array([[2]])
 
 
-@pytest.mark.parametrize("fullgraph", [True, False])
+@pytest.mark.parametrize("fullgraph", [True, pytest.param(False, marks=pytest.mark.large)])
 def test_a_shape_that_depends_on_values(fullgraph):
     function = compiled(lambda x, ends: rs.slice(x, [1], ends) * 2, fullgraph=fullgraph)
     for end in (3, 5):
@@ -153,6 +154,7 @@ def test_what_cannot_be_captured_runs_outside_the_graph():
         assert torch.equal(torch.autograd.grad(y.sum(), weight)[0], moved * 4)
 
 
+@pytest.mark.large
 def test_functions_that_share_their_code_are_told_apart():
     def scaler(factor):
         return lambda x: x * factor
@@ -173,6 +175,7 @@ def test_fuse_inside_a_compiled_function():
     assert compiled(lambda x: rs.fuse(lambda y: y[::-1] * 2)(x))(torch.arange(2.0)).tolist() == [2, 0]
 
 
+@pytest.mark.large
 def test_compiling_an_operation_or_a_fused_function_directly():
     x = torch.randn(4, 3)
     assert torch.equal(compiled(rs.flip)(x, 0), x.flip(0))

@@ -57,7 +57,7 @@ def call(
     kwargs: dict[str, Any],
     out: Any,
 ) -> Any:
-    """`entry(*args, **kwargs, out=out)`, where `entry` runs what `trace` makes of `function`, if Dynamo can guard that."""
+    """`entry(*args, **kwargs, out=out)`, which runs what `trace` makes of `function`. None cannot be guarded."""
     leaves = leaves_of((args, kwargs))
     capturable = torch.compiler.is_dynamo_compiling() and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
     if function is None or not capturable or any(_cannot_be_guarded(leaf) for leaf in leaves):
