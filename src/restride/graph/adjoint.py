@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-from restride._support.dtypes import accumulator, is_number
-from restride.graph.elementwise import apply, cast
-from restride.graph.movement import full, reshape
+from restride._support.dtypes import is_number
+from restride.graph.movement import Slice, full, reshape
 from restride.graph.node import Node, walk
+from restride.graph.scatter import scattered, total
 
 
 def gradients(outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
@@ -19,27 +20,33 @@ def gradients(outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Seque
     for node in order:
         if is_number(node.dtype) and not active.isdisjoint(node.operands):
             active.add(node)
+    original = _originals([node for node in order if node not in inputs])
     terms: defaultdict[Node, list[Node]] = defaultdict(list)
+    slices: defaultdict[Node, list[tuple[Slice, Node]]] = defaultdict(list)
     for output, cotangent in zip(outputs, cotangents, strict=True):
-        terms[output].append(cotangent)
+        terms[original.get(output, output)].append(cotangent)
     totals = {}
     for node in reversed(order):
-        if node not in terms:
+        if node not in active or (node not in terms and node not in slices):
             continue
-        totals[node] = _total(terms.pop(node))
+        totals[node] = total(terms.pop(node, []) + scattered(slices.pop(node, [])))
         for position, operand in enumerate(node.operands):
-            term = node.adjoint(totals[node], position) if operand in active else None
-            if term is not None:
+            if operand not in active:
+                continue
+            operand = original.get(operand, operand)
+            if isinstance(node, Slice):
+                slices[operand].append((node, totals[node]))
+            elif (term := node.adjoint(totals[node], position)) is not None:
                 terms[operand].append(reshape(term, operand.shape))
     return [totals[node] if node in totals else full(node.shape, node.dtype) for node in inputs]
 
 
-def _total(terms: list[Node]) -> Node:
-    """A balanced sum, so that the gradient of many slices plans in near-linear time."""
-    dtype = terms[0].dtype
-    if len(terms) > 2:
-        terms = [cast(term, accumulator(dtype)) for term in terms]
-    while len(terms) > 1:
-        paired = len(terms) // 2 * 2
-        terms = [apply("add", a, b) for a, b in zip(terms[:paired:2], terms[1::2])] + terms[paired:]
-    return cast(terms[0], dtype)
+def _originals(order: Sequence[Node]) -> dict[Node, Node]:
+    """For each slice, the earliest one that selects the same, so that a grid of tiles is put together row by row."""
+    original: dict[Node, Node] = {}
+    earliest: dict[Any, Node] = {}
+    for node in order:
+        if isinstance(node, Slice):
+            key = original.get(node.x, node.x), node.axis, node.start, node.step, node.count
+            original[node] = earliest.setdefault(key, node)
+    return original

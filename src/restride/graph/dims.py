@@ -17,6 +17,7 @@ Bounds: TypeAlias = tuple[float, float]
 Monomial: TypeAlias = tuple["Atom", ...]
 
 _UNBOUNDED: Bounds = (-math.inf, math.inf)
+_LONGEST_TEXT = 240
 
 
 class Atom:
@@ -26,26 +27,35 @@ class Atom:
     `mod`, `min`, `max`, `nonnegative`, `zero` and `where` (args: extents). Division rounds down.
     """
 
-    __slots__ = ("__weakref__", "args", "bounds", "op", "origin", "serial")
+    __slots__ = ("__weakref__", "args", "bounds", "op", "origin", "serial", "text")
     _interned: ClassVar[WeakValueDictionary[tuple[Any, ...], Atom]] = WeakValueDictionary()
     _serials = itertools.count()
     op: str
     args: tuple[Any, ...]
     bounds: Bounds
     serial: int
+    text: str
     origin: Any
     """For a symbol, the latest input that declared it: a graph may use an extent of an input that it never reads."""
 
     def __new__(cls, op: str, args: tuple[Any, ...], bounds: Bounds) -> Atom:
+        atom = cls._interned.get((op, args))
+        if atom is not None:
+            return atom
         atom = super().__new__(cls)
         atom.op, atom.args, atom.bounds, atom.serial = op, args, bounds, next(cls._serials)
-        atom.origin = None
+        atom.origin, text = None, atom._spelled()
+        # Shared parts are spelled out each time, so the full text can be exponentially longer than the expression.
+        atom.text = text if len(text) <= _LONGEST_TEXT or op == "symbol" else f"{op}(...)"
         return cls._interned.setdefault((op, args), atom)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Atom, (self.op, self.args, self.bounds)
 
     def __repr__(self) -> str:
+        return self.text
+
+    def _spelled(self) -> str:
         if self.op == "symbol":
             return str(self.args[0])
         if self.op == "element":

@@ -48,14 +48,26 @@ class Slice(Node):
     step: Extent
     count: Extent
 
+    def __post_init__(self) -> None:
+        # A start or a step that is never used may be too large for any index type.
+        if self.count in (0, 1):
+            object.__setattr__(self, "step", 1)
+            object.__setattr__(self, "start", self.start if self.count else 0)
+        super().__post_init__()
+
     def result(self) -> tuple[Shape, DType]:
         return with_extent(self.x.shape, self.axis, self.count), self.x.dtype
 
+    def ascending(self, gradient: Node) -> tuple[Extent, Node]:
+        """The lowest position that is read, and `gradient` in the order of rising positions."""
+        count, backward = self.count, dims.less(self.step, 0)
+        first = dims.where(backward, self.start + (count - 1) * self.step, self.start)
+        start, step = dims.where(backward, count - 1, 0), dims.where(backward, -1, 1)
+        return first, sliced(gradient, self.axis, start, count, step)
+
     def adjoint(self, gradient: Node, position: int) -> Node:
         axis, count = self.axis, self.count
-        backward = dims.less(self.step, 0)
-        gradient = sliced(gradient, axis, dims.where(backward, count - 1, 0), count, dims.where(backward, -1, 1))
-        first = dims.where(backward, self.start + (count - 1) * self.step, self.start)
+        first, gradient = self.ascending(gradient)
         first = dims.where(dims.equal(count, 0), 0, first)
         gap = dims.maximum(self.step, -self.step) - 1
         if gap != 0:

@@ -141,6 +141,8 @@ def _keeps(result: Array, value: Any) -> bool:
         return bool(result.item() == (value.item() if isinstance(value, np.generic) else value))
     if dtype.kind in "SU":
         return bool(result == np.array(value, dtype.kind))
+    if dtype.kind in "mM" and isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value) or result == value)
     return True
 
 

@@ -10,6 +10,7 @@ from restride.ops.arguments import choice, operand
 from restride.ops.shaping import broadcast_together
 
 UFUNCS = ("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum", "rint")
+_ORDERS = ("K", "C", "A", "F")  # a layout changes no value, and every result is C-contiguous
 _WEAK = (int, float, complex)
 
 
@@ -31,7 +32,7 @@ def _promoted(value: Any, dtype: DType) -> Node:
 
 def astype(x: Node, dtype: Any, *, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Node:
     """Cast to another dtype."""
-    choice(order, ("K", "C", "A"), "astype", "order")
+    choice(order, _ORDERS, "astype", "order")
     target = as_dtype(dtype)
     unsized = target.itemsize == 0 or (target.kind in "mM" and np.datetime_data(target)[0] == "generic")
     if unsized and target != x.dtype:
@@ -73,5 +74,5 @@ def rint(x: Node) -> Node:
 
 def copy(x: Node, order: str = "C") -> Node:
     """The same values. Every result is a new C-contiguous array, so inside a chain this costs nothing."""
-    choice(order, ("K", "C", "A"), "copy", "order")
+    choice(order, _ORDERS, "copy", "order")
     return x

@@ -83,13 +83,13 @@ def python_span(extent: Extent, start: Extent | None, end: Extent | None, step: 
         first, _, count = (dims.where(dims.less(0, step), a, b) for a, b in zip(forward, backward))
     else:
         first, _, count = (_forward_span if step > 0 else _backward_span)(extent, start, end, abs(step))
-    return _span(first, step, count)
+    return first, step, count
 
 
 def span_between(first: Extent, stop: Extent, step: Extent) -> Span:
     """`range(first, stop, step)`, for bounds that a framework has clamped in its own way."""
     distance = dims.where(dims.less(0, step), stop - first, first - stop)
-    return _span(first, step, dims.ceil_div(dims.maximum(distance, 0), dims.maximum(dims.maximum(step, -step), 1)))
+    return first, step, dims.ceil_div(dims.maximum(distance, 0), dims.maximum(dims.maximum(step, -step), 1))
 
 
 def from_the_end(index: Extent, extent: Extent) -> Extent:
@@ -97,13 +97,8 @@ def from_the_end(index: Extent, extent: Extent) -> Extent:
     return dims.where(dims.less(index, 0), index + extent, index)
 
 
-def _span(first: Extent, step: Extent, count: Extent) -> Span:
-    # A step that is never taken may be too large for any index type.
-    return (0 if count == 0 else first), (1 if count in (0, 1) else step), count
-
-
 def _forward_span(extent: Extent, start: Extent | None, end: Extent | None, step: Extent) -> Span:
-    first = 0 if start is None else dims.where(dims.less(start, 0), dims.maximum(start + extent, 0), start)
+    first = 0 if start is None else dims.where(dims.less(start, 0), extent - dims.minimum(extent, -start), start)
     stop = extent if end is None else dims.where(dims.less(end, 0), end + extent, dims.minimum(end, extent))
     length = extent if (first, stop) == (0, extent) else dims.maximum(stop - first, 0)
     return first, step, dims.ceil_div(length, step)

@@ -1,5 +1,6 @@
 """Operations that join, split and repeat."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from restride.ops.indexing import python_span
 from restride.ops.shaping import expand_dims, reshape
 
 MAX_PARTS = 1 << 20
+_FEW_SECTIONS = 16
 
 
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Node:
@@ -58,7 +60,7 @@ def _join(parts: Sequence[Node], axis: Any, dtype: Any, casting: str, op: str) -
             part, dims.both(int(part.ndim == len(first)), *same), rule, op, index, part.shape, first, position
         )
         part = movement.reshape(part, with_extent(tuple(agreed), position, part.shape[position]))
-        joined.append(astype(part, common, casting="unsafe" if dtype is None else casting))
+        joined.append(astype(part, common, casting=casting))
     return movement.concat(joined, position)
 
 
@@ -86,8 +88,11 @@ def _split(x: Node, cuts: Any, axis: Any, op: str) -> list[Node]:
     if op == "split":
         rule = "split: axis {} of extent {} does not divide into {} equal sections"
         x, longer = require(x, dims.equal(longer, 0), rule, position, extent, sections), 0
-    starts = [index * size + dims.minimum(index, longer) for index in range(sections)]
-    return [movement.sliced(x, position, start, size + dims.less(i, longer)) for i, start in enumerate(starts)]
+    starts = [index * size + dims.minimum(index, longer) for index in range(sections + 1)]
+    if op == "array_split" and sections <= _FEW_SECTIONS:
+        # The same cuts, in a form whose differences print well where the extent is unknown.
+        starts = [0, *itertools.accumulate((extent + sections - 1 - index) // sections for index in range(sections))]
+    return [movement.sliced(x, position, start, stop - start) for start, stop in itertools.pairwise(starts)]
 
 
 def unstack(x: Node, *, axis: Any = 0) -> tuple[Node, ...]:

@@ -8,15 +8,20 @@ import numpy as np
 from restride.ops import arithmetic, gather, indexing, joining, padding, shaping, windows
 from restride.ops.arguments import choice, operand
 
+_VIEW_OR_COPY = ("copy", "device", "subok", "writeable")
+"""NumPy's options that change no value."""
 
-def _renamed(operation: Callable[..., Any], data: str, *ignored: str) -> Callable[..., Any]:
-    """NumPy calls the first argument `data`. Options in `ignored` choose between a view and a copy."""
+
+def _renamed(operation: Callable[..., Any], data: str, *others: str) -> Callable[..., Any]:
+    """NumPy calls the first argument `data`. `others` name the next ones, where their order is not the operation's."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
+        if others:
+            args, kwargs = args[:1], dict(zip(others, args[1:]), **kwargs)
         if kwargs.pop("out", None) is not None:
             raise TypeError(f"numpy.{operation.__name__} takes no out= on a restride Tensor: give it to the fused call")
         first, *rest = args or [kwargs.pop(data)]
-        options = {name: value for name, value in kwargs.items() if name not in ignored}
+        options = {name: value for name, value in kwargs.items() if name not in _VIEW_OR_COPY}
         return operation(first if data == "arrays" else operand(first), *rest, **options)
 
     return function
@@ -29,26 +34,26 @@ def _pad(x: Any, pad_width: Any, mode: Any = "constant", *, reflect_type: str = 
 
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.array_split: _renamed(joining.array_split, "ary"),
-    np.astype: _renamed(arithmetic.astype, "x", "device"),
-    np.broadcast_to: _renamed(shaping.broadcast_to, "array", "subok"),
-    np.clip: _renamed(arithmetic.clip, "a"),
-    np.concatenate: _renamed(joining.concatenate, "arrays"),
-    np.copy: _renamed(arithmetic.copy, "a", "subok"),
+    np.astype: _renamed(arithmetic.astype, "x"),
+    np.broadcast_to: _renamed(shaping.broadcast_to, "array", "shape", "subok"),
+    np.clip: _renamed(arithmetic.clip, "a", "a_min", "a_max", "out"),
+    np.concatenate: _renamed(joining.concatenate, "arrays", "axis", "out"),
+    np.copy: _renamed(arithmetic.copy, "a", "order", "subok"),
     np.expand_dims: _renamed(shaping.expand_dims, "a"),
     np.flip: _renamed(indexing.flip, "m"),
-    np.lib.stride_tricks.sliding_window_view: _renamed(windows.sliding_window_view, "x", "subok", "writeable"),
+    np.lib.stride_tricks.sliding_window_view: _renamed(windows.sliding_window_view, "x"),
     np.moveaxis: _renamed(shaping.moveaxis, "a"),
     np.ndim: lambda a: a.ndim,
     np.pad: _renamed(_pad, "array"),
     np.repeat: _renamed(joining.repeat, "a"),
-    np.reshape: _renamed(shaping.reshape, "a", "copy"),
+    np.reshape: _renamed(shaping.reshape, "a"),
     np.roll: _renamed(joining.roll, "a"),
     np.shape: lambda a: a.shape,
     np.split: _renamed(joining.split, "ary"),
     np.squeeze: _renamed(shaping.squeeze, "a"),
-    np.stack: _renamed(joining.stack, "arrays"),
+    np.stack: _renamed(joining.stack, "arrays", "axis", "out"),
     np.swapaxes: _renamed(shaping.swapaxes, "a"),
-    np.take: _renamed(gather.take, "a"),
+    np.take: _renamed(gather.take, "a", "indices", "axis", "out", "mode"),
     np.tile: _renamed(joining.tile, "A"),
     np.transpose: _renamed(shaping.transpose, "a"),
     np.unstack: _renamed(joining.unstack, "x"),

@@ -18,13 +18,22 @@ def reshape(x: Node, shape: Any, order: str = "C") -> Node:
     inferred = [dims.equal(extent, -1) for extent in target]
     x = require(x, dims.less(sum(inferred), 2), "reshape: only one extent of {} may be -1", tuple(target))
     x = require(x, dims.both(*[dims.at_least(extent, -1) for extent in target]), *misfit)
-    given = dims.product(dims.where(free, 1, extent) for free, extent in zip(inferred, target))
+    factors = [dims.where(free, 1, extent) for free, extent in zip(inferred, target)]
+    given = dims.product(factors)
     any_inferred = dims.either(*inferred)
     x = require(x, dims.where(any_inferred, dims.less(0, given), 1), *misfit)
-    rest = dims.exact_quotient(size, given)
-    rest = size // dims.maximum(given, 1) if rest is None else rest
+    rest = _quotient(size, factors)
     x = require(x, dims.equal(given * dims.where(any_inferred, rest, 1), size), *misfit)
     return movement.reshape(x, [dims.where(free, rest, extent) for free, extent in zip(inferred, target)])
+
+
+def _quotient(size: Extent, factors: Sequence[Extent]) -> Extent:
+    """`size` over the product of positive factors, with those that it provably holds cancelled."""
+    divisor: Extent = 1
+    for factor in factors:
+        cancelled = dims.exact_quotient(size, factor)
+        size, divisor = (size, divisor * factor) if cancelled is None else (cancelled, divisor)
+    return size // dims.maximum(divisor, 1)
 
 
 def transpose(x: Node, axes: Any = None) -> Node:
@@ -57,6 +66,8 @@ def squeeze(x: Node, axis: Any = None) -> Node:
         if any(isinstance(dims.equal(extent, 1), Dim) for extent in x.shape):
             raise ShapeError(f"squeeze: name the axes, since an unknown extent of shape {x.shape} may or may not be 1")
         axis = [position for position, extent in enumerate(x.shape) if extent == 1]
+    if not x.ndim and integers(axis, "squeeze", "axis") in ([0], [-1]) and not isinstance(axis, tuple):
+        return x  # as in NumPy
     axes = several_axes(axis, x.ndim, "squeeze")
     for position in axes:
         rule = "squeeze: axis {} of shape {} must have extent 1"

@@ -53,16 +53,19 @@ def sliding_window_view(x: Node, window_shape: Any, axis: Any = None) -> Node:
     axes = tuple(range(x.ndim)) if axis is None else several_axes(axis, x.ndim, op, repeats=True)
     if len(windows) != len(axes):
         raise ShapeError(f"{op}: window_shape {windows} must have one entry for each of the axes {axes}")
-    if 0 not in windows and len(set(axes)) == len(axes):
-        x, grids = lay_grids(x, axes, [x.shape[position] for position in axes], windows, 1, 1, 0, "drop", op)
-        return Unfold((x,), tuple(padded.grid for padded in grids))
-    for position, window in zip(axes, windows):
-        if window == 0:
-            nothing = movement.sliced(x, position, 0, 0)
-            x = movement.reshape(nothing, (*movement.with_extent(x.shape, position, x.shape[position] + 1), 0))
-        else:
+    if len(set(axes)) != len(axes):
+        for position, window in zip(axes, windows):
             x = sliding_window_view(x, window, position)
-    return x
+        return x
+    # Empty windows are windows of one cell, on an axis that is one longer, with that cell cut off again.
+    for position, window in zip(axes, windows):
+        x = movement.zero_pad(x, position, 0, dims.equal(window, 0))
+    filled = [window + dims.equal(window, 0) for window in windows]
+    x, grids = lay_grids(x, axes, [x.shape[position] for position in axes], filled, 1, 1, 0, "drop", op)
+    result: Node = Unfold((x,), tuple(padded.grid for padded in grids))
+    for position, window in enumerate(windows, x.ndim):
+        result = movement.sliced(result, position, 0, window)
+    return result
 
 
 def lay_grids(
