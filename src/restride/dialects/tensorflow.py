@@ -57,12 +57,13 @@ def strided_slice(
     result = ops.getitem(x, tuple(key))
     if x.ndim <= _MAX_RANK:
         return result
+    steps = [stride for entry, stride in zip(key, strides) if entry is not None and entry is not ...]
     rule = "{}: the input has {} axes, and only a slice of all or nothing may have more than {}"
-    return require(result, _moves_nothing(x, result, key), rule, _OP, x.ndim, _MAX_RANK)
+    return require(result, _moves_nothing(x, result, steps), rule, _OP, x.ndim, _MAX_RANK)
 
 
-def _moves_nothing(x: Node, result: Node, key: list[Any]) -> Extent:
+def _moves_nothing(x: Node, result: Node, steps: list[Extent]) -> Extent:
     """Whether TensorFlow answers without a kernel, and so without a limit on the rank."""
     size = dims.product(result.shape)
-    unit_steps = [dims.equal(entry.step, 1) for entry in key if isinstance(entry, slice)]
+    unit_steps = [dims.equal(step, 1) for step in steps]
     return dims.either(dims.equal(size, 0), dims.both(dims.equal(size, dims.product(x.shape)), *unit_steps))

@@ -3,8 +3,9 @@
 Where PyTorch has two spatial axes, a sequence argument of any length sets their number.
 """
 
-import math
 from typing import Any
+
+import numpy as np
 
 from restride import ops
 from restride._support.dtypes import DType, is_integer
@@ -49,7 +50,8 @@ def fold(input: Node, output_size: Any, kernel_size: Any, dilation: Any = 1, pad
         raise ShapeError(f"{op}: the input must have 2 or 3 axes, not shape {input.shape}")
     *batch, rows, columns = input.shape
     axes = range(len(batch) + 1, len(batch) + 1 + len(size))
-    x, grids = lay_grids(not_empty(input, op, len(batch)), axes, size, kernel, **grid, edge="drop", op=op)
+    x = require(input, dims.both(*[dims.less(0, n) for n in size]), "{}: output_size {} must be positive", op, size)
+    x, grids = lay_grids(not_empty(x, op, len(batch)), axes, size, kernel, **grid, edge="drop", op=op)
     taps, positions = dims.maximum(dims.product(kernel), 1), [padded.grid.count for padded in grids]
     rule = "{}: the input's {} rows must be a multiple of the {} taps of kernel_size {}"
     x = require(x, dims.equal(rows % taps, 0), rule, op, rows, taps, kernel)
@@ -80,6 +82,10 @@ def pad(input: Node, pad: Any, mode: str = "constant", value: Any = None) -> Nod
         x = _checked_widths(x, axis, before, after, mode)
     if mode == "circular":
         return ops.pad(x, widths, "wrap")
+    x = not_empty(x, op, max(x.ndim - len(widths) - 1, 0))
+    left = [dims.less(0, x.shape[axis] + before + after) for axis, (before, after) in widths.items()]
+    rule = "{}: pad {} leaves nothing on any padded axis of shape {}"
+    x = require(x, dims.either(int(not left), *left), rule, op, flat, x.shape)
     x = ops.pad(x, {axis: [dims.maximum(width, 0) for width in pair] for axis, pair in widths.items()}, _MODES[mode])
     return ops.pad(x, {axis: [dims.minimum(width, 0) for width in pair] for axis, pair in widths.items()}, "edge")
 
@@ -137,26 +143,22 @@ def _factors(x: Node, given: Any, op: str, name: str) -> tuple[Node, list[Extent
 
 
 def _checked_widths(x: Node, axis: int, before: Extent, after: Extent, mode: str) -> Node:
-    extent = x.shape[axis]
-    if mode != "replicate":
-        widest = extent - 1 if mode == "reflect" else extent
-        rule = "torch.pad: mode {!r} can add at most {} cells on each side of axis {} of extent {}, not {}"
-        x = require(
-            x, dims.at_least(widest, dims.maximum(before, after)), rule, mode, widest, axis, extent, (before, after)
-        )
-    if mode != "circular":
-        rule = "torch.pad: mode {!r} needs axis {} not to be empty, and its extent {} is padded by {}"
-        x = require(
-            x, dims.less(0, dims.minimum(extent, extent + before + after)), rule, mode, axis, extent, (before, after)
-        )
-    return x
+    extent, wider = x.shape[axis], dims.maximum(before, after)
+    if mode == "circular":
+        widest = extent + dims.minimum(before, 0) + dims.minimum(after, 0)
+    else:
+        widest = extent - 1 if mode == "reflect" else wider
+    rule = "torch.pad: mode {!r} can add at most {} cells on each side of axis {} of extent {}, not {}"
+    return require(x, dims.at_least(widest, wider), rule, mode, widest, axis, extent, (before, after))
 
 
 def _converted(value: Any, dtype: DType) -> Any:
-    """PyTorch casts the constant as C does, where restride's own `pad` refuses to lose a fraction."""
+    """PyTorch drops the fraction of a constant that is in range, where restride's own `pad` refuses to."""
     value = known(value)
-    if isinstance(value, Node) or not (is_integer(dtype) or dtype.kind == "b"):
-        return "" if value is None and dtype.kind in "SUT" else 0 if value is None else value
-    if dtype.kind == "b":
-        return bool(value)
-    return 0 if value is None else int(value) if math.isfinite(value) else value
+    if value is None:
+        return np.zeros((), dtype)
+    if isinstance(value, Node):
+        return value
+    if is_integer(dtype) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        return int(value)
+    return bool(value) if dtype.kind == "b" else value
