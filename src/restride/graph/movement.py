@@ -51,7 +51,7 @@ class Slice(Node):
     def __post_init__(self) -> None:
         # A start or a step that is never used may be too large for any index type.
         if self.count in (0, 1):
-            object.__setattr__(self, "step", 1)
+            object.__setattr__(self, "step", -1 if self.step == -1 else 1)
             object.__setattr__(self, "start", self.start if self.count else 0)
         super().__post_init__()
 
