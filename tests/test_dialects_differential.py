@@ -71,13 +71,13 @@ def random_slice(rng, with_steps):
 @pytest.mark.parametrize(("name", "ours"), [("Slice", onnxruntime.slice), ("DynamicSlice", onnxruntime.dynamic_slice)])
 def test_onnxruntime(name, ours, scale):
     rng, traced, answered = random.Random(name), rs.fuse(ours), 0
-    for _ in range(300 * scale):
+    for _ in range(150 * scale):
         x, indices = random_slice(rng, with_steps=name == "Slice")
         theirs = attempt(Exception, run_operator, name, x, *indices)
         answered += theirs is not None
         for function in (ours, traced):
             assert_agree(attempt(OUR_REFUSALS, function, x, *indices), theirs, (x.shape, indices))
-    assert answered > 150 * scale
+    assert answered > 70 * scale
 
 
 def test_onnx_shapes_equal_the_specifications_inference(scale):

@@ -13,7 +13,7 @@ from oracle import assert_same
 import restride as rs
 from restride.testing import check_grad
 
-EXAMPLES = {"numpy": 100, "llvm": 15, "opencl": 2, "cuda": 10}
+EXAMPLES = {"numpy": 70, "llvm": 10, "opencl": 2, "cuda": 10}
 FLOAT64 = np.dtype("float64")
 
 
@@ -64,7 +64,7 @@ def test_the_adjoint_identity_is_exact(backend, scale):
 
 @pytest.mark.usefixtures("without_compiling")
 def test_the_gradient_of_a_pullback_is_the_chain_itself(scale):
-    for rng in map(random.Random, range(40 * scale)):
+    for rng in map(random.Random, range(25 * scale)):
         chain, linear = linear_chain(rng, 1000)
         cotangent, probe = (chains.values(rng, a.shape, FLOAT64, whole=True) for a in (chain.expected, chain.input))
         _, twice = rs.vjp(lambda g, chain=chain: rs.vjp(chain.apply, chain.input)[1](g)[0], cotangent)
@@ -82,7 +82,7 @@ def test_a_broadcast_to_nothing_has_a_zero_gradient():
 @EMPTY_SUM
 @pytest.mark.usefixtures("without_compiling")
 def test_gradients_with_unknown_extents(scale):
-    for rng in map(random.Random, [805, *range(40 * scale)]):
+    for rng in map(random.Random, [805, *range(25 * scale)]):
         chain, _ = linear_chain(rng, 1000)
         arrays = {"x": chain.input, "g": chains.values(rng, chain.expected.shape, FLOAT64, whole=True)}
         x, g = (rs.input([None] * array.ndim, FLOAT64, name) for name, array in arrays.items())

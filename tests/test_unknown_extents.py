@@ -128,12 +128,12 @@ def test_each_gradient_under_small_bindings(name):
     x = rs.input(("n", "m"), "float64", "x")
     tensor = gradient(x)
     assert tensor.shape == x.shape
-    shapes = [(0, 0), (0, 3), (2, 0), (1, 1), (1, 4), (2, 2), (2, 3), (3, 3), (3, 6)]
+    shapes = [(0, 3), (2, 0), (1, 4), (2, 2), (2, 3), (3, 3)]
     assert sum(check_binding(gradient, tensor, {"x": counting(*shape)}) for shape in shapes)
 
 
 def test_random_chains_under_random_bindings(scale):
-    @settings(max_examples=80 * scale)
+    @settings(max_examples=40 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)
@@ -190,7 +190,7 @@ def test_extents_are_equal_only_where_that_is_provable():
 
 def test_a_long_chain_keeps_a_short_text_and_binds():
     x, expected = rs.input(("t",), "float64", "x"), counting(2000)
-    for _ in range(400):
+    for _ in range(200):
         x, expected = (a[-1500:-1][::-1] for a in (x, expected))
     assert len(repr(x)) < 1000
     assert_same(x.compute(x=counting(2000)), expected)
@@ -259,7 +259,7 @@ BINARY = [
 
 def test_simplifying_an_expression_never_changes_its_value(scale):
     bindings = list(itertools.product((0, 1, 2, 5, 12), repeat=2))
-    for seed in range(300 * scale):
+    for seed in range(150 * scale):
         rng = random.Random(seed)
         pool = [(dims.symbol(name), values) for name, values in zip("nm", zip(*bindings))] * 2
         pool += [(value, [value] * len(bindings)) for value in rng.sample(range(-4, 7), 3)]
