@@ -1,4 +1,5 @@
 import os
+import pickle
 import random
 import signal
 import time
@@ -185,6 +186,15 @@ def test_one_chunk_of_a_huge_array_plans_one_task():
     windows = rs.unfold(rs.pad(x, 2), (4, 4), 4)
     assert_same(windows.blocks[0, 0].compute()[0, 0], np.pad(np.ones((2, 2), "uint8"), (2, 0)))
     assert not windows.dask.layers[windows.name].is_materialized()
+
+
+def test_a_long_chain_can_be_sent_to_workers():
+    x = rs.lazy(da.from_array(LINE, 20))
+    for _ in range(500):
+        x = x + 1
+    result = x.compute()
+    assert_same(result.compute(), LINE + 500)
+    assert_same(pickle.loads(pickle.dumps(result)).compute(), LINE + 500)
 
 
 def test_several_outputs_and_several_kinds_of_input(tmp_path):

@@ -359,6 +359,12 @@ def test_gradients_reach_the_input_and_the_model(device, options):
     assert torch.autograd.gradcheck(run, (x, gain), fast_mode=True)
 
 
+def test_torch_compile_leaves_the_loop_alone():
+    x = torch.from_numpy(image(6, 6))
+    compiled = torch.compile(lambda x: rs.map_tiles(torch.neg, x + 1, (4, 4), overlap=2), backend="eager")
+    assert torch.equal(compiled(x), -(x + 1))
+
+
 def test_jax_stays_jax():
     import jax
 

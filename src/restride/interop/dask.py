@@ -12,7 +12,7 @@ from restride._support.dtypes import Array
 from restride._support.errors import BackendError
 from restride.arrays import DeviceView, Stored, library_of
 from restride.arrays.dask import Chunks
-from restride.graph import Node, Source, rebuild, unknowns
+from restride.graph import Node, Source, rebuild, unknowns, walk
 from restride.interop.dask_chunks import chunks_of
 from restride.interop.dask_layer import Needs, lazy_array, settled_chunks
 from restride.interop.dask_needs import localize
@@ -82,18 +82,21 @@ def _result(output: Node, chunked: Mapping[Node, Any], at_hand: Mapping[Node, Ar
     largest = max([array.dtype.itemsize * np.prod(array.chunksize) for array in sources.values()], default=0)
     chunks = chunks_of(output, given, max(parse_bytes(dask.config.get("array.chunk-size")), int(largest)))
     known: dict[Node, Array] = {leaf: at_hand[leaf] for leaf in leaves if leaf in at_hand}
-    recipe = functools.partial(_recipe, output, list(sources), known)
+    # A graph travels as a list with operands first, since pickle would otherwise recurse down a long chain.
+    recipe = functools.partial(_recipe, walk([output]), list(sources), known)
     return lazy_array("restride", recipe, list(sources.values()), chunks, output.dtype)
 
 
-def _recipe(output: Node, sources: list[Node], at_hand: dict[Node, Array], cells: Sequence[range]) -> tuple[Any, Needs]:
-    local, needs = localize(output, cells, at_hand)
+def _recipe(
+    graph: list[Node], sources: list[Node], at_hand: dict[Node, Array], cells: Sequence[range]
+) -> tuple[Any, Needs]:
+    local, needs = localize(graph[-1], cells, at_hand)
     inline = {leaf: at_hand[leaf] for leaf in unknowns([local])[0] if leaf in at_hand and leaf not in sources}
     positions = {leaf: position for position, leaf in enumerate(sources)}
     needed = [(positions[leaf], region) for leaf, region in needs if leaf in positions]
-    return functools.partial(_compute, local, sources, inline), needed
+    return functools.partial(_compute, walk([local]), sources, inline), needed
 
 
-def _compute(output: Node, sources: list[Any], inline: dict[Any, Array], chunks: list[Chunks]) -> Array:
-    program = Program([output], [*sources, *inline])
+def _compute(graph: list[Node], sources: list[Any], inline: dict[Any, Array], chunks: list[Chunks]) -> Array:
+    program = Program(graph[-1:], [*sources, *inline])
     return program.run([*chunks, *inline.values(), *program.held])[0]

@@ -7,6 +7,7 @@ from restride._support.errors import ShapeError, import_extra
 from restride.arrays import Stored
 from restride.arrays.stored import same_storage
 from restride.graph import Source
+from restride.interop import hidden_from_dynamo
 from restride.ops.arguments import integer
 from restride.runtime import placement
 from restride.tensor import Tensor, as_array, to_nodes
@@ -18,6 +19,7 @@ from restride.tiling.stitching import Job, stitch
 from restride.tiling.writing import check_out
 
 
+@hidden_from_dynamo
 def map_tiles(
     fn: Callable[[Any], Any],
     x: Any,
