@@ -117,7 +117,7 @@ class _Body:
             f"const i32 step = R[{record.REPEAT_STEP}], room = R[{record.REPEAT_EXTENT}] - {self.repeat_index};"
         )
         # A repeat past the end loads the first one again, which costs less than a branch around each load.
-        lines += [f"const i32 u{u} = {u} * step < room ? {u} * step : 0;" for u in repeats]
+        lines += [f"const i32 place{u} = {u} * step < room ? {u} * step : 0;" for u in repeats]
         for read in self.dtypes:
             lines += self._load_neighbours(read)
         for u in repeats:
@@ -128,7 +128,7 @@ class _Body:
                 statements, lanes = evaluate(self.family.expression, reads, f"v{v}_")
                 lines += statements
                 values += lanes
-            lines += [*self._store(values, 0, f"u{u}"), "}"]
+            lines += [*self._store(values, 0, f"place{u}"), "}"]
         return [*lines, "}"]
 
     planes = linear
@@ -151,11 +151,11 @@ class _Body:
                 *[f"r{read}.all[{u}] = ((GLOBAL const {word} *)p{read + 1})[{u}];" for u in repeats],
             ]
         lines = [f"union {{ {word} all; {element} at[{width}]; }} {', '.join(f'r{read}_{u}' for u in repeats)};"]
-        singly = [f"r{read}_{u}.at[{v}] = {self._load(read, v, f'u{u}')};" for u in repeats for v in range(width)]
+        singly = [f"r{read}_{u}.at[{v}] = {self._load(read, v, f'place{u}')};" for u in repeats for v in range(width)]
         if width == 1 or read >= 31 or self.variant.steady:
             return lines + singly
         together = [
-            f"r{read}_{u}.all = *(GLOBAL const {word} *)({self._address(read + 1, 0, f'u{u}')});" for u in repeats
+            f"r{read}_{u}.all = *(GLOBAL const {word} *)({self._address(read + 1, 0, f'place{u}')});" for u in repeats
         ]
         return [*lines, f"if (R[{record.ALIGNED}] >> {read} & 1) {{", *together, "} else {", *singly, "}"]
 
@@ -219,16 +219,16 @@ class _Body:
         for axis in axes:
             start, extent, step = (f"P[{3 * axis + field}]" for field in range(3))
             lines += [
-                f"u32 i{axis} = cell{axis} - {start};",
+                f"u32 term{axis} = cell{axis} - {start};",
                 f"if ({step} != 1) {{",
-                f"if (cell{axis} < {start} || i{axis} % (u32){step}) continue;",
-                f"i{axis} /= (u32){step};",
+                f"if (cell{axis} < {start} || term{axis} % (u32){step}) continue;",
+                f"term{axis} /= (u32){step};",
                 "}",
-                f"if (i{axis} >= (u32){extent}) continue;",
+                f"if (term{axis} >= (u32){extent}) continue;",
             ]
         values = {read: f"total{lane}" for lane, read in enumerate(sorted(running))}
         for read, at in zip(terms, itertools.count(3 * len(axes), len(axes) + 1)):
-            offset = " + ".join([f"P[{at}]", *[f"i{axis} * P[{at + 1 + axis}]" for axis in axes]])
+            offset = " + ".join([f"P[{at}]", *[f"term{axis} * P[{at + 1 + axis}]" for axis in axes]])
             values[read] = f"*(GLOBAL const {c_type(self.dtypes[read])} *)(p{read + 1} + ({offset}))"
         statements, results = evaluate(self.family.expression, values, "v")
         lines += [*statements, *[f"total{lane} = {name};" for lane, name in enumerate(results)], "covered = true;", "}"]
