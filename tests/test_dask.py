@@ -113,10 +113,7 @@ SHUFFLE = np.array([37, 1, 2, 38, 20, 21, 22, 9])
     "function",
     [
         lambda x: rs.unfold(x, 11, 2),  # a halo wider than two chunks
-        pytest.param(
-            lambda x: rs.unfold(x, 3, dilation=13),
-            marks=pytest.mark.xfail(strict=True, reason="the planner does not call regions.tightened yet"),
-        ),
+        lambda x: rs.unfold(x, 3, dilation=13),
         lambda x: rs.pad(x, 9, "wrap"),
         lambda x: rs.pad(x, 50, "reflect"),
         lambda x: rs.roll(x, 2),

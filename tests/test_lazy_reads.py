@@ -69,7 +69,6 @@ def test_crops_of_a_padded_terabyte(terabyte, bounds):
     assert source.cells_read <= expected.size
 
 
-@pytest.mark.xfail(strict=True, reason="the planner does not call regions.tightened yet")
 def test_take_of_the_windows_of_a_terabyte(terabyte):
     source, picks = Recording(terabyte), np.array([-1, 0, 1, -1])
     expected = np.stack([CORNERS[start : start + 8, :8, -8:] for start in (24, 0, 4, 24)])
@@ -124,7 +123,6 @@ SPARSE = {
 }
 
 
-@pytest.mark.xfail(strict=True, reason="the planner does not call regions.tightened yet")
 @pytest.mark.parametrize("name", SPARSE)
 def test_a_sparse_read_does_not_fetch_the_box_around_it(name):
     function, expected = SPARSE[name]
@@ -133,7 +131,6 @@ def test_a_sparse_read_does_not_fetch_the_box_around_it(name):
     assert source.cells_read <= 2 * expected.size
 
 
-@pytest.mark.xfail(strict=True, reason="the planner does not call regions.tightened yet")
 def test_a_diagonal_is_fetched_in_steps():
     source = Recording(Numbered(SIDE, SIDE))
     assert_same(rs.lazy(source).reshape(-1)[:: SIDE + 1].compute(), np.arange(SIDE) * (SIDE + 1))

@@ -161,6 +161,7 @@ class _Planner:
         return restride(piece, slot, node.shape, self._buffers[position].strides, 0)
 
     def _fetch(self, node: Concrete, pieces: list[Piece]) -> list[Piece]:
+        pieces = regions.tightened(node, pieces)
         for region, reads in regions.clusters(node.shape, _reads_of(node, pieces)):
             detail = tuple(slice(axis.start, axis[-1] + 1, axis.step) for axis in region)
             buffer = self._add("region", [*map(len, region)], node.dtype, origin=self._shared[node], detail=detail)
