@@ -15,7 +15,7 @@ from pathlib import Path
 
 CLASSES = 16
 FULL = {"volume": (384, 384, 256), "tile": 96, "disk": (256, 256, 256), "disk_tile": 64, "crops": 1024}
-SMALL = {"volume": (64, 56, 40), "tile": 17, "disk": (32, 64, 64), "disk_tile": 16, "crops": 64}
+SMALL = {"volume": (64, 56, 40), "tile": 16, "disk": (32, 64, 64), "disk_tile": 16, "crops": 64}
 CROPS = [  # the array, its dtype, the cropped axes and the window
     ((3, 2048, 2048), "float32", (1, 2), (64, 64)),
     ((2048, 2048, 3), "uint8", (0, 1), (64, 64)),

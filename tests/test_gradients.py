@@ -71,15 +71,10 @@ def test_the_gradient_of_a_pullback_is_the_chain_itself(scale):
         np.testing.assert_array_equal(twice(probe)[0], linear(probe), err_msg=repr(chain))
 
 
-EMPTY_SUM = pytest.mark.xfail(strict=True, raises=KeyError, reason="the planner loses the zero of an empty sum")
-
-
-@EMPTY_SUM
 def test_a_broadcast_to_nothing_has_a_zero_gradient():
     assert_same(rs.vjp(lambda x: rs.broadcast_to(x, (0, 3)), whole(3))[1](whole(0, 3))[0], np.zeros(3))
 
 
-@EMPTY_SUM
 @pytest.mark.usefixtures("without_compiling")
 def test_gradients_with_unknown_extents(scale):
     for rng in map(random.Random, [805, *range(25 * scale)]):

@@ -101,10 +101,7 @@ def numpy_function(name):
     return getattr(np, name, None) or getattr(np.lib.stride_tricks, name)
 
 
-EMPTY_RESULT = pytest.mark.xfail(strict=True, reason="fuse refuses a function that returns no array")
-
-
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[EMPTY_RESULT] * (name == "unstack")) for name in CALLS])
+@pytest.mark.parametrize("name", CALLS)
 def test_arguments_as_in_numpy(name):
     ours, theirs = getattr(rs, name), numpy_function(name)
     for shape, options in itertools.product(SHAPES, CALLS[name]):

@@ -114,12 +114,7 @@ def test_each_operation_under_every_small_binding(name):
     assert sum(check_binding(function, tensor, {"x": counting(n, m)}, {"n": n, "m": m}) for n, m in shapes)
 
 
-EMPTY_SUM = pytest.mark.xfail(strict=True, raises=KeyError, reason="the planner loses the zero of an empty sum")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[EMPTY_SUM] * (name == "unfold pad")) for name in OPERATIONS]
-)
+@pytest.mark.parametrize("name", OPERATIONS)
 def test_each_gradient_under_small_bindings(name):
     def gradient(x):
         result, pullback = rs.vjp(OPERATIONS[name], x)
@@ -271,3 +266,10 @@ def test_simplifying_an_expression_never_changes_its_value(scale):
             for extent, values in pool[7:]:
                 low, high = dims.bounds(extent)
                 assert low <= binding.value(extent) == values[position] <= high, (seed, extent, n, m)
+
+
+def test_a_borrowed_extent_may_come_from_any_input_that_declares_it():
+    first = rs.input(("n",), name="first")
+    ones = rs.broadcast_to(rs.lazy(np.ones(1)), first.shape)
+    rs.input(("n",), name="unrelated")
+    assert ones.compute(first=np.zeros(3, np.float32)).tolist() == [1, 1, 1]

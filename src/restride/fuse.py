@@ -272,7 +272,7 @@ def traced(
         tracing.reset(token)
     if isinstance(structure, np.generic):  # every argument was a NumPy scalar, and so was static
         structure = slot(np.asarray(structure))
-    if not outputs:
+    if not outputs and structure not in ((), []):
         raise TypeError(f"a fused function must return at least one array, not {structure!r}")
     program = Program(outputs, inputs, frozen=True)
     if any(data is None for data in program.held):

@@ -44,7 +44,7 @@ class _Pullback:
 def _pulled_back(fn: Callable[..., Any], arrays: tuple[Tensor, ...], gradient: Any) -> tuple[Tensor, ...]:
     # A node of its own for each argument keeps apart two that are the same tensor, and what `fn` closes over.
     inputs = [Reshape((array._node,), array.shape) for array in arrays]
-    result = fn(*map(Tensor, inputs))
+    result = fn(*[Tensor(node, array._promotion) for node, array in zip(inputs, arrays)])
     if isinstance(result, dict) and isinstance(gradient, dict):
         gradient = {key: gradient[key] for key in result}
     outputs, given = [lazy(leaf)._node for leaf in leaves_of(result)], leaves_of(gradient)

@@ -157,7 +157,7 @@ class Tensor:
     def _fed(self, inputs: dict[str, Any], shapes_allowed: bool) -> tuple[Program, list[Any]]:
         node = self._node
         if self._program is None:
-            leaves = unknowns([node])[0]
+            leaves = unknowns([node], offered=inputs)[0]
             if any(leaf.data is None and leaf.name is None for leaf in leaves):
                 raise TypeError(
                     "a tensor that is traced by fuse has no values yet. Every result is a new C-contiguous array, so "
@@ -335,7 +335,8 @@ def input(shape: Sequence[int | str | Dim | None], dtype: Any = "float32", name:
         extents.append(extent if isinstance(extent, Dim) else operator.index(extent))
     source = Source((), tuple(extents), native(as_dtype(dtype)), name)
     for atom in filter(None, [dims.symbol_atom(extent) for extent in extents]):
-        atom.origin = source
+        atom.origins.pop(name, None)
+        atom.origins.add(name, source)
     return borrowed(Tensor(source))
 
 

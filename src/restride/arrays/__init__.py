@@ -52,7 +52,7 @@ def _find(value: Any) -> Library | None:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return NUMPY
-    if issubclass(kind, np.generic | type) or kind.__module__.partition(".")[0] == "restride":
+    if issubclass(kind, np.generic | type) or kind.__module__ == "restride":  # a Tensor looks like an array
         return None
     known = (_ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)) for base in kind.__mro__)
     name = next(filter(None, known), None)

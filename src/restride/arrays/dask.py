@@ -35,8 +35,6 @@ class Chunks:
     A fetch is a box around the cells that are needed, so it may reach chunks that are not there: those read as zero.
     """
 
-    __module__ = "chunks"  # no adapter is looked for among restride's own types, and this one needs the stored one
-
     def __init__(self, edges: Sequence[Sequence[int]], dtype: DType, chunks: Mapping[Index, Array]) -> None:
         self.shape = tuple(axis[-1] for axis in edges)
         self.dtype = dtype

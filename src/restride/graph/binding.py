@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -79,8 +79,14 @@ def bind(outputs: Sequence[Node], binding: Binding) -> list[Node]:
     return [bound[node] for node in outputs]
 
 
-def unknowns(outputs: Sequence[Node]) -> tuple[list[Source], list[Source], bool]:
-    """A graph's sources, those among them whose values decide a shape, and whether it needs binding at all."""
+def unknowns(
+    outputs: Sequence[Node], inputs: Sequence[Source] = (), offered: Container[object] = ()
+) -> tuple[list[Source], list[Source], bool]:
+    """A graph's sources, those among them whose values decide a shape, and whether it needs binding at all.
+
+    An extent that neither a source nor one of `inputs` declares adds an input that does: the latest of those whose
+    names are `offered`, or else the latest of all.
+    """
     sources: dict[Source, None] = {}
     deciding: dict[Source, None] = {}
     atoms: set[Atom] = set()
@@ -102,10 +108,10 @@ def unknowns(outputs: Sequence[Node]) -> tuple[list[Source], list[Source], bool]
                     if atom.op == "element":
                         roots.append(([atom.args[0]], True))
                     stack.extend(_dims(atom.args))
-    declared = {symbol_atom(extent) for source in sources for extent in source.shape}
+    declared = {symbol_atom(extent) for source in (*sources, *inputs) for extent in source.shape}
     for atom in sorted(atoms - declared, key=operator.attrgetter("serial")):
-        if atom.origin is not None:
-            sources[atom.origin] = None
+        if atom.origins:
+            sources[atom.origins[sorted(atom.origins, key=offered.__contains__)[-1]]] = None
     return list(sources), list(deciding), bool(atoms)
 
 

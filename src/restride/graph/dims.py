@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
+from restride._support.cache import BoundedCache
+
 Bounds: TypeAlias = tuple[float, float]
 Monomial: TypeAlias = tuple["Atom", ...]
 
@@ -27,7 +29,7 @@ class Atom:
     `mod`, `min`, `max`, `nonnegative`, `zero` and `where` (args: extents). Division rounds down.
     """
 
-    __slots__ = ("__weakref__", "args", "bounds", "op", "origin", "serial", "text")
+    __slots__ = ("__weakref__", "args", "bounds", "op", "origins", "serial", "text")
     _interned: ClassVar[WeakValueDictionary[tuple[Any, ...], Atom]] = WeakValueDictionary()
     _serials = itertools.count()
     op: str
@@ -35,8 +37,8 @@ class Atom:
     bounds: Bounds
     serial: int
     text: str
-    origin: Any
-    """For a symbol, the latest input that declared it: a graph may use an extent of an input that it never reads."""
+    origins: BoundedCache[Any]
+    """For a symbol, the inputs that declared it, by name: a graph may use an extent of an input that it never reads."""
 
     def __new__(cls, op: str, args: tuple[Any, ...], bounds: Bounds) -> Atom:
         atom = cls._interned.get((op, args))
@@ -44,7 +46,7 @@ class Atom:
             return atom
         atom = super().__new__(cls)
         atom.op, atom.args, atom.bounds, atom.serial = op, args, bounds, next(cls._serials)
-        atom.origin, text = None, atom._spelled()
+        atom.origins, text = BoundedCache(32), atom._spelled()
         # Shared parts are spelled out each time, so the full text can be exponentially longer than the expression.
         atom.text = text if len(text) <= _LONGEST_TEXT or op == "symbol" else f"{op}(...)"
         return cls._interned.setdefault((op, args), atom)

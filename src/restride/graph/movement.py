@@ -71,10 +71,13 @@ class Slice(Node):
         first = dims.where(dims.equal(count, 0), 0, first)
         gap = dims.maximum(self.step, -self.step) - 1
         if gap != 0:
-            # Zeros follow each element; those that would pass the end of the axis are cut off again.
+            # Each element has its period's zeros around it, so that periods begin where the axis does if they can.
             gap = dims.where(dims.less(count, 2), 0, gap)
+            lead = dims.minimum(first, gap) if dims.is_known(first, gap) else 0
+            first -= lead
             column = reshape(gradient, (*self.shape[: axis + 1], 1, *self.shape[axis + 1 :]))
-            spread = reshape(zero_pad(column, axis + 1, 0, gap), with_extent(self.shape, axis, count * (gap + 1)))
+            periods = zero_pad(column, axis + 1, lead, gap - lead)
+            spread = reshape(periods, with_extent(self.shape, axis, count * (gap + 1)))
             gradient = sliced(spread, axis, 0, dims.minimum(spread.shape[axis], self.x.shape[axis] - first))
         padded = zero_pad(gradient, axis, first, self.x.shape[axis] - first - gradient.shape[axis])
         return reshape(padded, self.x.shape)

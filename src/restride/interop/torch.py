@@ -50,17 +50,13 @@ def _bound(program: Program, arrays: Sequence[Any]) -> Program:
     def make() -> Program:
         outputs, sources = program.bind(arrays)
         fed = len(sources) - len(program.held)
-        bound = Program(outputs, sources[:fed], frozen=_is_frozen(program))
+        bound = Program(outputs, sources[:fed], frozen=program.frozen)
         bound.sources, bound.held = sources, program.held
         return bound
 
     described = [library_of(array).describe(array) for array in arrays]  # type: ignore[union-attr]
     values = [value_key(arrays[position].tolist()) for position in program.deciding]
     return _cached(program, ("bound", *described, *values), make)
-
-
-def _is_frozen(program: Program) -> bool:
-    return program._fixed is not None
 
 
 def _check_outs(program: Program, outs: Sequence[Any]) -> None:
@@ -103,7 +99,7 @@ def _derivative(program: Program, results: list[Node], seeds: list[Source], conj
     positions = {s: at for at, s in enumerate(program.sources) if s in read or torch_operator.is_extent(s)}
     fed = len(program.sources) - len(program.held)
     inputs = [source for source, at in positions.items() if at < fed or isinstance(source.data, torch.Tensor)]
-    derived = Program(results, [*inputs, *seeds], frozen=_is_frozen(program))
+    derived = Program(results, [*inputs, *seeds], frozen=program.frozen)
     return _Derivative(derived, positions, seeds, conjugates)  # type: ignore[arg-type]
 
 
@@ -170,7 +166,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         ctx.saved_positions = [at for at in read if at in tensors]
         ctx.save_for_backward(*[tensors[at] for at in ctx.saved_positions])
         # Autograd cannot notice a later write to another library's array, such as a table of starts.
-        changing = len(arrays) - len(program.held) if _is_frozen(program) else len(arrays)
+        changing = len(arrays) - len(program.held) if program.frozen else len(arrays)
         for at in read:
             library = library_of(arrays[at])
             if at not in tensors and at < changing and library is not None:

@@ -95,7 +95,6 @@ def window_weights(name: str, window: Sequence[int]) -> Array:
         profiles = [np.sin(np.pi * (np.arange(n) + 0.5) / n) ** 2 for n in window]
     else:
         profiles = [np.exp(-0.5 * ((np.arange(n) - (n - 1) / 2) / (n / 8)) ** 2) for n in window]
-        profiles = [profile / profile.max(initial=0) for profile in profiles]
     weights = functools.reduce(np.multiply.outer, profiles, np.ones(()))
     return weights if name == "hann" else np.maximum(weights, 1e-3)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from restride._support.dtypes import accumulator
-from restride.graph import Node, Sum, apply, cast, full, rebuild
+from restride.graph import Iota, Node, Sum, apply, broadcast, cast, rebuild
 from restride.graph.movement import concat, sliced
 
 RADIX = 16
@@ -21,7 +21,7 @@ def expand_sums(outputs: Sequence[Node]) -> tuple[list[Node], set[Node]]:
         if not isinstance(node, Sum):
             return node
         if 0 in node.x.shape:
-            return full(node.shape, node.dtype)
+            return broadcast(cast(Iota((), 1), node.dtype), node.shape)  # a zero that needs no new source
         total: Any = cast(node.x, accumulator(node.dtype))
         reads = 1
         for axis, target in enumerate(node.shape):

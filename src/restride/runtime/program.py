@@ -29,12 +29,13 @@ class Program:
 
     def __init__(self, outputs: Sequence[Node], inputs: Sequence[Source] = (), *, frozen: bool = False) -> None:
         self.outputs = list(outputs)
-        leaves, deciding, self._symbolic = unknowns(outputs)
+        leaves, deciding, self._symbolic = unknowns(outputs, inputs)
         self.sources = list(dict.fromkeys([*inputs, *leaves]))
         self.held = [source.data for source in self.sources[len(inputs) :]]
         self.deciding = [position for position, source in enumerate(self.sources) if source in deciding]
         """The positions of the sources whose values decide a shape."""
         self._fed = len(inputs)
+        self.frozen = frozen
         self._fixed = len(inputs) if frozen else None
         self._jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_PROGRAM)
 

@@ -59,7 +59,7 @@ def linear_variants(family: Family) -> list[Variant]:
     element = last.dtype.itemsize * (len(last.args) if last.op == "interleave" else 1)
     width = VECTOR_BYTES // max([element, *moving]) if element & (element - 1) == 0 else 1
     scalar = Variant("linear", family, repeats=min(max(_LOADS_IN_FLIGHT // max(len(moving), 1), 1), 8))
-    if width == 1 or width * len(moving) > 2 * _LOADS_IN_FLIGHT:
+    if width <= 1 or width * len(moving) > 2 * _LOADS_IN_FLIGHT:
         return [scalar]
     repeats = min(_BYTES_IN_FLIGHT // (width * max(sum(moving), element)), _LOADS_IN_FLIGHT // width)
     return [scalar, scalar._replace(width=width, repeats=max(repeats, 1))]
