@@ -1,10 +1,14 @@
 """Boxes that fill the same stretches of the destination, such as a row and its two borders, are walked together."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 from restride._support.layout import reach
-from restride.plan.boxes import factored
+from restride.plan.boxes import canonical, factored, section
 from restride.plan.model import Box
+
+_MAX_BAND_PARTS = 256
 
 
 class Group(NamedTuple):
@@ -21,27 +25,31 @@ def alone(box: Box) -> Group:
 
 
 def group_boxes(boxes: list[Box], max_cell: int, shared: int = 0) -> list[Group]:
-    """Group canonical boxes that already have `shared` loops in common."""
+    """Group boxes that walk the destination forward, and already have `shared` loops in common."""
     groups = []
     for cluster, low, high in _overlapping(boxes, max_cell, shared):
-        repeats = cluster[0].bytes_written // _bytes_within(cluster[0], shared)
-        filled = sum(box.bytes_written for box in cluster) == (high - low) * repeats
-        if len(cluster) == 1:
-            groups.append(alone(cluster[0]))
-        elif filled and high - low <= max_cell and shared:
+        filled = sum(box.bytes_written for box in cluster) == (high - low) * math.prod(cluster[0].extents[:shared])
+        if len(cluster) > 1 and filled and high - low <= max_cell and shared:
             groups.append(Group(cluster, shared, low, high - low))
+            continue
+        bands = _bands(cluster, shared, low) if len(cluster) > 1 else None
+        if bands is None:
+            groups += [alone(canonical(box)) for box in cluster]
         else:
-            deeper = _sharing_next_loop(cluster, shared)
-            groups += map(alone, cluster) if deeper is None else group_boxes(deeper, max_cell, shared + 1)
+            groups += [group for band in bands for group in group_boxes(band, max_cell, shared + 1)]
     return groups
 
 
+def _stretch(box: Box, first_loop: int) -> tuple[int, int]:
+    low, high = reach(box.extents[first_loop:], box.dest.strides[first_loop:], box.dest.offset)
+    return low, high + box.lanes * box.dtype.itemsize
+
+
 def _overlapping(boxes: list[Box], max_cell: int, shared: int) -> list[tuple[list[Box], int, int]]:
-    """Clusters of boxes whose stretches overlap, or adjoin while together they still make a small cell."""
+    """Clusters of boxes whose stretches overlap, or all the boxes if together they still make a small cell."""
     clusters: list[tuple[list[Box], int, int]] = []
     for box in sorted(boxes, key=lambda box: box.dest.offset):
-        low, high = reach(box.extents[shared:], box.dest.strides[shared:], box.dest.offset)
-        high += box.lanes * box.dtype.itemsize
+        low, high = _stretch(box, shared)
         if clusters and low < clusters[-1][2]:
             members, low, previous = clusters.pop()
             members.append(box)
@@ -53,22 +61,34 @@ def _overlapping(boxes: list[Box], max_cell: int, shared: int) -> list[tuple[lis
     return clusters
 
 
-def _bytes_within(box: Box, shared: int) -> int:
-    size = box.bytes_written
-    for extent in box.extents[:shared]:
-        size //= extent
-    return size
-
-
-def _sharing_next_loop(boxes: list[Box], loop: int) -> list[Box] | None:
-    """The boxes with one more loop in common, factored out of a longer one where needed."""
-    if any(len(box.extents) == loop for box in boxes):
-        return None
-    stride, extent = max((box.dest.strides[loop], box.extents[loop]) for box in boxes)
-    result = []
+def _bands(boxes: list[Box], loop: int, origin: int) -> list[list[Box]] | None:
+    """See the boxes as rows of their largest stride, and cut them into bands of rows that the same boxes fill."""
+    pitch = max(box.dest.strides[loop] for box in boxes if len(box.extents) > loop)
+    placed = []
     for box in boxes:
-        inner, rest = divmod(stride, box.dest.strides[loop])
-        if rest or box.extents[loop] != extent * inner:
+        rows = _as_rows(box, loop, pitch)
+        first, within = divmod(box.dest.offset - origin, pitch)
+        if rows is None or within + _stretch(rows, loop + 1)[1] - box.dest.offset > pitch:
             return None
-        result.append(box if inner == 1 else factored(box, loop, inner))
-    return result
+        placed.append((rows, range(first, first + rows.extents[loop])))
+    edges = sorted({edge for _, rows in placed for edge in (rows.start, rows.stop)})
+    if len(edges) > 2 and len(edges) * len(boxes) > _MAX_BAND_PARTS * 4:
+        return None
+    bands = [
+        [section(box, loop, start - rows.start, stop - rows.start) for box, rows in placed if start in rows]
+        for start, stop in itertools.pairwise(edges)
+    ]
+    return [band for band in bands if band] if len(edges) == 2 or sum(map(len, bands)) <= _MAX_BAND_PARTS else None
+
+
+def _as_rows(box: Box, loop: int, pitch: int) -> Box | None:
+    """The box with a loop of stride `pitch` at `loop`: one that it has, a factor of one, or one of extent 1."""
+    low, high = _stretch(box, loop)
+    if len(box.extents) > loop and box.dest.strides[loop] == pitch:
+        return box
+    if high - low <= pitch:
+        strides = [(*a.strides[:loop], pitch * (a is box.dest), *a.strides[loop:]) for a in box.accesses]
+        accesses = [access._replace(strides=own) for access, own in zip(box.accesses, strides)]
+        return box.with_accesses((*box.extents[:loop], 1, *box.extents[loop:]), accesses)
+    inner, rest = divmod(pitch, box.dest.strides[loop]) if len(box.extents) > loop else (1, 1)
+    return None if rest or box.extents[loop] % inner else factored(box, loop, inner)

@@ -10,7 +10,6 @@ from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array, DType
 from restride._support.errors import BackendError
 from restride.arrays import Device, DeviceView, Stored, aligned_empty
-from restride.arrays.numpy import ALIGNED_FROM
 from restride.plan import audit
 from restride.plan.model import Plan
 from restride.runtime.settings import Settings, thread_count
@@ -125,14 +124,15 @@ class Executable:
         roles = {buffer.role for buffer in self.plan.buffers}
         if self._may_compile or len(self.results) != 1 or self.plan.tables or "region" in roles:
             return None
-        if len(self.plan.stages) != 1 or self._traffic >= min(_THREADED_FROM_BYTES, ALIGNED_FROM) or "iota" in roles:
+        if len(self.plan.stages) != 1 or "iota" in roles:
             return lambda *arrays: self.run((*arrays, *constants), None)[0]
-        (runner,), ((shape, dtype),), empty = self._prepared(None), self.results, np.empty
-        extras = [buffer.detail for buffer in self.plan.with_role("constant")]
+        ((shape, dtype),), extras = self.results, [buffer.detail for buffer in self.plan.with_role("constant")]
+        threaded, settled = self._traffic >= _THREADED_FROM_BYTES, self._prepared(None)
+        empty: Any = aligned_empty if threaded else np.empty
 
         def call(*arrays: Array) -> Array:
             result = empty(shape, dtype)
-            runner((*arrays, *constants, result, *extras), ())
+            (self._prepared(None) if threaded else settled)[0]((*arrays, *constants, result, *extras), ())
             return result
 
         return call

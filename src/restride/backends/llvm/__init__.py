@@ -43,14 +43,14 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
         table = Table(max(written // (threads * tuning.chunks_per_thread), tuning.smallest_chunk * written // traffic))
         scheduler = Scheduler(table, tuning, target.vector_bytes, plan.in_place, misalignment)
         (scheduler.add_unblocked if traffic <= tuning.unblocked_up_to else scheduler.add_blocked)(boxes)
-        return table.finish()
+        return table.finish(tuning.round * written // traffic)
 
     if traffic >= tuning.streams_from and not plan.in_place:
         return lambda arrays, tables: table_for(arrays[stage.buffer].ctypes.data % LINE).run(arrays, threads)
     table = table_for(None)
     if traffic > tuning.unblocked_up_to:
         return lambda arrays, tables: table.run(arrays, threads)
-    run = pool.run_alone(release_gil=False)  # for a microsecond of work, taking the GIL back could cost far more
+    run = pool.run_alone(False)  # for a microsecond of work, taking the GIL back could cost far more
     return lambda arrays, tables: run(table.address, arrays)
 
 

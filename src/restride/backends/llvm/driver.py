@@ -6,9 +6,10 @@ from restride.backends.llvm.target import LINE, Target
 
 SCRATCH_BYTES = 160 << 10
 
-# A table begins with the number of chunks, and then has one of these records for each job.
-# A chunk is the run of blocks that a thread claims at once; `CHUNKS_END` counts from the first job.
-CHUNKS_END, BLOCKS, CHUNK_BLOCKS, CALLS, CALLS_END, RANK, LOOPS, JOB_SIZE = range(8)
+# A table begins with the number of chunks, and then has one of these records for each job. Consecutive jobs form a
+# team, of which the first holds the first four words. Each of a team's rounds does an equal share of each job's
+# blocks. A chunk is the run of rounds that a thread claims at once, and `CHUNKS_END` counts from the first team.
+CHUNKS_END, ROUNDS, CHUNK_ROUNDS, TEAM, BLOCKS, CALLS, CALLS_END, RANK, LOOPS, JOB_SIZE = range(10)
 # A block loop. The last block is moved back to start at `LAST_START`, so all blocks have one size.
 COUNT, STEP, LAST_START, LOOP_SIZE = range(4)
 
@@ -24,46 +25,47 @@ def driver_source(target: Target) -> str:
 
 
 def _work(target: Target) -> Function:
-    """Claim chunks until none is left. Chunks only grow, so the search for their job never turns back."""
+    """Claim chunks until none is left. Chunks only grow, so the search for their team never turns back."""
     code = Function("work", "ptr %table, ptr %tuple, ptr %counter")
-    scratch, starts = code.allocate(f"[{SCRATCH_BYTES} x i8]", LINE), code.allocate(f"[{records.MAX_LOOPS} x i64]")
-    arrays, job, passed = (
-        code.offset("%tuple", _TUPLE_ITEMS),
-        code.variable(code.word_at("%table", 1), "ptr"),
-        code.variable(0),
-    )
+    team, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
     with code.forever() as finished:
         chunk = code.let("atomicrmw add ptr %counter, i64 1 monotonic")
         code.jump_if(code.test("sge", chunk, code.word("%table")), finished)
         with code.forever() as found:
-            end = code.word(job.get(), CHUNKS_END)
+            end = code.word(team.get(), CHUNKS_END)
             code.jump_if(code.test("slt", chunk, end), found)
             passed.set(end)
-            job.advance(8 * JOB_SIZE)
-        blocks, per_chunk, rank = (code.word(job.get(), field) for field in (BLOCKS, CHUNK_BLOCKS, RANK))
-        calls, calls_end, loops = (code.word_at("%table", code.word(job.get(), at)) for at in (CALLS, CALLS_END, LOOPS))
+            team.advance(8 * JOB_SIZE)
+        rounds, per_chunk, members = (code.word(team.get(), field) for field in (ROUNDS, CHUNK_ROUNDS, TEAM))
         first = code.op("mul", code.op("sub", chunk, passed.get()), per_chunk)
-        rest = code.variable(first)
-        with code.loop(0, rank) as level:
-            number, loop = rest.get(), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
-            start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
-            code.do(
-                f"store i64 {code.op('smin', start, code.word(loop, LAST_START))}, ptr {code.word_at(starts, level)}"
-            )
-            rest.set(code.op("udiv", number, code.word(loop, COUNT)))
-        with code.loop(first, code.op("smin", code.op("add", first, per_chunk), blocks)):
-            cursor = code.variable(calls, "ptr")
-            with code.forever() as called:
-                call = cursor.get()
-                code.jump_if(code.let(f"icmp eq ptr {call}, {calls_end}"), called)
-                kernel = code.word(call, records.ADDRESS, "ptr")
-                code.do(f"call void {kernel}(ptr {call}, ptr {starts}, ptr {arrays}, ptr {scratch})")
-                cursor.set(code.word_at(call, code.word(call, records.SIZE)))
-            _count_up(code, starts, loops, rank)
+        with code.loop(first, code.op("add", first, per_chunk)) as turn, code.loop(0, members) as member:
+            job = code.word_at(team.get(), code.op("mul", member, JOB_SIZE))
+            shares = (code.op("mul", at, code.word(job, BLOCKS)) for at in (turn, code.op("add", turn, 1)))
+            _run_blocks(code, job, *[code.op("udiv", share, rounds) for share in shares])
     if target.is_x86:  # streaming stores are ordered by nothing else
         code.call("void", "llvm.x86.sse.sfence")
     code.do("ret void")
     return code
+
+
+def _run_blocks(code: Function, job: str, first: str, stop: str) -> None:
+    scratch, starts = code.allocate(f"[{SCRATCH_BYTES} x i8]", LINE), code.allocate(f"[{records.MAX_LOOPS} x i64]")
+    arrays, rank, rest = code.offset("%tuple", _TUPLE_ITEMS), code.word(job, RANK), code.variable(first)
+    calls, calls_end, loops = (code.word_at("%table", code.word(job, field)) for field in (CALLS, CALLS_END, LOOPS))
+    with code.loop(0, rank) as level:
+        number, loop = rest.get(), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
+        start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
+        code.do(f"store i64 {code.op('smin', start, code.word(loop, LAST_START))}, ptr {code.word_at(starts, level)}")
+        rest.set(code.op("udiv", number, code.word(loop, COUNT)))
+    with code.loop(first, stop):
+        cursor = code.variable(calls, "ptr")
+        with code.forever() as called:
+            call = cursor.get()
+            code.jump_if(code.let(f"icmp eq ptr {call}, {calls_end}"), called)
+            kernel = code.word(call, records.ADDRESS, "ptr")
+            code.do(f"call void {kernel}(ptr {call}, ptr {starts}, ptr {arrays}, ptr {scratch})")
+            cursor.set(code.word_at(call, code.word(call, records.SIZE)))
+        _count_up(code, starts, loops, rank)
 
 
 def _count_up(code: Function, starts: str, loops: str, rank: str) -> None:
@@ -162,7 +164,7 @@ def _flush() -> Function:
         def copy_part_of_line(start: str | int, count: str) -> None:
             done = code.new_label()
             code.jump_if(code.test("eq", count, 0), done)
-            code.prefetch(code.offset(code.offset(dest, start), dest_ahead), write=True, locality=3)
+            code.prefetch(code.offset(code.offset(dest, start), dest_ahead), write=True)
             for size in (32, 16, 8, 4, 2, 1):
                 with code.when(code.test("sge", count, size)):
                     copy(start, size)

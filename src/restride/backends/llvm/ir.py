@@ -90,8 +90,8 @@ class Function:
         variable.set(initial)
         return variable
 
-    def prefetch(self, pointer: str, *, write: bool = False, locality: int = 2) -> None:
-        self.call("void", "llvm.prefetch.p0", f"ptr {pointer}", f"i32 {int(write)}", f"i32 {locality}", "i32 1")
+    def prefetch(self, pointer: str, *, write: bool = False) -> None:
+        self.call("void", "llvm.prefetch.p0", f"ptr {pointer}", f"i32 {int(write)}", "i32 3", "i32 1")
 
     def new_label(self) -> str:
         return f"b{next(self._names)}"

@@ -141,8 +141,10 @@ class _TileBody:
                 code.do(f"store {vector}, ptr {address}, align 1")
 
     def _prefetch(self) -> None:
-        for read, operand in self._reads.items():
-            if read not in self._invariant and (len(operand.spans) <= LINE or self._extents[1] > 1):
+        moving = [(read, operand) for read, operand in self._reads.items() if read not in self._invariant]
+        # The reads of a spread kernel overlap, and the last one leads.
+        for read, operand in moving[-1:] if self._kernel.spread else moving:
+            if len(operand.spans) <= LINE:
                 for row, span in operand.spans.items():
                     for position in span[:: LINE // operand.dtype.itemsize]:
                         self._code.prefetch(self._code.offset(operand.address(row, position), self._frame.ahead[read]))
@@ -189,33 +191,25 @@ class _TileBody:
         if read in self._invariant:
             with self._code.at(self._before_row):
                 return operand.gather(indices)
-        square = LANE_BYTES // operand.dtype.itemsize
-        turned = (
-            len(self._extents) == 2
-            and operand.known[0] is None
-            and abs(operand.known[1] or 0) == operand.dtype.itemsize
-        )
-        if not turned or self._extents[1] % square or len(indices) % square:
+        square, columns = LANE_BYTES // operand.dtype.itemsize, self._extents[1]
+        rows = tuple([operand.places[index][0] for index in indices])
+        along_rows = columns > 1 and abs(operand.known[1] or 0) == operand.dtype.itemsize
+        if not along_rows or len(indices) % square or operand.known.count(None) != len(operand.known) - 1:
             return operand.gather(indices)
         length = min(len(indices), self._kernel.vector_bytes // operand.dtype.itemsize)
-        first, position = operand.spans[0, 0].start, operand.places[indices[0]][1]
-        column = (position - first) % square
-        starts = range(indices[0][0], indices[0][0] + len(indices), length)
-        return self._code.concatenate(
-            [self._transposed(read, start, length, position - column)[column] for start in starts]
-        )
-
-    def _transposed_square(self, read: int, start: int, length: int, position: int) -> list[Vector]:
-        """A lane's worth of columns from `position`, each as a vector over `length` rows from `start`."""
-        operand = self._reads[read]
-        square = LANE_BYTES // operand.dtype.itemsize
-        rows = [
-            self._code.concatenate(
-                [operand.load((row, 0), position, square) for row in range(first, start + length, square)]
-            )
-            for first in range(start, start + square)
+        position = operand.places[indices[0]][1]
+        column = (position - operand.spans[rows[0]].start) % square
+        squares = [
+            self._transposed(read, rows[at : at + length], position - column) for at in range(0, len(rows), length)
         ]
-        return transpose(self._code, rows)
+        return self._code.concatenate([vectors[column] for vectors in squares])
+
+    def _transposed_square(self, read: int, rows: tuple[Index, ...], position: int) -> list[Vector]:
+        """A lane's worth of columns from `position`, each as a vector over `rows`."""
+        operand, code = self._reads[read], self._code
+        square = LANE_BYTES // operand.dtype.itemsize
+        loaded = [code.widened(operand.load(row, position, min(square, self._extents[1])), square) for row in rows]
+        return transpose(code, [code.concatenate(loaded[first::square]) for first in range(square)])
 
     def _spread(self, part: Sequence[Index]) -> Vector:
         """Compute on every element between the ends of the reads, then pick those of the result."""

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from restride._support.layout import ceil_div
 from restride.backends.groups import Group, alone, group_boxes
 from restride.backends.llvm import pool, records
+from restride.backends.llvm.blocks import BlockShape
 from restride.backends.llvm.driver import SCRATCH_BYTES
 from restride.backends.llvm.table import Table
-from restride.backends.llvm.target import LINE
+from restride.backends.llvm.target import LINE, PAGE
 from restride.backends.llvm.tiles import Tile, choose_tile, thin_tile
 from restride.backends.llvm.tuning import Tuning
 from restride.plan.boxes import canonical, main_read, section
@@ -33,7 +34,7 @@ class Scheduler(NamedTuple):
         self.table.add_jobs(words, [0, len(words)], [], 1)
 
     def add_blocked(self, boxes: list[Box]) -> None:
-        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, self.tuning.block):
+        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, self.tuning.cell):
             self._add_group(group)
 
     def _tile(self, box: Box) -> Tile:
@@ -48,23 +49,15 @@ class Scheduler(NamedTuple):
             and self.misalignment is not None
             and _dest_run(group, lead.extents)[0] >= self.tuning.shortest_flush
         )
-        shape = _BlockShape(group, tiles, lead, self.tuning)
+        shape = BlockShape(group, tiles, lead, self.tuning)
         block = shape.choose(self.tuning.staged_block if staged else self.tuning.block)
-        if self.in_place and (uneven := [loop for loop, size in enumerate(block) if lead.extents[loop] % size]):
-            # A block that is moved back would be computed twice, so the remainder becomes a box of its own.
-            loop, extent = uneven[0], lead.extents[uneven[0]]
-            whole = extent - extent % block[loop]
-            self._add_job(
-                alone(section(lead, loop, 0, whole)),
-                tiles,
-                [n if i == loop or i not in uneven else lead.extents[i] for i, n in enumerate(block)],
-                shape.order,
-                False,
-                False,
-            )
-            self._add_group(alone(canonical(section(lead, loop, whole, extent))))
-        else:
-            self._add_job(group, tiles, block, shape.order, streams, staged)
+        uneven = [loop for loop, size in enumerate(block) if lead.extents[loop] % size] if self.in_place else []
+        # A block that is moved back would be computed twice, so each remainder becomes a box of its own.
+        for loop in uneven:
+            extent = lead.extents[loop]
+            self._add_group(alone(canonical(section(lead, loop, extent - extent % block[loop], extent))))
+            lead = section(lead, loop, 0, extent - extent % block[loop])
+        self._add_job(alone(lead) if uneven else group, tiles, block, shape.order, streams, staged)
 
     def _add_job(
         self, group: Group, tiles: list[Tile], block: list[int], order: list[int], streams: bool, staged: bool
@@ -109,6 +102,10 @@ class Scheduler(NamedTuple):
             return False
         in_run = {loop for loop, stride in zip(tile.loops, tile.kernel.strides[0]) if stride is not None}
         steps = [stride for loop, stride in enumerate(box.dest.strides) if loop not in in_run]
+        # Streams that advance in step a whole number of pages apart slow one another down.
+        apart = [box.dest.strides[loop] for loop in tile.loops[2:] if loop is not None and loop not in in_run]
+        if any(stride % PAGE == 0 for stride in apart):
+            return False
         inner = tile.loops[0] or 0
         row = box.extents[inner] * box.dest.strides[inner]
         return not any(size % LINE for size in (self.misalignment + box.dest.offset, row, *steps))
@@ -125,7 +122,8 @@ class Scheduler(NamedTuple):
             for loop in walked
         ]
         tile_bytes = max(math.prod(tile.kernel.extents) * box.dtype.itemsize, LINE // 4)
-        return _distance_ahead(levels, ceil_div(self.tuning.prefetch, tile_bytes))
+        distance = self.tuning.prefetch * 3 if tile.kernel.turned else self.tuning.prefetch // min(len(box.reads), 2)
+        return _distance_ahead(levels, ceil_div(distance, tile_bytes))
 
 
 def _distance_ahead(levels: Iterable[tuple[int, int]], tiles: int) -> int:
@@ -169,77 +167,3 @@ def _scratch_strides(group: Group, block: Sequence[int], rows: list[int]) -> tup
             size = (ceil_div(size, LINE) | 1) * LINE
         strides[loop], size = size, size * block[loop]
     return strides, size
-
-
-class _BlockShape:
-    """How many indices of each shared loop one block takes, and the order in which blocks are walked."""
-
-    def __init__(self, group: Group, tiles: list[Tile], lead: Box, tuning: Tuning) -> None:
-        self._group, self._lead, self._tuning = group, lead, tuning
-        self._grain = [1] * group.shared
-        for tile in tiles:
-            for loop, size in zip(tile.loops, tile.kernel.extents):
-                if loop is not None and loop < group.shared:
-                    self._grain[loop] = max(self._grain[loop], size)
-        position = main_read(lead)
-        self._source = [abs(stride) for stride in lead.reads[position].strides]
-        self._itemsize = lead.read_dtypes[position].itemsize
-        self._by_source = sorted(
-            (loop for loop, stride in enumerate(self._source) if stride), key=self._source.__getitem__
-        )
-        self.order = list(reversed(range(group.shared)))
-
-    def choose(self, size: int) -> list[int]:
-        block = self._filled(list(self._grain), size)
-        if self._source_run(block) < 4 * LINE:
-            # The destination's order skips about in the source, so the block must reach some way along both.
-            scale = min(self._itemsize, 4)
-            turned = self._along_source(list(self._grain), self._tuning.turned_source_run * scale // 4)
-            if self._source_run(turned) > self._source_run(block):
-                block = self._filled(self._along_dest(turned, self._tuning.turned_dest_run * max(scale, 2) // 4), size)
-                self.order.sort(key=lambda loop: self._source[loop] or math.inf)
-        return [self._balanced(loop, wanted) for loop, wanted in enumerate(block)]
-
-    def _grow(self, block: list[int], loop: int, wanted: int) -> bool:
-        """Take at least `wanted` indices of a loop. True if that is all of it."""
-        if loop >= self._group.shared:
-            return True
-        block[loop] = min(max(block[loop], wanted), self._lead.extents[loop])
-        return block[loop] == self._lead.extents[loop]
-
-    def _filled(self, block: list[int], size: int) -> list[int]:
-        for loop in reversed(range(len(block))):
-            if not self._grow(block, loop, size * block[loop] // (math.prod(block) * self._group.cell_bytes)):
-                break
-        return block
-
-    def _along_dest(self, block: list[int], run: int) -> list[int]:
-        for loop in reversed(range(len(block))):
-            if not self._grow(block, loop, ceil_div(run, self._lead.dest.strides[loop])):
-                break
-        return block
-
-    def _along_source(self, block: list[int], run: int) -> list[int]:
-        for loop in self._by_source:
-            if not self._grow(block, loop, ceil_div(run, self._source[loop])):
-                break
-        return block
-
-    def _source_run(self, block: list[int]) -> int:
-        """How far a block reads on without skipping a line."""
-        extents, run = (*block, *self._lead.extents[len(block) :]), self._itemsize
-        for loop in self._by_source:
-            if self._source[loop] > run + LINE:
-                break
-            run += self._source[loop] * (extents[loop] - 1)
-        return run
-
-    def _balanced(self, loop: int, wanted: int) -> int:
-        """A size near the wanted one that wastes little, since the last block is moved back over the one before."""
-        extent, grain = self._lead.extents[loop], self._grain[loop]
-        count = max(round(extent / wanted), 1)
-        counts = sorted(
-            range(max(count * 2 // 3, count - 8, 1), min(count * 4 // 3, count + 8) + 1), key=lambda n: abs(n - count)
-        )
-        sizes = [min(ceil_div(ceil_div(extent, n), grain) * grain, extent) for n in counts]
-        return min(sizes, key=lambda size: -extent % size * 64 // extent)

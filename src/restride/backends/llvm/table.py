@@ -16,18 +16,19 @@ from restride.backends.llvm.tiles import Kernel, Tile
 from restride.plan.model import Box
 
 KERNELS_KEPT = 512
+_LARGEST_TEAM = 64
 
 _kernels: BoundedCache[Code] = BoundedCache(KERNELS_KEPT)
 
 
 class Table:
-    """What one native call does. Blocks are dealt to threads in chunks of about `chunk_bytes`."""
+    """What one native call does. Work is dealt to threads in chunks that write about `chunk_bytes`."""
 
     def __init__(self, chunk_bytes: int) -> None:
-        self._chunk_bytes = chunk_bytes
+        self._chunk_bytes = max(chunk_bytes, 1)
         self._jobs: list[Array] = []
         self._data: list[Array] = []
-        self._length = 0
+        self._length = self._bytes = 0
         self._code: dict[Kernel, Code] = {}
 
     def call(
@@ -41,8 +42,10 @@ class Table:
     ) -> list[Any]:
         """The words that run a box. `outer` lists its loops that are not the tile's, from the inside out."""
         kernel = tile.kernel
-        if kernel not in self._code:
-            self._code[kernel] = _kernels.get(kernel) or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
+        code = self._code.get(kernel)
+        if code is None:
+            code = _kernels.get(kernel) or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
+            self._code[kernel] = code
         operands = [
             records.Operand(
                 access.buffer,
@@ -56,34 +59,34 @@ class Table:
         ]
         extents = [1 if loop is None else box.extents[loop] for loop in tile.loops[:2]]
         steps = [step for access in (box.dest, *box.reads) for _, step in access.lookups]
-        address = self._code[kernel].addresses[0]
-        return records.call_words(address, extents, [box.extents[loop] for loop in outer], operands, steps, streams)
+        outer_extents = [box.extents[loop] for loop in outer]
+        return records.call_words(code.addresses[0], extents, outer_extents, operands, steps, streams)
 
     def add_jobs(self, words: Any, edges: Any, loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
         """One job for each stretch of `words` between two `edges`. `loops` are (extent, block), from the inside out."""
         blocks = math.prod([ceil_div(extent, block) for extent, block in loops])
-        per_chunk = max(self._chunk_bytes // block_bytes, 1)
+        chunks = min(ceil_div(blocks * block_bytes, self._chunk_bytes), blocks)
         nest = [word for extent, block in loops for word in (ceil_div(extent, block), block, extent - block)]
         jobs = np.empty((len(edges) - 1, driver.JOB_SIZE), np.int64)
-        jobs[:] = (
-            ceil_div(blocks, per_chunk),
-            blocks,
-            per_chunk,
-            self._length,
-            self._length,
-            len(loops),
-            self._length + len(words),
-        )
+        jobs[:] = chunks, chunks, 1, 1, blocks, self._length, self._length, len(loops), self._length + len(words)
         jobs[:, driver.CALLS] += edges[:-1]
         jobs[:, driver.CALLS_END] += edges[1:]
         self._jobs.append(jobs)
         self._data += np.asarray(words, np.int64), np.array(nest, np.int64)
         self._length += len(words) + len(nest)
+        self._bytes += len(jobs) * blocks * block_bytes
 
-    def finish(self) -> "Table":
+    def finish(self, round_bytes: int | None = None) -> "Table":
+        """With `round_bytes`, the jobs advance together, so that the lines they share are still in cache."""
         jobs = np.concatenate(self._jobs)
+        if round_bytes and 1 < len(jobs) <= _LARGEST_TEAM:
+            chunks = ceil_div(self._bytes, self._chunk_bytes)
+            rounds = ceil_div(self._chunk_bytes, round_bytes)
+            jobs[:, driver.CHUNKS_END] = 0
+            jobs[0, : driver.BLOCKS] = chunks, chunks * rounds, rounds, len(jobs)
         jobs[:, driver.CHUNKS_END] = jobs[:, driver.CHUNKS_END].cumsum()
-        jobs[:, [driver.CALLS, driver.CALLS_END, driver.LOOPS]] += 1 + jobs.size
+        jobs[:, driver.CALLS : driver.CALLS_END + 1] += 1 + jobs.size
+        jobs[:, driver.LOOPS] += 1 + jobs.size
         self._words = np.concatenate([jobs[-1:, driver.CHUNKS_END], jobs.reshape(-1), *self._data])
         self.address, self.chunks = self._words.ctypes.data, int(self._words[0])
         del self._jobs, self._data
@@ -93,4 +96,4 @@ class Table:
         if threads > 1 and self.chunks > 1:
             pool.run_together(self.address, arrays, min(threads, self.chunks))
         else:
-            pool.run_alone(release_gil=True)(self.address, arrays)
+            pool.run_alone(True)(self.address, arrays)

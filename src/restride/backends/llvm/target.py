@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-LINE = 64
+LINE, PAGE = 64, 4096
 
 
 class Target(NamedTuple):

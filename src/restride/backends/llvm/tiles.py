@@ -112,10 +112,13 @@ def _follow_source(box: Box, loops: list[int | None], tile: list[int], others: l
     skip, square = abs(strides[loops[0] or 0]), LANE_BYTES // itemsize
     between = sorted((abs(strides[loop]), loop) for loop in others if 0 < abs(strides[loop]) < skip)
     rows = 1
+    # A transpose takes each element of the destination's run from a source row of its own.
+    run = tile[0] * math.prod(tile[2:])
+    apart = all(abs(strides[loop or 0]) > 4 * itemsize for loop in loops[2:]) and run % square == 0
     for stride, loop in between:
         extent = box.extents[loop]
-        square_fits = rows == 1 and len(loops) == 2 and stride == itemsize and min(extent, tile[0]) >= square
-        if square_fits and not exact and (skip > 4 * itemsize or extent > 4):
+        wide = extent >= square or (extent >= 4 and skip > MAX_CONSTANT_STEP * itemsize)
+        if rows == 1 and stride == itemsize and apart and wide and not exact and (skip > 4 * itemsize or extent > 4):
             loops[1], tile[1] = loop, min(max(square, 4), floor_power_of_two(extent))
             return
         if stride > MAX_CONSTANT_STEP * itemsize or rows * extent > MAX_UNROLLED_ROWS:
@@ -160,8 +163,8 @@ def _tile(
         limit = max(MAX_CONSTANT_STEP * itemsize, MAX_SPREAD_BYTES * spread)
         found = [None if loop is None or extent == 1 else strides[loop] for loop, extent in zip(loops, tile)]
         found = [None if stride is None or abs(stride) > limit or stride % itemsize else stride for stride in found]
-        if transposed and found[1] is not None and abs(found[1]) == itemsize and found[0] not in (0, itemsize):
-            found[0] = None
+        if transposed and abs(found[1] or 0) == itemsize and found[0] not in (0, itemsize):
+            return None, found[1], *[None] * len(found[2:])
         return tuple(found)
 
     contiguous = {*in_run, loops[0]} if tile[0] > 1 else set(in_run)

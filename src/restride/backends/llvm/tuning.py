@@ -18,29 +18,35 @@ class Tuning(NamedTuple):
     """What a block writes before it is flushed. Small, so that the next loads overlap the streaming stores."""
     shortest_flush: int
     """Shorter runs are mostly partial lines, which cannot be streamed."""
-    turned_dest_run: int
-    turned_source_run: int
+    turned_run: int
     """The runs that a block writes and reads, where the destination's order is not the source's."""
+    largest_block: int
     prefetch: int
     """How much is read between a prefetch and its load."""
     accumulate_block: int
     """What stays in cache while overlapping windows are added to it."""
+    round: int
+    """What all of a stage's jobs move between them before any goes further."""
     smallest_chunk: int
     chunks_per_thread: int
+    cell: int
+    """The largest stretch of the destination in which several boxes are walked as one."""
 
 
 def tuning_for(target: Target) -> Tuning:
     return Tuning(
         unblocked_up_to=target.level1_bytes * 4,
         # A server's last level is shared with many cores, so not all of it counts.
-        streams_from=min(target.last_level_bytes, 32 << 20) * 3 // 4,
+        streams_from=min(target.last_level_bytes, 32 << 20),
         block=target.level1_bytes // 2,
         staged_block=target.level1_bytes // 8,
         shortest_flush=256,
-        turned_dest_run=512,
-        turned_source_run=512,
+        turned_run=512,
+        largest_block=min(target.level2_bytes // 4, 128 << 10),
         prefetch=2048,
         accumulate_block=target.level2_bytes // 4,
+        round=target.level2_bytes // 2,
         smallest_chunk=32 << 10,
-        chunks_per_thread=16,
+        chunks_per_thread=8,
+        cell=target.level1_bytes // 2,
     )

@@ -1,0 +1,135 @@
+"""What a call costs beside its data, and how costs grow: `python -m benchmarks.overheads`."""
+
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+import restride as rs
+from benchmarks import jobs, libraries, race
+
+_FIRST_CALL = """
+import time, numpy as np
+{imports}
+def chain(xp): return lambda x: xp.pad(x, ((0, 0), (1, 1), (1, 1))).transpose(1, 2, 0)
+f, x = {function}, np.ones({shape}, np.float32)
+start = time.perf_counter()
+np.asarray(f(x))
+print(time.perf_counter() - start)
+"""
+
+
+def chain(lib):
+    return lambda x: lib.finish(lib.permute(lib.pad(x, ((0, 0), (1, 1), (1, 1))), (1, 2, 0)))
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def in_new_process(script):
+    """The median of what a script prints, with bytecode cached as it is in an installed package."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        runs = [float(subprocess.check_output([sys.executable, "-c", script], env=environment)) for _ in range(6)]
+    return statistics.median(runs[1:])
+
+
+def compare(what, unit, ours, peer, theirs):
+    scale = {"us": 1e6, "ms": 1e3}[unit]
+    race.print_row(what, f"{ours * scale:.3g} {unit}", f"{peer}: {theirs * scale:.3g} {unit}", ours / theirs)
+
+
+def small_calls():
+    x, jax, torch = np.ones((3, 32, 32), np.float32), libraries.Jax(), libraries.Torch()
+    jitted, on_jax = jax.jax.jit(chain(jax)), jax.array(x)
+    calls = {
+        "JAX": lambda: jitted(on_jax).block_until_ready(),
+        "PyTorch": functools.partial(chain(torch), torch.array(x)),
+    }
+    ours = functools.partial(rs.fuse(chain(libraries.Restride())), x)
+    for _ in range(100):
+        ours()
+    ratios, own = race.race(calls, ours, 9)
+    best = min(ratios, key=ratios.get)
+    compare("a cached call on 3x32x32", "us", own, best, own * ratios[best])
+
+
+def first_calls():
+    for shape in ((3, 32, 32), (3, 1080, 1920)):
+        ours, theirs = (
+            in_new_process(_FIRST_CALL.format(imports=imports, function=function, shape=shape))
+            for imports, function in (
+                ("import restride", "restride.fuse(chain(np))"),
+                ("import jax", "jax.jit(chain(jax.numpy))"),
+            )
+        )
+        compare(f"the first call in a process, {'x'.join(map(str, shape))}", "ms", ours, "JAX", theirs)
+
+
+def new_shapes():
+    jax = libraries.Jax()
+    for side in (32, 600):
+        inputs = [np.ones((3, side + step, side + 3 * step), np.float32) for step in range(16)]
+        fused, jitted = rs.fuse(chain(libraries.Restride())), jax.jax.jit(chain(jax))
+        ours = [seconds(functools.partial(fused, x)) for x in inputs]
+        theirs = [seconds(lambda x=x, jitted=jitted: jitted(x).block_until_ready()) for x in inputs]
+        compare(
+            f"each new shape, about 3x{side}x{side}", "ms", statistics.median(ours), "JAX", statistics.median(theirs)
+        )
+
+
+def growth():
+    running, planning = [], []
+    for small, large in zip(jobs.standard(1), jobs.standard(10)):
+        calls, plans = [], []
+        for job in (small, large):
+            x = np.ones(job.shape, job.dtype)
+            plans.append(
+                min(seconds(lambda j=job, x=x: rs.fuse(j.build(libraries.Restride())).explain(x)) for _ in range(5))
+            )
+            calls.append(functools.partial(rs.fuse(job.build(libraries.Restride())), x))
+        running.append(race.race({"large": calls[1]}, calls[0], 3)[0]["large"])
+        planning.append(plans[1] / plans[0])
+    for what, ratios in (("time", running), ("planning time", planning)):
+        race.print_row(f"ten times the elements: {what}", "", "the 17 jobs", f"{statistics.geometric_mean(ratios):.2f}")
+
+
+def long_graphs():
+    def steps(count):
+        def function(x):
+            for step in range(count):
+                x = (np.roll(x, 1, 0), x.T, x + 1, np.pad(x, 1)[1:-1, 1:-1])[step % 4]
+            return x
+
+        return lambda: rs.fuse(function)(np.ones((64, 64), np.float32))
+
+    def joined(count):
+        parts = [np.full((number % 5 + 1, 8), number) for number in range(count)]
+        return lambda: rs.fuse(np.concatenate)(parts)
+
+    for what, make, count in (
+        ("a chain of 1,000 operations", steps, 1000),
+        ("a join of 10,000 arrays", joined, 10_000),
+    ):
+        compare(what, "ms", seconds(make(count)), "a tenth of it", min(seconds(make(count // 10)) for _ in range(3)))
+
+
+def main():
+    race.reuse_memory()
+    race.print_row("what", "restride", "beside", "ratio", header=True)
+    script = "import time, numpy; start = time.perf_counter(); import restride; print(time.perf_counter() - start)"
+    race.print_row("`import restride`, after NumPy", f"{in_new_process(script) * 1e3:.3g} ms", "", "")
+    for part in (first_calls, long_graphs, small_calls, new_shapes, growth):
+        part()
+
+
+if __name__ == "__main__":
+    main()

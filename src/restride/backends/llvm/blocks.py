@@ -1,0 +1,93 @@
+"""The shape of a block: the part of a group that one thread finishes while it is in cache."""
+
+import math
+
+from restride._support.layout import ceil_div
+from restride.backends.groups import Group
+from restride.backends.llvm.target import LINE
+from restride.backends.llvm.tiles import Tile
+from restride.backends.llvm.tuning import Tuning
+from restride.plan.boxes import main_read
+from restride.plan.model import Box
+
+
+class BlockShape:
+    """How many indices of each shared loop one block takes, and the order in which blocks are walked."""
+
+    def __init__(self, group: Group, tiles: list[Tile], lead: Box, tuning: Tuning) -> None:
+        self._group, self._lead, self._tuning = group, lead, tuning
+        self._grain = [1] * group.shared
+        for tile in tiles:
+            for loop, size in zip(tile.loops, tile.kernel.extents):
+                if loop is not None and loop < group.shared:
+                    self._grain[loop] = max(self._grain[loop], size)
+        position = main_read(lead)
+        self._source = [abs(stride) for stride in lead.reads[position].strides]
+        self._itemsize = lead.read_dtypes[position].itemsize
+        self._by_source = sorted(
+            (loop for loop, stride in enumerate(self._source) if stride), key=self._source.__getitem__
+        )
+        self.order = list(reversed(range(group.shared)))
+
+    def choose(self, size: int) -> list[int]:
+        """A block of about `size` bytes, or a larger one where it has to turn."""
+        straight = self._filled(list(self._grain), size)
+        source_run = self._tuning.turned_run * min(self._itemsize, 4) // 4
+        reaches = self._source_run(straight)
+        if reaches >= 4 * LINE or self._source_run(self._along_source(list(self._grain), source_run)) <= reaches:
+            return self._balanced(straight)
+        # The destination's order skips about in the source, so the block must reach some way along both.
+        self.order.sort(key=lambda loop: self._source[loop] or math.inf)
+        for shrink in (1, 2, 4):
+            turned = self._along_source(list(self._grain), source_run // shrink)
+            block = self._balanced(self._filled(self._along_dest(turned, self._tuning.turned_run // shrink), size))
+            if math.prod(block) * self._group.cell_bytes <= self._tuning.largest_block:
+                break
+        return block
+
+    def _grow(self, block: list[int], loop: int, wanted: int) -> bool:
+        """Take at least `wanted` indices of a loop. True if that is all of it."""
+        if loop >= self._group.shared:
+            return True
+        block[loop] = min(max(block[loop], wanted), self._lead.extents[loop])
+        return block[loop] == self._lead.extents[loop]
+
+    def _filled(self, block: list[int], size: int) -> list[int]:
+        for loop in reversed(range(len(block))):
+            if not self._grow(block, loop, size * block[loop] // (math.prod(block) * self._group.cell_bytes)):
+                break
+        return block
+
+    def _along_dest(self, block: list[int], run: int) -> list[int]:
+        for loop in reversed(range(len(block))):
+            if not self._grow(block, loop, ceil_div(run, self._lead.dest.strides[loop])):
+                break
+        return block
+
+    def _along_source(self, block: list[int], run: int) -> list[int]:
+        for loop in self._by_source:
+            if not self._grow(block, loop, ceil_div(run, self._source[loop])):
+                break
+        return block
+
+    def _source_run(self, block: list[int]) -> int:
+        """How far a block reads on without skipping a line."""
+        extents, run = (*block, *self._lead.extents[len(block) :]), self._itemsize
+        for loop in self._by_source:
+            if self._source[loop] > run + LINE:
+                break
+            run += self._source[loop] * (extents[loop] - 1)
+        return run
+
+    def _balanced(self, block: list[int]) -> list[int]:
+        return [self._least_wasteful(loop, wanted) for loop, wanted in enumerate(block)]
+
+    def _least_wasteful(self, loop: int, wanted: int) -> int:
+        """A size near the wanted one that wastes little, since the last block is moved back over the one before."""
+        extent, grain = self._lead.extents[loop], self._grain[loop]
+        count = max(round(extent / wanted), 1)
+        counts = sorted(
+            range(max(count * 2 // 3, count - 8, 1), min(count * 4 // 3, count + 8) + 1), key=lambda n: abs(n - count)
+        )
+        sizes = [min(ceil_div(ceil_div(extent, n), grain) * grain, extent) for n in counts]
+        return min(sizes, key=lambda size: -extent % size * 64 // extent)
