@@ -117,7 +117,9 @@ def crops(sizes, case):
     from numpy.lib.stride_tricks import sliding_window_view
 
     import restride as rs
+    from benchmarks import race
 
+    race.reuse_memory()
     shape, dtype, axes, window = CROPS[case]
     generator = np.random.default_rng(0)
     x = (generator.random(shape, np.float32) * 255).astype(dtype)
@@ -136,17 +138,16 @@ def crops(sizes, case):
         "PyTorch index": lambda starts: every_tensor[tuple(torch.from_numpy(starts).T)].contiguous(),
         "PyTorch stack": lambda starts: torch.stack([tensor[slices(start)] for start in starts.tolist()]),
     }
-    seconds = {name: [] for name in contenders}
-    for turn in range(35):
-        for name, function in contenders.items():
-            starts = generator.integers(0, every.shape[: len(axes)], (sizes["crops"], len(axes)))
-            timed = Timed(function)
-            result = timed(starts)
-            if turn < 5:
-                np.testing.assert_array_equal(result, np.stack([x[slices(start)] for start in starts.tolist()]))
-            else:
-                seconds[name].append(timed.seconds)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+
+    def new_starts():
+        return generator.integers(0, every.shape[: len(axes)], (sizes["crops"], len(axes)))
+
+    for function in contenders.values():
+        starts = new_starts()
+        np.testing.assert_array_equal(function(starts), np.stack([x[slices(start)] for start in starts.tolist()]))
+    calls = {name: lambda function=function: function(new_starts()) for name, function in contenders.items()}
+    ratios, ours = race.race(calls, calls.pop("restride"), 9)
+    return {"restride": ours} | {name: ratio * ours for name, ratio in ratios.items()}
 
 
 MEASUREMENTS = {function.__name__: function for function in (score_difference, inference, on_disk, crops)}

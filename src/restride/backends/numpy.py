@@ -10,10 +10,11 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType, is_number
 from restride._support.layout import reach
+from restride._support.reductions import COMBINERS
 from restride.backends import StageRunner
 from restride.plan.accumulate import identity, patches
 from restride.plan.boxes import section
-from restride.plan.model import COMBINERS, Access, AccumulateStage, Box, Plan, Stage, WriteStage
+from restride.plan.model import Access, AccumulateStage, Box, Plan, Stage, WriteStage
 
 _CHUNK = 1 << 16  # elements; an expression's intermediate values then stay in cache
 _SMALL_WINDOW = 64

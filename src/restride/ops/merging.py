@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import FLOAT64, INT64, Array, DType, accumulator, is_float, is_inexact, is_number
+from restride._support.dtypes import FLOAT64, INT64, Array, DType, accumulator, is_inexact, is_number
 from restride._support.errors import ShapeError
+from restride._support.reductions import REDUCTIONS, is_defined
 from restride.graph import Extent, Fold, Node, Paste, Shape, apply, cast, constant, dims, full, movement, require
 from restride.ops.arguments import choice, for_each_axis, held, integers, operand, trailing_axes
 from restride.ops.gather import shifted_into_margin, start_table
 from restride.ops.windows import lay_grids
-
-REDUCTIONS = ("sum", "mean", "max", "min", "last")
 
 Merger = Callable[[Node, str, Array], Node]
 """Merges windows by a reduction, with a fill for the cells that none covers."""
@@ -115,9 +114,7 @@ def _reduced(
 ) -> Node:
     dtype, background = x.dtype, held(fill, x.dtype, op)
     choice(reduce, REDUCTIONS, op, "reduce")
-    adds = is_number(dtype) or (reduce == "sum" and dtype.kind in "mO")
-    orders = dtype.kind in "biumM" or is_float(dtype)
-    if not {"sum": adds, "mean": adds, "max": orders, "min": orders, "last": True}[reduce]:
+    if not is_defined(reduce, dtype):
         raise TypeError(f"{op}: reduce={reduce!r} is not defined for {dtype}")
     if weights is not None and not (reduce == "mean" or (reduce == "sum" and is_inexact(dtype))):
         raise ValueError(f"{op}: weights need reduce='mean', or a sum of floats, not the {reduce} of {dtype}")

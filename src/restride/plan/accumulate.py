@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from restride._support.dtypes import Array, is_float
+from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
-from restride.plan.model import COMBINERS, AccumulateStage, Box, MergedAxis, Step
+from restride._support.reductions import COMBINERS, identity_of
+from restride.plan.model import AccumulateStage, Box, MergedAxis, Step
 
 _LONG_RUN = 32
 
@@ -147,12 +148,4 @@ def combining(stage: AccumulateStage) -> Box:
 
 def identity(stage: AccumulateStage) -> Array:
     """The value from which a covered cell starts."""
-    dtype = stage.fill.dtype
-    if stage.reduce in ("sum", "last"):
-        return stage.fill if stage.reduce == "last" else np.zeros((), dtype)
-    if dtype.kind == "b" or is_float(dtype):
-        ends = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-        return np.array(ends[stage.reduce == "min"], dtype)
-    limits = np.iinfo(dtype if dtype.kind in "iu" else np.int64)
-    lowest = limits.min + (dtype.kind in "mM")  # the very lowest time is NaT
-    return np.array(limits.max if stage.reduce == "min" else lowest, limits.dtype).view(dtype)
+    return stage.fill if stage.reduce == "last" else identity_of(stage.reduce, stage.fill.dtype)

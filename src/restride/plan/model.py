@@ -7,8 +7,6 @@ from restride._support.dtypes import Array, DType
 
 Role: TypeAlias = Literal["source", "output", "temporary", "region", "table", "constant", "iota"]
 
-COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
-
 
 class Buffer(NamedTuple):
     """An array that a plan reads or writes.

@@ -14,8 +14,8 @@ import numpy as np
 
 from restride._support.dtypes import Array, is_inexact
 from restride._support.layout import ceil_div, dense_strides
+from restride._support.reductions import COMBINERS
 from restride.graph import Broadcast, Cast, Concat, Crops, Fold, Map, Paste, Reshape, Slice, Transpose, Unfold
-from restride.plan.model import COMBINERS
 from restride.plan.piece import FREE, PINNED, Piece, Row, UnfusableError, combine, shifted
 from restride.plan.splitting import SCRATCH, coordinate, cut, divide, restride
 

@@ -19,7 +19,7 @@ Signature = tuple[tuple[int, ...], DType]
 # Without a named backend, work goes to NumPy until it has earned a compile. Each run counts for at least a quarter.
 _COMPILE_FROM_BYTES = 4 << 20
 _FAMILIAR_FROM_BYTES = 1 << 17
-_THREADED_FROM_BYTES = 1 << 17
+_THREADED_FROM_BYTES = 3 << 17
 
 _work_by_expressions: BoundedCache[int] = BoundedCache(1024)
 

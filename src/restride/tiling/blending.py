@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import FLOAT64, INT64, Array, DType, accumulator, is_float, is_inexact, is_number
+from restride._support.dtypes import FLOAT64, INT64, Array, DType, accumulator, is_inexact, is_number
 from restride._support.errors import ShapeError
+from restride._support.reductions import REDUCTIONS, identity_of, is_defined
 from restride.functions import copy
 from restride.fuse import fuse
 from restride.graph import Node, apply, broadcast, full
 from restride.ops.arguments import choice
-from restride.ops.merging import REDUCTIONS, window_weights
+from restride.ops.merging import window_weights
 from restride.tensor import Tensor, as_array, call
 from restride.tiling.home import on_host
 from restride.tiling.layout import OP, Cuts, Places, spread
@@ -68,9 +69,7 @@ class Blend:
     """
 
     def __init__(self, dtype: DType, reduce: str, weighted: bool, places: Sequence[Places]) -> None:
-        adds = is_number(dtype) or (reduce == "sum" and dtype.kind in "mO")
-        orders = dtype.kind in "biumM" or is_float(dtype)
-        if not {"sum": adds, "mean": adds, "max": orders, "min": orders, "last": True}[reduce]:
+        if not is_defined(reduce, dtype):
             raise TypeError(f"{OP}: reduce={reduce!r} is not defined for {dtype}; labels need reduce='last'")
         if weighted and reduce == "sum" and not is_inexact(dtype):
             raise ValueError(f"{OP}: weights need reduce='mean', or a sum of floats, not the sum of {dtype}")
@@ -84,18 +83,13 @@ class Blend:
         resolve = _mean if reduce == "mean" else _where_covered if self.divides else _cast
         if reduce == "mean" and dtype.kind in "iu" and dtype.itemsize == 8 and not weighted:
             self.wide, self.steps, resolve = INT64, [_add_high, _add_low], _exact_mean
-        self.identity = _identity(reduce, self.wide)
+        self.identity = identity_of(reduce, self.wide)
         self.resolve = functools.partial(resolve, dtype)
 
 
-def _identity(reduce: str, dtype: DType) -> Array:
-    if reduce not in ("max", "min"):
-        return np.zeros((), dtype)
-    if dtype.kind == "b" or is_float(dtype):
-        return np.array(((False, True) if dtype.kind == "b" else (-np.inf, np.inf))[reduce == "min"], dtype)
-    limits = np.iinfo(dtype if dtype.kind in "iu" else INT64)
-    not_a_time = dtype.kind in "mM"
-    return np.array(limits.max if reduce == "min" else limits.min + not_a_time, limits.dtype).view(dtype)
+@fuse
+def filled(value: Tensor, shape: tuple[int, ...]) -> Any:
+    return np.broadcast_to(value, shape)
 
 
 @fuse

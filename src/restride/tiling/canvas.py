@@ -95,7 +95,7 @@ class Canvas:
     def _clear(self, rows: range) -> None:
         key = self._key(rows)
         for total in self._totals:
-            total[key] = self._identity
+            self._home.store(total, key, blending.filled, self._identity, tuple(total[key].shape))
         if self._total_weight is not None:
             self._total_weight[key] = 0
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import Array, DType
-from restride.arrays import NUMPY, DeviceView, Library, Stored, aligned_empty, library_of
+from restride.arrays import NUMPY, DeviceView, Library, Stored, aligned_empty, is_array, library_of
 from restride.functions import copy
 
 
@@ -54,9 +54,9 @@ class Home:
 
     def store(self, target: Any, key: Any, function: Callable[..., Any], *operands: Any) -> None:
         """Write what a fused function gives into a part of `target`, which may be one of its operands."""
-        if self._is_torch and any(self._library.takes_part(array) for array in (target, *operands)):
+        if self._is_torch and any(self._library.takes_part(array) for array in filter(is_array, (target, *operands))):
             # Autograd follows assignment but not out=, and may keep operands that are overwritten later.
-            target[key] = function(*[operand.clone() for operand in operands])
+            target[key] = function(*[operand.clone() if is_array(operand) else operand for operand in operands])
         else:
             function(*operands, out=target[key])
 

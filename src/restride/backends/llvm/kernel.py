@@ -16,6 +16,8 @@ from restride.backends.llvm.tiles import Kernel
 
 Index = tuple[int, ...]
 
+_FEW_STREAMS = 8
+
 
 def kernel_source(kernel: Kernel) -> str:
     code = Function("kernel", records.KERNEL_PARAMETERS)
@@ -142,12 +144,13 @@ class _TileBody:
 
     def _prefetch(self) -> None:
         moving = [(read, operand) for read, operand in self._reads.items() if read not in self._invariant]
-        # The reads of a spread kernel overlap, and the last one leads.
-        for read, operand in moving[-1:] if self._kernel.spread else moving:
-            if len(operand.spans) <= LINE:
-                for row, span in operand.spans.items():
-                    for position in span[:: LINE // operand.dtype.itemsize]:
-                        self._code.prefetch(self._code.offset(operand.address(row, position), self._frame.ahead[read]))
+        for read, operand in moving[-1:] if self._kernel.spread else moving:  # spread reads overlap; the last leads
+            for row, span in operand.spans.items() if len(operand.spans) <= LINE else ():
+                positions = set(span[:: LINE // operand.dtype.itemsize])
+                if len(moving) * len(operand.spans) <= _FEW_STREAMS:
+                    positions.add(span[-1])  # a short, unaligned row ends in a line that no tile begins in
+                for position in sorted(positions):
+                    self._code.prefetch(self._code.offset(operand.address(row, position), self._frame.ahead[read]))
 
     def _run(self, run: list[Index]) -> list[tuple[int, Vector]]:
         """The vectors of one contiguous run of the destination, each after its position in the run."""

@@ -122,7 +122,7 @@ class Scheduler(NamedTuple):
             for loop in walked
         ]
         tile_bytes = max(math.prod(tile.kernel.extents) * box.dtype.itemsize, LINE // 4)
-        distance = self.tuning.prefetch * 3 if tile.kernel.turned else self.tuning.prefetch // min(len(box.reads), 2)
+        distance = self.tuning.turned_prefetch if tile.kernel.turned else self.tuning.prefetch
         return _distance_ahead(levels, ceil_div(distance, tile_bytes))
 
 

@@ -22,7 +22,8 @@ class Tuning(NamedTuple):
     """The runs that a block writes and reads, where the destination's order is not the source's."""
     largest_block: int
     prefetch: int
-    """How much is read between a prefetch and its load."""
+    turned_prefetch: int
+    """How much is read between a prefetch and its load. Too far ahead, rows a power of two apart evict each other."""
     accumulate_block: int
     """What stays in cache while overlapping windows are added to it."""
     round: int
@@ -43,7 +44,8 @@ def tuning_for(target: Target) -> Tuning:
         shortest_flush=256,
         turned_run=512,
         largest_block=min(target.level2_bytes // 4, 128 << 10),
-        prefetch=2048,
+        prefetch=1024,
+        turned_prefetch=6144,
         accumulate_block=target.level2_bytes // 4,
         round=target.level2_bytes // 2,
         smallest_chunk=32 << 10,
