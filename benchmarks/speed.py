@@ -38,7 +38,7 @@ def peer(name, job, x, on_gpu):
         function, given = lib.jax.jit(job.build(lib)), lib.array(x)
         return None if job.name == "stitch_3d" else lambda: function(given).block_until_ready()
     if name == "ONNX Runtime":
-        return onnx_runtime(job, x)
+        return None if job.sums and x.dtype.kind != "f" else onnx_runtime(job, x)  # its Col2Im takes only floats
     lib = libraries.NumPy(__import__("cupy") if on_gpu else np)
     return functools.partial(job.build(lib), lib.array(x))
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from restride import interop, ops
+from restride._support.errors import ShapeError
 from restride._support.trees import map_leaves
 from restride.arrays import is_array, library_of
 from restride.fuse import Fused, Static, traced
+from restride.ops.joining import MAX_PARTS
 from restride.tensor import Tensor, call
 
 _STATIC_BYTES = 1 << 16
@@ -59,6 +61,8 @@ def _as_data(value: Any) -> Any:
 
 
 def _each_as_data(values: Any) -> Any:
+    if isinstance(values, tuple | list) and len(values) > MAX_PARTS:  # before each is described and traced
+        raise ShapeError(f"a join of {len(values)} arrays is more than the limit of {MAX_PARTS}")
     return values if isinstance(values, Tensor) or is_array(values) else [_as_data(value) for value in values]
 
 

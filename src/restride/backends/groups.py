@@ -24,19 +24,23 @@ def alone(box: Box) -> Group:
     return Group([box], len(box.extents), box.dest.offset, box.lanes * box.dtype.itemsize)
 
 
-def group_boxes(boxes: list[Box], max_cell: int, shared: int = 0) -> list[Group]:
-    """Group boxes that walk the destination forward, and already have `shared` loops in common."""
+def group_boxes(boxes: list[Box], max_cell: int, wanted_cell: int, shared: int = 0) -> list[Group]:
+    """Group boxes that walk the destination forward, and already have `shared` loops in common.
+
+    A cell above `wanted_cell` is divided into rows where it has any.
+    """
     groups = []
     for cluster, low, high in _overlapping(boxes, max_cell, shared):
         filled = sum(box.bytes_written for box in cluster) == (high - low) * math.prod(cluster[0].extents[:shared])
-        if len(cluster) > 1 and filled and high - low <= max_cell and shared:
+        fits = len(cluster) > 1 and filled and high - low <= max_cell and shared
+        settled = fits and (high - low <= wanted_cell or len(_overlapping(cluster, 0, shared)) == len(cluster))
+        bands = None if settled or len(cluster) == 1 else _bands(cluster, shared, low)
+        if bands is not None:
+            groups += [group for band in bands for group in group_boxes(band, max_cell, wanted_cell, shared + 1)]
+        elif fits:
             groups.append(Group(cluster, shared, low, high - low))
-            continue
-        bands = _bands(cluster, shared, low) if len(cluster) > 1 else None
-        if bands is None:
-            groups += [alone(canonical(box)) for box in cluster]
         else:
-            groups += [group for band in bands for group in group_boxes(band, max_cell, shared + 1)]
+            groups += [alone(canonical(box)) for box in cluster]
     return groups
 
 

@@ -15,6 +15,7 @@ from restride._support.errors import ShapeError
 from restride.graph.dims import Dim, Extent, Shape
 
 MAX_RANK = 64
+MAX_DEPTH = 100_000
 MAX_BYTES = 2**63 - 1
 
 _serials = itertools.count()
@@ -27,6 +28,7 @@ class Node:
     operands: tuple[Node, ...]
     shape: Shape = field(init=False)
     dtype: DType = field(init=False)
+    depth: int = field(init=False)
 
     def __post_init__(self) -> None:
         shape, dtype = self.result()
@@ -34,6 +36,10 @@ class Node:
             raise ShapeError(f"{self.label}: the result has {len(shape)} axes, and the limit is {MAX_RANK}")
         if math.prod([extent for extent in shape if isinstance(extent, int) and extent]) * dtype.itemsize > MAX_BYTES:
             raise ShapeError(f"{self.label}: the size of a {dtype} array of shape {shape} overflows 64 bits")
+        depth = max([operand.depth for operand in self.operands], default=0) + 1
+        if depth > MAX_DEPTH:
+            raise ShapeError(f"{self.label}: the chain is longer than the limit of {MAX_DEPTH:,} primitive steps")
+        object.__setattr__(self, "depth", depth)
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "dtype", dtype)
 

@@ -16,7 +16,7 @@ from restride.ops.gather import take
 from restride.ops.indexing import python_span
 from restride.ops.shaping import expand_dims, reshape
 
-MAX_PARTS = 1 << 20
+MAX_PARTS = 200_000
 _FEW_SECTIONS = 16
 
 
@@ -38,6 +38,7 @@ def _parts(arrays: Any, op: str) -> list[Node]:
     parts = list(unstack(arrays)) if isinstance(arrays, Node) else [operand(array) for array in arrays]
     if not parts:
         raise ShapeError(f"{op}: needs at least one array")
+    _part_count(len(parts), op)
     return parts
 
 

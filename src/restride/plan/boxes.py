@@ -75,7 +75,7 @@ def box_of(piece: Piece, buffers: Sequence[Buffer]) -> Box:
     )
 
 
-def canonical(box: Box) -> Box:
+def canonical(box: Box, *, joins: bool = True) -> Box:
     """The same box with the fewest loops, which walk the destination forward from its outermost stride."""
     accesses = box.accesses
     offsets = [access.offset for access in accesses]
@@ -89,7 +89,7 @@ def canonical(box: Box) -> Box:
     loops.sort(reverse=True)
     joined: list[tuple[list[int], int]] = []
     for strides, extent in loops:
-        if joined and joined[-1][0] == [stride * extent for stride in strides]:
+        if joins and joined and joined[-1][0] == [stride * extent for stride in strides]:
             extent *= joined.pop()[1]
         joined.append((strides, extent))
     return box.with_accesses(
@@ -136,9 +136,10 @@ def without_loop(box: Box, loop: int) -> Box:
 
 
 def join_siblings(boxes: list[Box]) -> list[Box]:
-    """Join canonical boxes that share cache lines, so that each line is visited once."""
-    if len(boxes) > 1:
-        boxes = _interleave(boxes)
+    """Canonical boxes, of which those that share cache lines are joined, so that each line is visited once."""
+    if len(boxes) > 1:  # siblings have the same loops only until each box's own are joined
+        boxes = _interleave([canonical(box, joins=False) for box in boxes])
+    boxes = [canonical(box) for box in boxes]
     while len(boxes) > 1:
         before, boxes = len(boxes), _stack(boxes)
         if len(boxes) == before:
@@ -227,4 +228,4 @@ def _interleaved(turn: list[Box], loop: int) -> list[Box]:
     dest = turn[0].dest._replace(strides=turn[0].dest.strides[: loop + 1])
     joint = Box((*turn[0].extents[:loop], common), dest, builder.reads, builder.expression)
     rests = [section(box, loop, common, box.extents[loop]) for box in turn if box.extents[loop] > common]
-    return [canonical(box) for box in (joint, *rests)]
+    return [joint, *rests]

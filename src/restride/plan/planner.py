@@ -11,7 +11,7 @@ from restride.graph import Concat, Crops, Iota, Node, Paste, Source, walk
 from restride.graph.windows import Merge
 from restride.plan import regions
 from restride.plan.accumulate import accumulate_stage, windows_region
-from restride.plan.boxes import box_of, canonical, join_siblings
+from restride.plan.boxes import box_of, join_siblings
 from restride.plan.model import Buffer, Plan, Role, Stage, Table, WriteStage
 from restride.plan.piece import DEST, FREE, PINNED, RESULT, Draft, Piece, UnfusableError, merge_neighbours
 from restride.plan.regions import Region
@@ -218,7 +218,7 @@ class _Planner:
             (piece,) = draft.finished
             return accumulate_stage(box_of(piece, self._buffers), self._buffers[draft.buffer].strides, *draft.merge)
         pieces = merge_neighbours(draft.finished) if len(draft.finished) > 1 else draft.finished
-        boxes = [canonical(box_of(piece, self._buffers)) for piece in pieces]
+        boxes = [box_of(piece, self._buffers) for piece in pieces]
         return WriteStage(draft.buffer, tuple(join_siblings(boxes)))
 
 

@@ -42,7 +42,7 @@ class Patterns:
             return boxes, []
         plain: list[Box] = []
         patterned = []
-        for group in group_boxes(boxes, _MAX_CELL_BYTES):
+        for group in group_boxes(boxes, _MAX_CELL_BYTES, _MAX_CELL_BYTES):
             cells = self._cells_per_table(group)
             if not cells:
                 plain += map(canonical, group.boxes)

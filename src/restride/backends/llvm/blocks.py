@@ -1,6 +1,7 @@
 """The shape of a block: the part of a group that one thread finishes while it is in cache."""
 
 import math
+from collections.abc import Sequence
 
 from restride._support.layout import ceil_div
 from restride.backends.groups import Group
@@ -45,6 +46,11 @@ class BlockShape:
                 break
         return block
 
+    def following_source(self, size: int) -> list[int]:
+        """A block for stores that stream whole lines. They need no locality, so the source alone decides."""
+        self.order.sort(key=lambda loop: self._source[loop] or math.inf)
+        return self._balanced(self._filled(list(self._grain), size, self.order))
+
     def _grow(self, block: list[int], loop: int, wanted: int) -> bool:
         """Take at least `wanted` indices of a loop. True if that is all of it."""
         if loop >= self._group.shared:
@@ -52,8 +58,8 @@ class BlockShape:
         block[loop] = min(max(block[loop], wanted), self._lead.extents[loop])
         return block[loop] == self._lead.extents[loop]
 
-    def _filled(self, block: list[int], size: int) -> list[int]:
-        for loop in reversed(range(len(block))):
+    def _filled(self, block: list[int], size: int, order: Sequence[int] = ()) -> list[int]:
+        for loop in order or reversed(range(len(block))):
             if not self._grow(block, loop, size * block[loop] // (math.prod(block) * self._group.cell_bytes)):
                 break
         return block

@@ -114,9 +114,9 @@ class Function:
         self.label(otherwise)
 
     @contextmanager
-    def when(self, condition: str, holds: bool = True) -> Iterator[None]:
+    def when(self, condition: str) -> Iterator[None]:
         body, end = self.new_label(), self.new_label()
-        self.do(f"br i1 {condition}, label %{body if holds else end}, label %{end if holds else body}")
+        self.do(f"br i1 {condition}, label %{body}, label %{end}")
         self.label(body)
         yield
         self.enter(end)

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from restride._support.dtypes import DType
@@ -41,6 +40,7 @@ def kernel_source(kernel: Kernel) -> str:
         whole = code.op("and", inner, -length) if kernel.exact else inner
         with code.loop(0, whole, length, never_empty=not kernel.exact) as index:
             index = index if kernel.exact else moved_back(index, inner, length)
+            index = code.op("sub", code.op("sub", inner, length), index) if kernel.backward else index
             _TileBody(frame, kernel.extents, advanced(starts, along, index), starts, before).write()
         if kernel.exact:
             with code.loop(whole, inner) as index:
@@ -132,15 +132,16 @@ class _TileBody:
         for index in sorted(self._indices, key=dest.places.__getitem__):
             runs.setdefault(dest.places[index][0], []).append(index)
         stores = [(dest.address(row, start), vector) for row, run in runs.items() for start, vector in self._run(run)]
-        may_stream = self._kernel.run_bytes % LINE == 0 and not self._kernel.exact
-        if may_stream:
+        done = code.new_label()
+        if self._kernel.run_bytes % LINE == 0 and not self._kernel.exact:
             with code.when(self._frame.streams):
                 for address, vector in stores:
                     align = min(vector.length * dest.dtype.itemsize, LINE)
                     code.do(f"store {vector}, ptr {address}, align {align}, !nontemporal !0")
-        with code.when(self._frame.streams, holds=False) if may_stream else nullcontext():
-            for address, vector in stores:
-                code.do(f"store {vector}, ptr {address}, align 1")
+                code.jump(done)
+        for address, vector in stores:
+            code.do(f"store {vector}, ptr {address}, align 1")
+        code.enter(done)
 
     def _prefetch(self) -> None:
         moving = [(read, operand) for read, operand in self._reads.items() if read not in self._invariant]

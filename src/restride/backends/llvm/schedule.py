@@ -34,7 +34,9 @@ class Scheduler(NamedTuple):
         self.table.add_jobs(words, [0, len(words)], [], 1)
 
     def add_blocked(self, boxes: list[Box]) -> None:
-        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, self.tuning.cell):
+        # Each call sets up every read, so sums of many want larger cells.
+        wanted = self.tuning.staged_block * max(len(box.reads) for box in boxes)
+        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, self.tuning.cell, wanted):
             self._add_group(group)
 
     def _tile(self, box: Box) -> Tile:
@@ -43,14 +45,17 @@ class Scheduler(NamedTuple):
     def _add_group(self, group: Group) -> None:
         tiles = [self._tile(box) for box in group.boxes]
         lead, lead_tile = max(zip(group.boxes, tiles), key=lambda pair: pair[0].bytes_written)
-        streams = len(tiles) == 1 and self._writes_whole_lines(lead, lead_tile)
+        streams = all(map(self._writes_whole_lines, group.boxes, tiles))
         staged = (
             not streams
             and self.misalignment is not None
             and _dest_run(group, lead.extents)[0] >= self.tuning.shortest_flush
         )
         shape = BlockShape(group, tiles, lead, self.tuning)
-        block = shape.choose(self.tuning.staged_block if staged else self.tuning.block)
+        if streams and len(tiles) == 1:
+            block = shape.following_source(self.tuning.block)
+        else:
+            block = shape.choose(self.tuning.staged_block if staged else self.tuning.block)
         uneven = [loop for loop, size in enumerate(block) if lead.extents[loop] % size] if self.in_place else []
         # A block that is moved back would be computed twice, so each remainder becomes a box of its own.
         for loop in uneven:
@@ -73,7 +78,7 @@ class Scheduler(NamedTuple):
             block_strides = [[access.strides[loop] for loop in walked] for access in box.accesses]
             if math.prod(tile.kernel.extents) == 1:
                 tile = thin_tile(box, self.vector_bytes)
-            outer = _outer_loops(box, tile)
+            outer = _outer_loops(box, tile, streams and len(tiles) == 1)
             ahead = [
                 0,
                 *[self._ahead(box, tile, outer, walked, whole, read) for read in box.reads],
@@ -103,8 +108,8 @@ class Scheduler(NamedTuple):
         in_run = {loop for loop, stride in zip(tile.loops, tile.kernel.strides[0]) if stride is not None}
         steps = [stride for loop, stride in enumerate(box.dest.strides) if loop not in in_run]
         # Streams that advance in step a whole number of pages apart slow one another down.
-        apart = [box.dest.strides[loop] for loop in tile.loops[2:] if loop is not None and loop not in in_run]
-        if any(stride % PAGE == 0 for stride in apart):
+        apart = [loop for loop in tile.loops[2:] if loop is not None and loop not in in_run]
+        if any(box.extents[loop] > 2 and box.dest.strides[loop] % PAGE == 0 for loop in apart):
             return False
         inner = tile.loops[0] or 0
         row = box.extents[inner] * box.dest.strides[inner]
@@ -114,6 +119,8 @@ class Scheduler(NamedTuple):
         """The distance from a load to the same load some way on in the walk."""
         tiled = [(loop, size) for loop, size in zip(tile.loops[:2], tile.kernel.extents) if loop is not None]
         levels = [(ceil_div(box.extents[loop], size), read.strides[loop] * size) for loop, size in tiled]
+        if tile.kernel.backward:
+            levels[0] = levels[0][0], -levels[0][1]
         levels = levels[:: -1 if tile.kernel.turned else 1] + [
             (box.extents[loop], read.strides[loop]) for loop in outer
         ]
@@ -142,11 +149,11 @@ def _distance_ahead(levels: Iterable[tuple[int, int]], tiles: int) -> int:
     return 0
 
 
-def _outer_loops(box: Box, tile: Tile) -> list[int]:
+def _outer_loops(box: Box, tile: Tile, follows_source: bool = False) -> list[int]:
     loops = [loop for loop, extent in enumerate(box.extents) if extent > 1 and loop not in tile.loops][::-1]
-    if tile.kernel.turned:  # keep following the source
+    if tile.kernel.turned or follows_source:
         strides = box.reads[main_read(box)].strides
-        loops.sort(key=lambda loop: abs(strides[loop]))
+        loops.sort(key=lambda loop: abs(strides[loop]) or math.inf)
     return loops
 
 

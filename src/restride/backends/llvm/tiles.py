@@ -42,6 +42,12 @@ class Kernel(NamedTuple):
         return element * math.prod([n for n, stride in zip(self.extents, self.strides[0]) if stride is not None])
 
     @property
+    def backward(self) -> bool:
+        """Whether the inner loop runs from its end, because that reads the source forward."""
+        steps = [strides[0] for strides in self.strides[1:] if strides[0]]
+        return bool(steps) and max(steps) < 0 and not (self.exact or self.turned)
+
+    @property
     def turned(self) -> bool:
         """Whether the kernel transposes. It then moves along the source first, to finish each line that it loads."""
         return self.extents[1] > 1

@@ -40,7 +40,7 @@ def tuning_for(target: Target) -> Tuning:
         # A server's last level is shared with many cores, so not all of it counts.
         streams_from=min(target.last_level_bytes, 32 << 20),
         block=target.level1_bytes // 2,
-        staged_block=target.level1_bytes // 8,
+        staged_block=target.level1_bytes // 4,
         shortest_flush=256,
         turned_run=512,
         largest_block=min(target.level2_bytes // 4, 128 << 10),
