@@ -14,6 +14,9 @@ import numpy as np
 from oracle import assert_same
 
 import restride as rs
+from restride.backends import llvm
+from restride.backends.llvm import table
+from restride.backends.llvm.target import Target
 
 
 def guarded(rng, x):
@@ -33,9 +36,6 @@ def guarded(rng, x):
 @contextlib.contextmanager
 def schedule_like_large_work(rng, vector_bytes):
     """Shrink the CPU scheduler's thresholds, so that small arrays take the paths of large ones."""
-    from restride.backends import llvm
-    from restride.backends.llvm.target import Target
-
     tuning = llvm.tuning_for(llvm.host())._replace(
         unblocked_up_to=0,
         streams_from=rng.choice([0, 0, 1 << 40]),
@@ -87,6 +87,7 @@ def main():
     parser.add_argument("--guarded", action="store_true", help="put inputs and outputs against guard pages")
     options = parser.parse_args()
     failures = 0
+    table._kernels.capacity = 30_000  # most of a long run is compiling
     with rs.config(backend=options.backend):
         for seed in range(options.first_seed, options.first_seed + options.chains):
             rng, as_large = random.Random(seed), options.backend == "llvm" and seed % 2

@@ -66,11 +66,9 @@ def test_ir_compiles_for_other_processors_and_calls_no_helper(name, monkeypatch)
         tensor.compute()
     assert len(sources) >= 4
     for source in (*sources, driver.driver_source(target)):
-        assert not {"__trunc", "__extend", "__gnu_", "roundeven"} & _helpers(jit.compile_object(source, target))
-
-
-def _helpers(object_file):
-    return {name for name in ("__trunc", "__extend", "__gnu_", "roundeven") if name.encode() in object_file}
+        code = jit.compile_object(source, target)
+        assert code.startswith(b"\x7fELF")
+        assert not [name for name in (b"__trunc", b"__extend", b"__gnu_", b"roundeven", b"memcpy") if name in code]
 
 
 @pytest.mark.parametrize("native_half", [False, host().native_half])
@@ -90,7 +88,8 @@ def test_every_half_float_and_every_rounding_boundary(native_half, monkeypatch):
 
 @pytest.mark.parametrize("source", REAL, ids=str)
 def test_casts_at_the_edges_of_each_type(source):
-    numbers = [sign * (2**power + 2 ** max(power - kept, 0) + tip) for sign in (1, -1) for power in range(64) for kept in (8, 24, 99) for tip in (-1, 0, 1)]  # fmt: skip
+    ties = [2**power + 2 ** max(power - kept, 0) for power in range(64) for kept in (8, 24, 99)]
+    numbers = [sign * (tie + tip) for tie in ties for tip in (-1, 0, 1) for sign in (1, -1)]
     with np.errstate(all="ignore"):
         x = np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64).astype(source)
         wide = x.astype(np.float64)

@@ -38,7 +38,7 @@ def _parts(arrays: Any, op: str) -> list[Node]:
     parts = list(unstack(arrays)) if isinstance(arrays, Node) else [operand(array) for array in arrays]
     if not parts:
         raise ShapeError(f"{op}: needs at least one array")
-    _part_count(len(parts), op)
+    part_count(len(parts), op)
     return parts
 
 

@@ -44,7 +44,7 @@ class Scheduler(NamedTuple):
 
     def _add_group(self, group: Group) -> None:
         tiles = [self._tile(box) for box in group.boxes]
-        lead, lead_tile = max(zip(group.boxes, tiles), key=lambda pair: pair[0].bytes_written)
+        lead = max(group.boxes, key=lambda box: box.bytes_written)
         streams = all(map(self._writes_whole_lines, group.boxes, tiles))
         staged = (
             not streams
