@@ -265,3 +265,10 @@ def test_zarr_to_zarr_on_a_cluster_that_loses_a_worker(tmp_path):
         os.kill(victim, signal.SIGKILL)
         job.result(timeout=120)
     assert_same(out[...], tiled.map_tiles(lambda b: b[..., ::-1], np.pad(x, 10, "reflect"), **options))
+
+
+@pytest.mark.parametrize("source", [np.asarray, da.from_array])
+def test_map_tiles_writes_to_a_dask_array(source):
+    x, out = numbered(9, 5) + 1, da.zeros((9, 5), dtype=np.float32, chunks=(4, 3))
+    assert rs.map_tiles(np.negative, source(x), (2, 3), overlap=1, out=out) is out
+    assert_same(out.compute(), -x)

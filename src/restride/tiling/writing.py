@@ -39,6 +39,12 @@ def finished_axes(before: tuple[int, ...], after: tuple[int, ...], axes: Sequenc
     return found
 
 
+def _chunk_shape(stored: Any) -> Sequence[int] | None:
+    """The unit in which an array is written. Dask and xarray list the extent of every chunk on each axis."""
+    chunks = getattr(stored, "shards", None) or getattr(stored, "chunks", None)
+    return chunks and [max(extent) if isinstance(extent, tuple) else extent for extent in chunks]
+
+
 class Writer:
     """Moves rows from a canvas to `out`, or to a new array. `shape` and `dtype` are the result's before `finish`."""
 
@@ -57,7 +63,7 @@ class Writer:
         self._stored = out is not None and isinstance(library(out).view(out), Stored)
         if finish is None:
             self._open(shape, dtype, places[0].axis)
-        chunks = getattr(out, "shards", None) or getattr(out, "chunks", None) if self._stored else None
+        chunks = _chunk_shape(out) if self._stored else None
         self.chunk_rows = chunks[places[0].axis if len(chunks) == len(shape) else 0] if chunks else 0
         """The thickness in which storage is best written, if it has one."""
 
