@@ -143,3 +143,24 @@ def test_refusals():
     ]:
         with pytest.raises(TypeError, match=message):
             attempt()
+
+
+def test_a_tensor_may_be_fed_to_an_input_and_infer_does_not_read_it():
+    class Unreadable:
+        shape, dtype = (3, 4), X.dtype
+
+        def __getitem__(self, key):
+            raise AssertionError("infer moved data")
+
+    y = rs.input((None, 3), name="x")[rs.input((), "int64", "start") :]
+    start = rs.lazy(np.array(0)) + 1
+    assert y.infer(x=rs.lazy(Unreadable()).T, start=start) == (3, 3)
+    assert_same(y.compute(x=rs.lazy(X).T, start=start), X.T[1:])
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"), [(np.float32, "astype"), (lambda x: X[x], "restride.take"), (np.array, "copy")]
+)
+def test_code_that_needs_traced_values_is_told_what_to_write(function, advice):
+    with pytest.raises(TypeError, match=advice):
+        rs.fuse(function)(np.arange(2))

@@ -17,7 +17,8 @@ from restride._support.trees import leaves_of, map_leaves
 from restride.arrays import is_array, library_of
 from restride.graph import Node, Source
 from restride.runtime import Explanation, Program, current_settings
-from restride.tensor import Tensor, Tracing, borrowed, lazy, promotion_of, source_of, tracing
+from restride.tensor import Tensor, borrowed, lazy, promotion_of
+from restride.tracing import Tracing, source_of, tracing
 
 LAYOUTS_PER_TRACE = 8
 TRACES_PER_FUNCTION = 128

@@ -2,56 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from restride import interop, ops
-from restride._support.dtypes import Array, DType, as_dtype, native
-from restride._support.errors import ShapeError
+from restride._support.dtypes import Array, DType
 from restride._support.trees import leaves_of
 from restride.arrays import Promotion, is_array, library_of
-from restride.graph import Dim, Extent, Node, Shape, Source, cast, constant, dims, unknowns, walk
+from restride.graph import Dim, Extent, Node, Shape, cast, dims, walk
+from restride.inputs import declared, fed, program_of
 from restride.interop import array_api, hidden_from_dynamo
 from restride.ops.arithmetic import UFUNCS
-from restride.runtime import Explanation, Program, Shaped
-
-_unnamed = itertools.count()
+from restride.promotion import Operand, keeps_dtype, mixes_dtypes, promoted
+from restride.runtime import Explanation, Program
+from restride.tracing import source_of, tracing
 
 _NUMPY_VIEWS = {
     *(np.array_split, np.broadcast_to, np.expand_dims, np.flip, np.lib.stride_tricks.sliding_window_view),
     *(np.moveaxis, np.reshape, np.split, np.squeeze, np.swapaxes, np.transpose, np.unstack),
 }
-_CASTS = (ops.astype, ops.NUMPY_FUNCTIONS[np.astype])
-_PROMOTING: dict[Any, str] = {
-    **{getattr(ops, name): name for name in ("ufunc", "rint", "clip", "concatenate", "stack")},
-    **{ops.NUMPY_FUNCTIONS[function]: function.__name__ for function in (np.clip, np.concatenate, np.stack)},
-}
-
-
-class Tracing:
-    """The state of one trace by `fuse`."""
-
-    def __init__(self, extents: interop.ForeignExtents | None) -> None:
-        self.extents = extents
-        self.snapshots: set[Source] = set()
-        self._latest: dict[int, Source] = {}
-
-    def source_of(self, array: Any) -> Source:
-        """A closed-over array as it is at this line of the function, which may go on to change it."""
-        latest = self._latest.get(id(array))
-        if latest is None or not _unchanged(latest.data, array):
-            latest = self._latest[id(array)] = source_of(library_of(array).snapshot(array))  # type: ignore[union-attr]
-            self.snapshots.add(latest)
-        return latest
-
-
-tracing: ContextVar[Tracing | None] = ContextVar("restride.tracing", default=None)
 
 
 class _Memory:
@@ -157,21 +130,9 @@ class Tensor:
     def _fed(self, inputs: dict[str, Any], shapes_allowed: bool) -> tuple[Program, list[Any]]:
         node = self._node
         if self._program is None:
-            leaves = unknowns([node], offered=inputs)[0]
-            if any(leaf.data is None and leaf.name is None for leaf in leaves):
-                raise TypeError(
-                    "a tensor that is traced by fuse has no values yet. Every result is a new C-contiguous array, so "
-                    "use .copy() in place of np.array, np.asarray or np.ascontiguousarray"
-                )
-            self._program = Program([node], [leaf for leaf in leaves if leaf.data is None])
-        program = self._program
-        named = program.sources[: len(program.sources) - len(program.held)]
-        missing = sorted({str(source.name) for source in named} - inputs.keys())
-        if missing:
-            raise TypeError(f"this tensor needs the inputs {missing}, by keyword; it got {sorted(inputs)}")
-        values_matter = [position in program.deciding for position in range(len(named))]
-        fed = [_fed_value(s, inputs[str(s.name)], shapes_allowed, v) for s, v in zip(named, values_matter)]
-        return program, [*fed, *program.held]
+            self._program = program_of(node, inputs)
+        given = {name: value._node if isinstance(value, Tensor) else value for name, value in inputs.items()}
+        return self._program, fed(self._program, given, shapes_allowed)
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         return self._viewed_by(call(ops.reshape, self, shape[0] if len(shape) == 1 else shape, order))
@@ -319,25 +280,7 @@ def input(shape: Sequence[int | str | Dim | None], dtype: Any = "float32", name:
 
     Extents with the same string are equal, across inputs too.
     """
-    name = f"input_{next(_unnamed)}" if name is None else name
-    if not isinstance(name, str) or name == "out":
-        raise ValueError(f"input: name must be a string other than 'out', not {name!r}")
-    extents: list[Extent] = []
-    for axis, extent in enumerate([shape] if isinstance(shape, int | np.integer | str | Dim) else shape):
-        if extent is None or isinstance(extent, str):
-            extent = dims.symbol(f"{name}.shape[{axis}]" if extent is None else extent)
-        elif isinstance(extent, Dim):
-            atom = dims.symbol_atom(extent)
-            if atom is None or atom.op != "symbol":
-                raise ShapeError(f"input: axis {axis} must be an int, a name or None, not the expression {extent}")
-        elif operator.index(extent) < 0:
-            raise ShapeError(f"input: axis {axis} has the negative extent {extent}; None stands for an unknown one")
-        extents.append(extent if isinstance(extent, Dim) else operator.index(extent))
-    source = Source((), tuple(extents), native(as_dtype(dtype)), name)
-    for atom in filter(None, [dims.symbol_atom(extent) for extent in extents]):
-        atom.origins.pop(name, None)
-        atom.origins.add(name, source)
-    return borrowed(Tensor(source))
+    return borrowed(Tensor(declared(shape, dtype, name)))
 
 
 def borrowed(tensor: Tensor) -> Tensor:
@@ -357,48 +300,19 @@ def promotion_of(value: Any) -> Promotion | None:
 @hidden_from_dynamo
 def call(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Apply a function of nodes to tensors and arrays."""
-    nodes, options = to_nodes(args), to_nodes(kwargs)
-    given = leaves_of((args, kwargs))
-    promotions = [promotion_of(leaf) for leaf in given if type(leaf) is not int]
-    if not any(promotions):
-        return _to_tensors(operation(*nodes, **options), None)
-    promotion, name = next(filter(None, promotions)), _PROMOTING.get(operation)
-    if name is None or options.get("dtype") is not None:
-        keeps_kind = promotions[0] is not None and name is None and operation not in _CASTS
-        return _to_tensors(operation(*nodes, **options), promotion if keeps_kind else promotion.strong)
-    return _promoted(operation, name, promotion, args, kwargs)
+    promotions = [promotion_of(leaf) for leaf in leaves_of((args, kwargs)) if type(leaf) is not int]
+    promotion = next(filter(None, promotions), None)
+    if promotion is not None:
+        if mixes_dtypes(operation, kwargs):
+            return Tensor(*promoted(operation, promotion, args, kwargs, _operand))
+        if promotions[0] is None or not keeps_dtype(operation):
+            promotion = promotion.strong
+    return _to_tensors(operation(*to_nodes(args), **to_nodes(kwargs)), promotion)
 
 
-def _promoted(
-    operation: Callable[..., Any], name: str, promotion: Promotion, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Tensor:
-    """An operation on several dtypes, under another library's rules: its operands are cast before NumPy's apply."""
-    joins, prefix = name in ("concatenate", "stack"), args[:1] if name == "ufunc" else ()
-    if joins:
-        operands = list(args[0] if args else kwargs.pop("arrays"))
-    else:
-        operands = [value for value in (*args[len(prefix) :], *kwargs.values()) if value is not None]
-    numbers = int | float | complex
-    tensors = [
-        item if isinstance(item, numbers) and not isinstance(item, np.generic) else lazy(item) for item in operands
-    ]
-    described = [item if isinstance(item, numbers) else (item.dtype, item._promotion) for item in tensors]
-    dtype, promotion = promotion.result(args[0] if prefix else name, described)
-
-    def converted(item: Any) -> Any:
-        if isinstance(item, Tensor):
-            return cast(item._node, dtype)
-        with np.errstate(over="ignore"):
-            return item if name == "clip" and dtype.kind in "iu" else constant(item, dtype)
-
-    nodes = map(converted, tensors)
-    if joins:
-        result = operation(list(nodes), *args[1:], **kwargs)
-    else:
-        positional = [value if value is None else next(nodes) for value in args[len(prefix) :]]
-        options = {key: value if value is None else next(nodes) for key, value in kwargs.items()}
-        result = operation(*prefix, *positional, **options)
-    return Tensor(cast(result, dtype), promotion)
+def _operand(value: Any) -> Operand:
+    tensor = lazy(value)
+    return Operand(tensor._node, tensor._promotion)
 
 
 def to_nodes(value: Any) -> Any:
@@ -424,17 +338,6 @@ def as_array(value: Any) -> Any:
     return np.asarray(value) if library_of(value) is None else value
 
 
-def source_of(array: Any, *, held: bool = True) -> Source:
-    shape, dtype = library_of(array).describe(array)  # type: ignore[union-attr]
-    return Source((), shape, dtype, data=array if held else None)
-
-
-def _unchanged(snapshot: Any, array: Any) -> bool:
-    if type(snapshot) is not np.ndarray or type(array) is not np.ndarray or array.dtype.hasobject:
-        return snapshot is array
-    return (snapshot.shape, snapshot.dtype, snapshot.tobytes()) == (array.shape, array.dtype, array.tobytes())
-
-
 def _from_nodes(nodes: list[Node], promotion: Promotion | None) -> Tensor:
     return Tensor(nodes[-1], promotion)
 
@@ -445,19 +348,3 @@ def _to_tensors(result: Any, promotion: Promotion | None) -> Any:
     if isinstance(result, tuple | list):
         return type(result)([_to_tensors(item, promotion) for item in result])
     return result
-
-
-def _fed_value(source: Source, value: Any, shapes_allowed: bool, values_matter: bool) -> Any:
-    if isinstance(value, Tensor):
-        return value.compute()
-    if library_of(value) is not None:
-        return value
-    flat = isinstance(value, tuple | list) and all(isinstance(item, int | np.integer) for item in value)
-    if shapes_allowed and flat and (isinstance(value, tuple) or not values_matter):
-        if any(extent < 0 for extent in value):
-            raise ShapeError(f"input {source.name!r} cannot have the shape {value}: an extent is negative")
-        return Shaped(tuple(map(int, value)), source.dtype)
-    given = np.asarray(value)
-    if given.size and given.dtype.kind in "fc" and source.dtype.kind in "biu":
-        raise TypeError(f"input {source.name!r} was declared with dtype {source.dtype}, and got {given.dtype} values")
-    return np.asarray(value, source.dtype)

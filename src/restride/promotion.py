@@ -1,0 +1,68 @@
+"""Operations under the dtype rules of a library that does not follow NumPy's."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from restride import ops
+from restride.arrays import Promotion
+from restride.graph import Node, cast, constant
+
+_CASTS = (ops.astype, ops.NUMPY_FUNCTIONS[np.astype])
+_PROMOTING: dict[Any, str] = {
+    **{getattr(ops, name): name for name in ("ufunc", "rint", "clip", "concatenate", "stack")},
+    **{ops.NUMPY_FUNCTIONS[function]: function.__name__ for function in (np.clip, np.concatenate, np.stack)},
+}
+
+
+class Operand(NamedTuple):
+    node: Node
+    promotion: Promotion | None
+
+
+def keeps_dtype(operation: Callable[..., Any]) -> bool:
+    return operation not in _PROMOTING and operation not in _CASTS
+
+
+def mixes_dtypes(operation: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    """Whether the dtype of the result is left to the rules of promotion."""
+    return operation in _PROMOTING and kwargs.get("dtype") is None
+
+
+def promoted(
+    operation: Callable[..., Any],
+    promotion: Promotion,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    as_operand: Callable[[Any], Operand],
+) -> Operand:
+    """The result of an operation that mixes dtypes. Its operands are cast first, so that NumPy's rules find one."""
+    name = _PROMOTING[operation]
+    joins, prefix = name in ("concatenate", "stack"), args[:1] if name == "ufunc" else ()
+    if joins:
+        given = list(args[0] if args else kwargs.pop("arrays"))
+    else:
+        given = [value for value in (*args[len(prefix) :], *kwargs.values()) if value is not None]
+    operands = [item if _is_python_number(item) else as_operand(item) for item in given]
+    described = [(item.node.dtype, item.promotion) if isinstance(item, Operand) else item for item in operands]
+    dtype, promotion = promotion.result(args[0] if prefix else name, described)
+
+    def converted(item: Any) -> Any:
+        if isinstance(item, Operand):
+            return cast(item.node, dtype)
+        with np.errstate(over="ignore"):
+            return item if name == "clip" and dtype.kind in "iu" else constant(item, dtype)
+
+    nodes = map(converted, operands)
+    if joins:
+        result = operation(list(nodes), *args[1:], **kwargs)
+    else:
+        positional = [value if value is None else next(nodes) for value in args[len(prefix) :]]
+        options = {key: value if value is None else next(nodes) for key, value in kwargs.items()}
+        result = operation(*prefix, *positional, **options)
+    return Operand(cast(result, dtype), promotion)
+
+
+def _is_python_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
