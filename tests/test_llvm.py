@@ -5,6 +5,7 @@ import random
 import chains
 import ml_dtypes
 import numpy as np
+import oracle
 import pytest
 from fuzz import check_chain, schedule_like_large_work
 from oracle import assert_same
@@ -45,6 +46,14 @@ def test_chains_when_blocked_staged_streamed_and_threaded(vector_bytes, scale):
         rng = random.Random(seed * 64 + vector_bytes)
         with schedule_like_large_work(rng, vector_bytes):
             check_chain(rng, chains.NUMBERS + chains.WORDS)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_single_elements_with_gaps_between_them_make_no_group(seed):
+    x, options = np.arange(48, dtype=np.int16).reshape(4, 1, 12), {"dilation": [2], "padding": [(0, 0)], "axis": [0]}
+    with schedule_like_large_work(random.Random(seed), 32):
+        result = rs.fuse(lambda x: np.roll(rs.fold(x, [38], [4], reduce="mean", **options), -5, 1))(x)
+    assert_same(result, oracle.fold(x, [38], [4], reduce="mean", **options))
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -67,7 +67,9 @@ def _overlapping(boxes: list[Box], max_cell: int, shared: int) -> list[tuple[lis
 
 def _bands(boxes: list[Box], loop: int, origin: int) -> list[list[Box]] | None:
     """See the boxes as rows of their largest stride, and cut them into bands of rows that the same boxes fill."""
-    pitch = max(box.dest.strides[loop] for box in boxes if len(box.extents) > loop)
+    pitch = max((box.dest.strides[loop] for box in boxes if len(box.extents) > loop), default=0)
+    if not pitch:
+        return None
     placed = []
     for box in boxes:
         rows = _as_rows(box, loop, pitch)
