@@ -5,15 +5,16 @@ import random
 import chains
 import ml_dtypes
 import numpy as np
-import oracle
 import pytest
 from fuzz import check_chain, schedule_like_large_work
 from oracle import assert_same
 
 import restride as rs
 from restride.backends import llvm
+from restride.backends.groups import group_boxes
 from restride.backends.llvm import driver, jit, table
 from restride.backends.llvm.target import Target, host
+from restride.plan.model import Access, Box, Step
 
 TARGETS = {
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
@@ -48,12 +49,10 @@ def test_chains_when_blocked_staged_streamed_and_threaded(vector_bytes, scale):
             check_chain(rng, chains.NUMBERS + chains.WORDS)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_single_elements_with_gaps_between_them_make_no_group(seed):
-    x, options = np.arange(48, dtype=np.int16).reshape(4, 1, 12), {"dilation": [2], "padding": [(0, 0)], "axis": [0]}
-    with schedule_like_large_work(random.Random(seed), 32):
-        result = rs.fuse(lambda x: np.roll(rs.fold(x, [38], [4], reduce="mean", **options), -5, 1))(x)
-    assert_same(result, oracle.fold(x, [38], [4], reduce="mean", **options))
+def test_single_elements_with_gaps_between_them_make_no_group():
+    copy = (Step("read", np.dtype("u4"), (0,)),)
+    columns = [Box((9,), Access(1, offset, (16,)), (Access(0, 0, (4,)),), copy) for offset in (0, 8)]
+    assert [group.boxes for group in group_boxes(columns, 256, 256)] == [[column] for column in columns]
 
 
 @pytest.mark.parametrize("name", TARGETS)
