@@ -56,9 +56,9 @@ def schedule_like_large_work(rng, vector_bytes):
         yield
 
 
-def check_chain(rng, dtypes, place=lambda rng, x: x):
+def check_chain(rng, dtypes, place=lambda rng, x: x, largest=chains.LARGEST):
     """One random chain against step-by-step NumPy, into a new result or an oddly laid out `out=`."""
-    chain = chains.random_chain(rng, dtypes)
+    chain = chains.random_chain(rng, dtypes, largest=largest)
     out = None
     if rng.random() < 0.25:
         out = chains.as_users_hold_it(rng, chains.values(rng, chain.expected.shape, chain.expected.dtype))
@@ -85,6 +85,7 @@ def main():
     parser.add_argument("--chains", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--guarded", action="store_true", help="put inputs and outputs against guard pages")
+    parser.add_argument("--largest", type=int, default=chains.LARGEST, help="elements in any step; fewer run faster")
     options = parser.parse_args()
     failures = 0
     table._kernels.capacity = 30_000  # most of a long run is compiling
@@ -97,7 +98,7 @@ def main():
                     if as_large
                     else contextlib.nullcontext()
                 ):
-                    check_chain(rng, dtypes_for(options.backend), *[guarded] * options.guarded)
+                    check_chain(rng, dtypes_for(options.backend), *[guarded] * options.guarded, largest=options.largest)
             except Exception:
                 failures += 1
                 print(f"seed {seed}\n{traceback.format_exc(limit=-3)[-2000:]}", flush=True)
