@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import restride as rs
+from restride.interop import torch_operator
 
 MEAN = np.array([1, 2, 3], np.float32)
 
@@ -57,6 +59,23 @@ def test_other_backends(backend):
 def test_inductor():
     function = compiled(lambda x: rs.pad(rs.transpose(x), 1), "inductor", dynamic=True)
     assert_same_with_gradient(function, lambda x: F.pad(x.T, (1, 1, 1, 1)), torch.randn(3, 4))
+
+
+def test_graphs_of_two_processes_differ_where_their_results_do(monkeypatch):
+    """Inductor would otherwise load the other's kernels from its cache, and read integers as floats."""
+    graphs = set()
+
+    def keep(graph, _):
+        graphs.add(graph.code)
+        return graph
+
+    split = rs.fuse(lambda x, dtype, first, second: (x.astype(dtype).reshape(first), x.reshape(second)))
+    for options in [("float32", (4,), (1, 4)), ("int32", (4,), (1, 4)), ("int32", (4, 1), (4,))]:
+        monkeypatch.setattr(torch_operator, "_recorded", [])  # as in a new process
+        torch.compiler.reset()
+        found, _ = compiled(lambda *args: split(*args), aot_autograd(fw_compiler=keep))(torch.arange(4.0), *options)
+        assert found.flatten().tolist() == [0, 1, 2, 3]
+    assert len(graphs) == 3
 
 
 @rs.fuse

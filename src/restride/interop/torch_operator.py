@@ -85,7 +85,8 @@ def record(program: Program, arrays: Sequence[Any]) -> list[Any]:
     if key not in numbers:
         numbers[key] = len(_recorded)
         _recorded.append(_Recorded(program, marked))
-    return _run(numbers[key], tensors, integers, [*itertools.chain(*shapes)])
+    names = " ".join(output.dtype.name for output in program.outputs)
+    return _run(numbers[key], tensors, integers, [*itertools.chain(*shapes)], list(map(len, shapes)), names)
 
 
 def _is_traced(array: Any) -> bool:
@@ -99,7 +100,7 @@ def _evaluated(binding: Binding, extent: Any) -> Any:
         return _DATA_DEPENDENT
 
 
-def _run_recorded(number: int, tensors: list[Any], integers: list[int], extents: list[int]) -> list[Any]:
+def _run_recorded(number: int, tensors: list[Any], integers: list[int], *_: Any) -> list[Any]:
     program, marked = _recorded[number]
     fed = {id(_TENSOR): iter(tensors), id(_INTEGER): iter(integers)}
     return execute(program, [next(fed[id(array)]) if id(array) in fed else array for array in marked])
@@ -109,19 +110,25 @@ _run = torch.library.custom_op(
     "restride::run",
     _run_recorded,
     mutates_args=(),
-    schema="(int number, Tensor[] tensors, SymInt[] integers, SymInt[] extents) -> Tensor[]",
+    schema="(int number, Tensor[] tensors, SymInt[] integers, SymInt[] extents, int[] ranks, str dtypes) -> Tensor[]",
     tags=(torch.Tag.cudagraph_unsafe,),
 )
 
 
 @_run.register_fake  # type: ignore[untyped-decorator]
-def _results(number: int, tensors: list[Any], integers: list[Any], extents: list[Any]) -> list[Any]:
+def _results(
+    number: int, tensors: list[Any], integers: list[Any], extents: list[Any], ranks: list[int], dtypes: str
+) -> list[Any]:
+    """Inductor's cache on disk is keyed by these arguments, and elsewhere `number` names another program.
+
+    So they alone must describe the results.
+    """
     remaining = (
         torch.library.get_ctx().new_dynamic_size() if isinstance(extent, int) and extent == _DATA_DEPENDENT else extent
         for extent in extents
     )
     like = next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0])
     return [
-        like.new_empty([*itertools.islice(remaining, output.ndim)], dtype=torch_dtype(output.dtype))
-        for output in _recorded[number].program.outputs
+        like.new_empty([*itertools.islice(remaining, rank)], dtype=getattr(torch, dtype))
+        for rank, dtype in zip(ranks, dtypes.split())
     ]
