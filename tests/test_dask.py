@@ -272,3 +272,12 @@ def test_map_tiles_writes_to_a_dask_array(source):
     x, out = numbered(9, 5) + 1, da.zeros((9, 5), dtype=np.float32, chunks=(4, 3))
     assert rs.map_tiles(np.negative, source(x), (2, 3), overlap=1, out=out) is out
     assert_same(out.compute(), -x)
+
+
+def test_a_dask_array_that_is_closed_over_is_fixed_when_traced():
+    x = numbered(4, 3)
+    offset = da.from_array(x, chunks=2)
+    shifted = rs.fuse(lambda a: a + offset)
+    shifted(x)
+    offset[0] = -1
+    assert_same(shifted(x).compute(), x + x)

@@ -174,8 +174,9 @@ def fuse(function: Callable[..., Any]) -> Fused:
     """Make NumPy code run as one pass over memory.
 
     Array arguments, also inside tuples, lists and dicts, are traced. Others are static, and each new type or value
-    of them traces again. What the function closes over is fixed when it is traced. The result takes `out=`, and
-    has an `explain` method.
+    of them traces again. What the function closes over is fixed when it is traced, and so are the attributes of
+    an object that is compared by identity, such as a method's `self`. The result takes `out=`, and has an `explain`
+    method.
     """
     return function if isinstance(function, Fused) else Fused(function)
 

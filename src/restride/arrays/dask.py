@@ -28,6 +28,9 @@ class DaskLibrary(StoredLibrary):
     def takes_part(self, array: Any) -> bool:
         return True
 
+    def snapshot(self, array: Any) -> Any:
+        return array.copy()  # of the graph alone, which assignment replaces
+
 
 class Chunks:
     """A stored array made of some of a Dask array's chunks.
