@@ -302,6 +302,8 @@ def test_indexing_as_in_numpy():
         ("bool", [True, 0, 1], [2, 0.5, np.nan]),
         ("float16", [0.1, -0.0, np.inf, np.nan, 65504], [1e6, 70000, 1j, "1"]),
         (BFLOAT16, [0.1, -np.inf, np.nan, BFLOAT16.type(3)], [1e39, 1j]),
+        (np.dtype(ml_dtypes.float8_e4m3fn), [0.1, np.nan], [np.inf, 1000]),
+        (np.dtype(ml_dtypes.int4), [7, -8], [9, 0.5]),
         ("float64", [2**70], [10**400]),
         ("complex64", [1 + 2j], [1e300j]),
         ("U2", ["ab", ""], ["abc", 100]),
@@ -310,7 +312,7 @@ def test_indexing_as_in_numpy():
         (
             "M8[s]",
             [np.datetime64("NaT"), np.datetime64("2020-01-01"), "2020-01-01"],
-            [np.datetime64(1500, "ms"), "soon", 0.5],
+            [np.datetime64(1500, "ms"), "soon", 0.5, "2020-01-01T00:00:00.5"],
         ),
         ("m8[s]", [np.timedelta64(2, "m"), 3], [np.timedelta64(1500, "ms")]),
     ],
@@ -386,6 +388,38 @@ def test_huge_steps_that_are_never_taken():
     assert_same(rs.unfold(x, 1, dilation=2**70), x[:, None])
     assert_same(rs.fold(x[None], 5, 2**70), x)
     assert_same(rs.roll(x, 5**40 + 1), np.roll(x, 1))
+    deep = np.ones((40, 2, 40, 1), int)
+    options = {"size": (79, 5), "stride": (1, 2**70), "dilation": (1, 2**70), "edge": "shift"}
+    expected = rs.fold(deep, (79, 5), (1, 4))
+    assert_same(rs.fold(deep, **options), expected)
+    assert_same(rs.fold(rs.lazy(deep), **options)[:, 3:].compute(), expected[:, 3:])
+
+
+def test_constants_in_either_byte_order():
+    x, swapped = np.arange(6.0), np.dtype(float).newbyteorder()
+    padded = rs.pad(rs.lazy(x).astype(swapped), 1, constant_values=2).compute()
+    assert padded.dtype == swapped and padded.tolist() == [2, *x, 2]
+    assert rs.crops(rs.lazy(x).astype(swapped), [[5]], [2], bounds="pad").compute().tolist() == [[5, 0]]
+    assert_same(rs.clip(x, np.full(6, 2, swapped)), x.clip(2))
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_a_weighted_mean_of_integers_stays_in_range(dtype, backend):
+    top = np.iinfo(dtype).max
+    mean = rs.fold(np.full((3, 2), top, dtype), 4, reduce="mean", weights="hann")
+    assert all(top - value < 2**13 for value in mean.tolist())
+
+
+def test_records_keep_the_bytes_between_their_fields(backend):
+    raw = np.random.default_rng(0).integers(0, 256, (5, 16), np.uint8)
+    x, order = raw.view(np.dtype("u1,f8", align=True))[:, 0], np.arange(5)[::-1]
+    for moved in (rs.flip(x), rs.take(x, order), rs.paste(x[:, None], order[:, None], [5], reduce="last")):
+        assert moved.tobytes() == raw[::-1].tobytes()
+
+
+def test_a_cast_of_records():
+    x = np.array([(1, 2.5), (3, 4.5)], "u1,f8")
+    assert_same(rs.flip(rs.lazy(x).astype("i4,f4")).astype("f8,f8").compute(), x[::-1].astype("f8,f8"))
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ class _Memory:
         if access.buffer not in self._spans:
             self._spans[access.buffer] = _span(array)
         span, origin = self._spans[access.buffer]
-        return np.ndarray(extents, array.dtype, span, origin + access.offset, access.strides)
+        return np.ndarray(extents, _moved_as(array.dtype), span, origin + access.offset, access.strides)
 
     def read(self, box: Box, access: Access) -> Array:
         """The values of a read, with extent 1 on each loop that it ignores."""
@@ -80,10 +80,15 @@ class _Memory:
             flat, cells = array.reshape(-1), (_offsets(access, extents) // array.itemsize)[None]
             flat[cells] = values[None] if combine is None else combine(flat[cells], values[None])
         elif combine is None:
-            self.view(access, extents)[...] = values
+            self.view(access, extents)[...] = values.view(_moved_as(values.dtype))
         else:
             cells = self.view(access, extents)
             combine(cells, values, out=cells)
+
+
+def _moved_as(dtype: DType) -> DType:
+    """Records move as plain bytes: NumPy would copy them field by field, and lose what lies between."""
+    return np.dtype((np.void, dtype.itemsize)) if dtype.names and not dtype.hasobject else dtype
 
 
 def _span(array: Array) -> tuple[Array, int]:
@@ -111,14 +116,16 @@ def _evaluate(box: Box, memory: _Memory) -> list[Array]:
         elif op == "interleave":
             return [values[arg] for arg in args]
         elif op == "cast":
-            values.append(_cast(values[args[0]], dtype))
+            values.append(_cast(values[args[0]], box.expression[args[0]].dtype, dtype))
         else:
             # A leading axis keeps 0-d results from turning into scalars.
             values.append(getattr(np, op)(*[values[arg][None] for arg in args])[0, ...])
     return values[-1:]
 
 
-def _cast(values: Array, dtype: DType) -> Array:
+def _cast(values: Array, source: DType, dtype: DType) -> Array:
+    if values.dtype != source:
+        values = values.view(source)
     drops_imaginary = values.dtype.kind == "c" and dtype.kind not in "bc" and is_number(dtype)
     return (values.real if drops_imaginary else values).astype(dtype)
 
@@ -186,8 +193,8 @@ def _scatter(stage: AccumulateStage, memory: _Memory, starts: Array, canvas: Arr
     indices = (*[grid[loop] for loop in stage.free_loops], *merged, *_evaluate(stage.box, memory))
     *cells, values = (np.broadcast_to(array, inside.shape)[inside] for array in indices)
     if restart is not None:
-        canvas[tuple(cells)] = restart
+        canvas[tuple(cells)] = restart.view(canvas.dtype)
     if stage.reduce == "last":
-        canvas[tuple(cells)] = values
+        canvas[tuple(cells)] = values.view(canvas.dtype)
     else:
         _COMBINERS[stage.reduce].at(canvas, tuple(cells), values)

@@ -2,10 +2,11 @@
 
 from restride.graph.adjoint import gradients
 from restride.graph.binding import Binding, bind, unknowns
+from restride.graph.casts import Cast, cast, constant
 from restride.graph.dims import Dim, Extent, Shape
-from restride.graph.elementwise import Cast, Map, apply, cast
+from restride.graph.elementwise import Map, apply
 from restride.graph.movement import Broadcast, Concat, Reshape, Slice, Sum, Transpose, broadcast, full, reshape
-from restride.graph.node import Guard, Iota, Node, Source, constant, rebuild, require, walk
+from restride.graph.node import Guard, Iota, Node, Source, rebuild, require, walk
 from restride.graph.windows import Crops, Fold, Grid, Paste, Unfold
 
 __all__ = [

@@ -1,28 +1,15 @@
-"""Primitives that act on each element alone."""
+"""Arithmetic on each element alone."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from restride._support.dtypes import BOOL, DType, is_inexact, is_integer
+from restride._support.dtypes import BOOL, DType
 from restride.graph.dims import Shape
 from restride.graph.movement import full
 from restride.graph.node import Node
 
 _COMPARISONS = ("equal", "less")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Cast(Node):
-    element: DType
-
-    def result(self) -> tuple[Shape, DType]:
-        return self.x.shape, self.element
-
-    def adjoint(self, gradient: Node, position: int) -> Node | None:
-        # A cast between integers and floats is a staircase, whose slope is zero.
-        smooth = any(same_kind(self.dtype) and same_kind(self.x.dtype) for same_kind in (is_inexact, is_integer))
-        return cast(gradient, self.x.dtype) if smooth else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,10 +49,6 @@ class Map(Node):
             case "where", 1 | 2:
                 return masked(gradient, self.x, keep=position == 1)
         return None
-
-
-def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype else Cast((x,), dtype)
 
 
 def apply(op: str, *operands: Node) -> Node:

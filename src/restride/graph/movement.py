@@ -11,8 +11,9 @@ import numpy as np
 
 from restride._support.dtypes import DType
 from restride.graph import dims
+from restride.graph.casts import constant
 from restride.graph.dims import Extent, Shape
-from restride.graph.node import Node, constant
+from restride.graph.node import Node
 
 
 @dataclass(frozen=True, eq=False, repr=False)

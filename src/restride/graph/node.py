@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from restride._support.dtypes import INT64, DType
 from restride._support.errors import ShapeError
 from restride.graph.dims import Dim, Extent, Shape
@@ -118,11 +116,6 @@ def require(x: Node, condition: Extent, message: str, *values: Any, error: type[
     if not condition:
         raise error(message.format(*values))
     return x
-
-
-def constant(value: Any, dtype: DType | None = None) -> Source:
-    array = np.asarray(value, dtype)
-    return Source((), array.shape, array.dtype, data=array)
 
 
 def walk(outputs: Iterable[Node]) -> list[Node]:

@@ -11,8 +11,9 @@ from typing import Any
 
 from restride._support.dtypes import accumulator
 from restride.graph import dims
+from restride.graph.casts import cast
 from restride.graph.dims import Extent
-from restride.graph.elementwise import apply, cast
+from restride.graph.elementwise import apply
 from restride.graph.movement import Slice, concat, full, reshape, sliced, with_extent
 from restride.graph.node import Node
 

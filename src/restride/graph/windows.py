@@ -9,8 +9,9 @@ import numpy as np
 
 from restride._support.dtypes import INT64, Array, DType, accumulator, is_inexact
 from restride.graph import dims
+from restride.graph.casts import cast
 from restride.graph.dims import Extent, Shape
-from restride.graph.elementwise import apply, cast, masked
+from restride.graph.elementwise import apply, masked
 from restride.graph.movement import broadcast, full, reshape
 from restride.graph.node import Iota, Node
 
@@ -31,6 +32,14 @@ class Grid(NamedTuple):
     @property
     def span(self) -> Extent:
         return (self.window - 1) * self.dilation + 1
+
+    def bounded(self) -> Grid:
+        """The same windows, without a stride or a dilation that is never taken and may fit no index type."""
+        if not dims.is_known(*self):
+            return self
+        return self._replace(
+            stride=dims.minimum(self.stride, self.size), dilation=dims.minimum(self.dilation, self.size)
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,6 +133,10 @@ class Fold(Merge):
     """The merge of windows laid out as `Unfold` gives them."""
 
     grids: tuple[Grid, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "grids", tuple(map(Grid.bounded, self.grids)))
+        super().__post_init__()
 
     def result(self) -> tuple[Shape, DType]:
         positions = self.x.shape[: self.x.ndim - len(self.grids)]

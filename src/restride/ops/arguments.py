@@ -132,24 +132,26 @@ def held(value: Any, dtype: DType, op: str) -> Array:
 
 def _keeps(result: Array, value: Any) -> bool:
     dtype = result.dtype
-    if is_number(dtype) and (value is None or isinstance(value, str | bytes)):
+    exact = is_number(dtype) or "int" in dtype.name  # ml_dtypes has integers of a few bits
+    if exact and (value is None or isinstance(value, str | bytes)):
         return False
     if is_inexact(dtype):
-        finite = isinstance(value, int) or bool(np.isfinite(value))
-        return bool(np.isfinite(result)) == finite and (dtype.kind == "c" or np.imag(value) == 0)
-    if is_number(dtype):
+        same_class = all(test(result) == (not isinstance(value, int) and test(value)) for test in (np.isinf, np.isnan))
+        return same_class and (dtype.kind == "c" or np.imag(value) == 0)
+    if exact:
         return bool(result.item() == (value.item() if isinstance(value, np.generic) else value))
     if dtype.kind in "SU":
         return bool(result == np.array(value, dtype.kind))
-    if dtype.kind in "mM" and isinstance(value, np.datetime64 | np.timedelta64):
-        return bool(np.isnat(value) or result == value)
+    if dtype.kind in "mM" and np.asarray(value).dtype.kind not in "biu":  # a bare number counts in the dtype's unit
+        time = dtype.type(value)
+        return bool(np.isnat(time) or result == time)
     return True
 
 
 def fill_operand(value: Any, dtype: DType, op: str) -> Node:
     """A constant as a 0-d node. A traced one must cast safely, since its value cannot be checked."""
     if not isinstance(known(value), Node):
-        return constant(held(value, dtype, op))
+        return constant(held(value, dtype, op), dtype)
     if dims.product(value.shape) != 1:
         raise ShapeError(f"{op}: a traced constant must be one value, not an array of shape {value.shape}")
     if not np.can_cast(value.dtype, dtype, "same_kind" if is_inexact(dtype) else "safe"):

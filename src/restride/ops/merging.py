@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import FLOAT64, INT64, Array, DType, accumulator, is_inexact, is_number
+from restride._support.dtypes import FLOAT64, INT64, Array, DType, accumulator, is_inexact, is_integer, is_number
 from restride._support.errors import ShapeError
 from restride._support.reductions import REDUCTIONS, is_defined
 from restride.graph import Extent, Fold, Node, Paste, Shape, apply, cast, constant, dims, full, movement, require
 from restride.ops.arguments import choice, for_each_axis, held, integers, operand, trailing_axes
+from restride.ops.arithmetic import clip
 from restride.ops.gather import shifted_into_margin, start_table
 from restride.ops.windows import lay_grids
 
@@ -144,7 +145,15 @@ def _reduced(
         mean = _exact_mean(x, merge, divisor)
     else:
         mean = apply("rint", apply("divide", total, divisor))
+        if weight is not None and is_integer(dtype):
+            mean = clip(mean, *_float_range(dtype))
     return apply("where", bare, full(total.shape, dtype, background), cast(mean, dtype))
+
+
+def _float_range(dtype: DType) -> tuple[float, float]:
+    """The outermost floats that an integer dtype holds. Rounding, or a negative weight, can take a mean past them."""
+    limits = np.iinfo(dtype)
+    return float(limits.min), float(np.floor(np.nextafter(float(limits.max + 1), 0)))
 
 
 def _exact_mean(x: Node, merge: Merger, count: Node) -> Node:

@@ -1,0 +1,36 @@
+"""Changes of dtype, and constants of any dtype."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from restride._support.dtypes import DType, is_inexact, is_integer, native
+from restride.graph.dims import Shape
+from restride.graph.node import Node, Source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cast(Node):
+    element: DType
+
+    def result(self) -> tuple[Shape, DType]:
+        return self.x.shape, self.element
+
+    def adjoint(self, gradient: Node, position: int) -> Node | None:
+        # A cast between integers and floats is a staircase, whose slope is zero.
+        smooth = any(same_kind(self.dtype) and same_kind(self.x.dtype) for same_kind in (is_inexact, is_integer))
+        return cast(gradient, self.x.dtype) if smooth else None
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    return x if x.dtype == dtype else Cast((x,), dtype)
+
+
+def constant(value: Any, dtype: DType | None = None) -> Node:
+    """Known data. Every source is in native byte order, so a `dtype` that is not takes a cast."""
+    array = np.asarray(value, dtype)
+    source = Source((), array.shape, native(array.dtype), data=array.astype(native(array.dtype), copy=False))
+    return source if dtype is None else cast(source, array.dtype)
