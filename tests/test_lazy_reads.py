@@ -1,5 +1,6 @@
 """Part of a lazy tensor reads only the part of its source that it needs."""
 
+import itertools
 import random
 
 import chains
@@ -14,6 +15,7 @@ from oracle import assert_same
 from tiled import Recording
 
 import restride as rs
+from restride.runtime import fetching
 
 SIDE = 10_000  # a cube of this side holds a terabyte
 KNOWN = 16
@@ -172,3 +174,23 @@ def test_one_cell_of_a_random_chain_reads_one_cell(scale):
 
     with rs.config(backend="numpy"):
         check()
+
+
+@pytest.mark.parametrize("chunks", [None, (4, 5, 6), (40, 1, 7), (1, 50, 60)])
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[3:-2, 7:, 1:-9], np.s_[1::3, ::7, 2:], np.s_[5], np.s_[:, :, 11]])
+def test_a_plain_copy_is_fetched_into_its_result(monkeypatch, chunks, key):
+    monkeypatch.setattr(fetching, "BLOCK_BYTES", 4000)
+    x = np.arange(40 * 50 * 60, dtype=">i4").reshape(40, 50, 60)
+    source = Recording(x)
+    source.chunks = chunks
+    part = rs.lazy(source)[key].reshape(-1)
+    assert_same(part.compute(), x[key].reshape(-1).astype(np.int32))
+    assert source.cells_read == x[key].size
+    held = max(4 * np.prod([len(cells) for cells in read]) for read in source.reads)
+    assert part.explain().scratch_bytes == held <= max(4000, 4 * np.prod(chunks or 1))
+    touched = [{tuple(np.array(cell) // (chunks or 1)) for cell in _corners(read)} for read in source.reads]
+    assert sum(map(len, touched)) == len(set().union(*touched))
+
+
+def _corners(read):
+    return itertools.product(*[(cells[0], cells[-1]) for cells in read])

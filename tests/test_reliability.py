@@ -56,6 +56,20 @@ def test_out_that_overlaps_an_input(backend, side):
         assert_same(x, expected)
 
 
+def test_out_that_maps_the_same_file_by_another_name(backend, tmp_path):
+    x = np.memmap(tmp_path / "a", np.float32, "w+", shape=(600,))
+    x[:] = np.arange(600)
+    (tmp_path / "b").hardlink_to(tmp_path / "a")
+    rs.flip(x, out=np.memmap(tmp_path / "b", np.float32, "r+"))
+    assert x.tolist() == list(range(600))[::-1]
+
+
+def test_out_that_views_some_fields_leaves_the_others(backend):
+    source, target = np.array([(1, 2, 3), (4, 5, 6)], "i4,i4,i4"), np.full(2, 9, "i4,i4,i4")
+    rs.flip(source[["f0", "f2"]], out=target[["f0", "f2"]])
+    assert target.tolist() == [(4, 9, 6), (1, 9, 3)]
+
+
 def test_threads_call_and_compile_at_once():
     shared, start = rs.fuse(lambda x: np.pad(x, 1).T * 2), threading.Barrier(8)
 

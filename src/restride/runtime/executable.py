@@ -12,6 +12,7 @@ from restride._support.errors import BackendError
 from restride.arrays import Device, DeviceView, Stored, aligned_empty
 from restride.plan import audit
 from restride.plan.model import Plan
+from restride.runtime import fetching
 from restride.runtime.settings import Settings, thread_count
 
 Signature = tuple[tuple[int, ...], DType]
@@ -36,6 +37,7 @@ class Executable:
         self._threads = 1
         self._released = audit.lifetimes(plan)
         self._uploads: dict[int, DeviceView] = {}
+        self.copied = fetching.copied_region(plan) if device is None else None
         self.backend = device.backend if device else settings.backend or "numpy"
         refusal = backends.load(self.backend).refusal(plan, device)
         if refusal:
@@ -82,6 +84,10 @@ class Executable:
         empty: Any = aligned_empty if device is None else device.empty
         if outputs is None:
             outputs = [empty(shape, dtype) for shape, dtype in self.results]
+            # Never into `out=`, which storage may alias unseen, and which a failed fetch must leave as it was.
+            if self.copied is not None and isinstance(sources[self.copied.origin], Stored):
+                fetching.fetch_into(outputs[0], sources[self.copied.origin], self.copied)
+                return outputs
         runners = self._prepared(device)
         buffers = [*sources, *outputs]
         buffers += [self._auxiliary(buffer, sources, tables) for buffer in self.plan.buffers[len(buffers) :]]

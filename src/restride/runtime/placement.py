@@ -1,5 +1,6 @@
 """Where a call runs, and whether `out=` can be written directly."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,6 +47,14 @@ def check_targets(targets: Sequence[View], results: Sequence[tuple[tuple[int, ..
             raise ValueError(f"out= has elements that share memory (shape {array.shape}, strides {array.strides})")
 
 
+def has_gaps(dtype: DType) -> bool:
+    """Whether a record has bytes outside its fields. In a view of some fields, those hold the others."""
+    fields = [dtype.base[name] for name in dtype.base.names or ()]
+    return dtype.base.names is not None and (
+        sum(field.itemsize for field in fields) != dtype.base.itemsize or any(map(has_gaps, fields))
+    )
+
+
 def aliased_sources(views: Sequence[View], targets: Sequence[View]) -> tuple[int, ...] | None:
     """The positions of the sources that are the one target itself, or None if anything overlaps in another way."""
     aliased = tuple([at for at, view in enumerate(views) if any(_may_overlap(target, view) for target in targets)])
@@ -71,7 +80,16 @@ def _may_overlap(a: View, b: View) -> bool:
     if not isinstance(first, np.ndarray) or not isinstance(second, np.ndarray):
         return False
     # Two maps of one file share memory at different addresses.
-    return np.may_share_memory(first, second) or _mapped_file(first) == (_mapped_file(second) or False)
+    return np.may_share_memory(first, second) or _same_file(_mapped_file(first), _mapped_file(second))
+
+
+def _same_file(a: str | None, b: str | None) -> bool:
+    if a is None or b is None:
+        return False
+    try:
+        return os.path.samefile(a, b)
+    except OSError:  # a mapped file may have been deleted
+        return a == b
 
 
 def _mapped_file(array: Any) -> str | None:

@@ -13,7 +13,7 @@ from restride.arrays import NUMPY, Device, DeviceView, Stored, View
 from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
 from restride.plan.planner import tables_of
 from restride.plan.tables import checked_starts
-from restride.runtime import placement
+from restride.runtime import fetching, placement
 from restride.runtime.explanation import Explanation
 from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, adapter, copy_on_device, to_host
 from restride.runtime.settings import Settings, current_settings
@@ -75,7 +75,10 @@ class Program:
         else:
             job = self._job_into(arrays, views, outs, settings)[0]
         executable = job.executable_for(arrays)
-        return Explanation(executable.plan, executable.backend)
+        explanation = Explanation(executable.plan, executable.backend)
+        if executable.copied is not None and outs is None and isinstance(views[executable.copied.origin], Stored):
+            explanation.scratch_bytes = fetching.block_bytes(views[executable.copied.origin], executable.copied)
+        return explanation
 
     def run(self, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
         """One result for each output: a new array of the arrays' library, or that entry of `outs`."""
@@ -127,7 +130,8 @@ class Program:
             raise BackendError("the arrays are on different devices: out= is on the host")
         addressable = np.ndarray if device is None else DeviceView
         aliased = placement.aliased_sources(views, targets)
-        if aliased is not None and all(type(target) is addressable for target in targets):
+        gaps = device is None and any(placement.has_gaps(target.dtype) for target in targets)
+        if aliased is not None and not gaps and all(type(target) is addressable for target in targets):
             job = self._job(arrays, views, settings, device, targets, aliased)
             if job.writes_directly:
                 return job, targets, device, True
