@@ -194,6 +194,25 @@ def test_thousands_of_shapes_functions_and_kernels_leave_memory_flat(scale):
     assert int(run(script)) < 6 << 20
 
 
+def test_freed_kernels_give_their_memory_back():
+    script = """
+    from restride.backends.llvm.jit import Code
+
+    def resident_after(count):
+        for _ in range(count):
+            Code("define void @kernel() { ret void }", ["kernel"])
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    x = np.arange(2e6).reshape(1000, 2000)
+    rs.transpose(x)
+    before = resident_after(100)
+    print(resident_after(500) - before, np.array_equal(rs.transpose(x), x.T))
+    """
+    growth, older_kernels_work = run(script).split()
+    assert int(growth) < 1 << 20
+    assert older_kernels_work == "True"
+
+
 def test_too_large_is_refused_under_a_memory_cap():
     script = """
     import resource

@@ -11,6 +11,9 @@ import llvmlite.binding as llvm
 
 from restride.backends.llvm.target import Target, host
 
+# An engine keeps about 9 kB for every library that it has ever linked, so engines are retired with their code.
+_LINKS_PER_ENGINE = 32
+
 _lock = threading.RLock()
 _serials = itertools.count()
 
@@ -24,22 +27,29 @@ class Code:
             for name in names:
                 builder.export_symbol(name)
             # No other library is linked, so a call to a missing helper fails here instead of crashing later.
-            self._library = builder.link(_engine(), f"restride_{next(_serials)}")
+            serial = next(_serials)
+            self._engine = _engine(serial // _LINKS_PER_ENGINE)
+            self._library = builder.link(self._engine, f"restride_{serial}")
         self.addresses: list[int] = [self._library[name] for name in names]
 
 
 def compile_object(source: str, target: Target) -> bytes:
     """An object file. The only pass turns variables into registers: the IR is already what should run."""
     with _lock:
-        machine, builder, passes = _toolchain(target)
+        machine, passes = _toolchain(target)
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             module.triple, module.data_layout = target.triple, str(machine.target_data)
-            passes.run(module, builder)
+            # A pass builder collects callbacks from each run, so none is used twice.
+            with (
+                llvm.create_pipeline_tuning_options(0) as options,
+                llvm.create_pass_builder(machine, options) as builder,
+            ):
+                passes.run(module, builder)
             return machine.emit_object(module)
 
 
 @functools.cache
-def _toolchain(target: Target) -> tuple[Any, Any, Any]:
+def _toolchain(target: Target) -> tuple[Any, Any]:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
@@ -48,11 +58,11 @@ def _toolchain(target: Target) -> tuple[Any, Any, Any]:
     passes = llvm.create_new_module_pass_manager()
     passes.add_verifier()
     passes.add_sroa_pass()
-    return machine, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)), passes
+    return machine, passes
 
 
-@functools.cache
-def _engine() -> Any:
+@functools.lru_cache(1)
+def _engine(generation: int) -> Any:
     return llvm.create_lljit_compiler()
 
 
