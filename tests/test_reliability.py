@@ -70,6 +70,14 @@ def test_out_that_views_some_fields_leaves_the_others(backend):
     assert target.tolist() == [(4, 9, 6), (1, 9, 3)]
 
 
+def test_two_outs_may_interleave_but_not_overlap():
+    both, x, out = rs.fuse(lambda x: (x, -x)), np.arange(1, 4), np.zeros(6, int)
+    with pytest.raises(ValueError, match="share memory"):
+        both(x, out=(out[:3], out[2:5]))
+    both(x, out=(out[::2], out[1::2]))
+    assert out.tolist() == [1, -1, 2, -2, 3, -3]
+
+
 def test_threads_call_and_compile_at_once():
     shared, start = rs.fuse(lambda x: np.pad(x, 1).T * 2), threading.Barrier(8)
 

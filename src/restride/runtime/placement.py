@@ -1,5 +1,6 @@
 """Where a call runs, and whether `out=` can be written directly."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from restride._support.errors import BackendError, ShapeError
 from restride._support.layout import reach
 from restride.arrays import Device, DeviceView, Stored, View, library_of
 from restride.runtime.settings import Settings
+
+_MOST_OUTS_COMPARED = 64  # the comparisons grow with the square
 
 
 def device_for(views: Sequence[View], settings: Settings) -> Device | None:
@@ -53,6 +56,14 @@ def has_gaps(dtype: DType) -> bool:
     return dtype.base.names is not None and (
         sum(field.itemsize for field in fields) != dtype.base.itemsize or any(map(has_gaps, fields))
     )
+
+
+def check_apart(targets: Sequence[View]) -> None:
+    hosted = [view for view in targets if isinstance(view, np.ndarray)]
+    if len(hosted) <= _MOST_OUTS_COMPARED and any(
+        itertools.starmap(np.shares_memory, itertools.combinations(hosted, 2))
+    ):
+        raise ValueError("two arrays of out= share memory, so one result would overwrite another")
 
 
 def aliased_sources(views: Sequence[View], targets: Sequence[View]) -> tuple[int, ...] | None:

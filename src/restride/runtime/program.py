@@ -125,6 +125,7 @@ class Program:
         if len(outs) != len(self.outputs):
             raise ValueError(f"out= has {len(outs)} arrays, and there are {len(self.outputs)} results")
         targets = [placement.writable_view(out) for out in outs]
+        placement.check_apart(targets)
         device = placement.device_for([*views, *targets], settings)
         if DeviceView in map(type, views) and not all(type(target) is DeviceView for target in targets):
             raise BackendError("the arrays are on different devices: out= is on the host")
