@@ -11,7 +11,7 @@ import pytest
 from oracle import assert_same
 
 import restride as rs
-from restride.backends.gpu import patterns, runner
+from restride.backends.gpu import mapping, patterns, runner
 
 
 class PyOpenCL:
@@ -193,6 +193,7 @@ def test_nvrtc_compiles_each_kind_of_kernel(monkeypatch):
 
     monkeypatch.setattr(runner, "kernel_source", compiled_for_cuda_too)
     monkeypatch.setattr(runner, "_kernels", runner.BoundedCache(16))
+    monkeypatch.setattr(patterns, "LEAST_BYTES", 0)
     monkeypatch.setattr(opencl._Launcher, "native_half", True)
     monkeypatch.setattr(opencl._Launcher, "compile", lambda *_: None)
     monkeypatch.setattr(opencl._Launcher, "launch", lambda *_: None)
@@ -202,6 +203,7 @@ def test_nvrtc_compiles_each_kind_of_kernel(monkeypatch):
         for tensor in (
             x.transpose(2, 0, 1) / 3,
             x[..., 0].T,
+            rs.pad(rs.lazy(numbers(64, 6, 7, dtype=np.uint8)), {1: 1, 2: 1}),
             rs.rint(wide).astype("bfloat16"),
             rs.stack([x[[1, 5]], x[[2, 2]]], -1).astype(np.uint8),
             rs.paste(x.astype(np.complex64), np.arange(64)[:, None], (90,), axis=0),
@@ -269,3 +271,12 @@ def test_rows_that_share_sectors_are_written_through_a_table(library, monkeypatc
     x = numbers(301, 5, 7, dtype=dtype)
     assert_same(library.get(rs.fuse(windows)(library.put(x))), windows(x))
     assert joined
+
+
+def test_boxes_too_large_for_32_bit_offsets_are_split(library, monkeypatch):
+    monkeypatch.setattr(mapping, "_SPAN_LIMIT", 3000)
+    x = numbers(37, 41, 5)
+    assert_same(library.get(rs.fuse(lambda x: x[::-1, 1:].T)(library.put(x))), x[::-1, 1:].T)
+    starts = np.arange(37)[:, None] * 7 % 50
+    pasted = rs.fuse(lambda x: rs.paste(x, starts, (300,), axis=0))(library.put(x))
+    assert_same(library.get(pasted), oracle.paste(x, starts, [300], [0]))
