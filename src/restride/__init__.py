@@ -1,5 +1,8 @@
 """Slice, pad, reshape, transpose, window and stitch tensors in one pass over memory."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from restride._support.errors import BackendError, ShapeError
 from restride.functions import (
     array_split,
@@ -36,7 +39,19 @@ from restride.gradient import vjp
 from restride.graph import Dim
 from restride.runtime import Explanation, backends, config
 from restride.tensor import Tensor, input, lazy
-from restride.tiling import map_tiles
+
+if TYPE_CHECKING:
+    from restride.tiling import map_tiles
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "map_tiles":  # imported on first use, to keep it out of every program's start-up
+            raise AttributeError(f"module 'restride' has no attribute {name!r}")
+        return importlib.import_module("restride.tiling").map_tiles
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

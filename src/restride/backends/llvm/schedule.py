@@ -130,6 +130,8 @@ class Scheduler(NamedTuple):
         ]
         tile_bytes = max(math.prod(tile.kernel.extents) * box.dtype.itemsize, LINE // 4)
         distance = self.tuning.turned_prefetch if tile.kernel.turned else self.tuning.prefetch
+        if len(box.reads) > 4:  # every read has its own stream in flight
+            distance //= 2
         return _distance_ahead(levels, ceil_div(distance, tile_bytes))
 
 
