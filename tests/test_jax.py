@@ -32,7 +32,7 @@ def assert_close(actual, expected, note=""):
 
 
 def test_arrays_in_and_out(backend):
-    x = jnp.arange(12, dtype=jnp.bfloat16).reshape(3, 4)
+    x = jax.device_put(jnp.arange(12, dtype=jnp.bfloat16).reshape(3, 4), jax.devices("cpu")[0])
     y = rs.pad(x, 1, "edge")
     assert isinstance(y, jax.Array)
     oracle.assert_same(y, np.pad(np.asarray(x), 1, "edge"))
