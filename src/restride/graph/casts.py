@@ -12,7 +12,7 @@ from restride.graph.dims import Shape
 from restride.graph.node import Node, Source
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Cast(Node):
     element: DType
 

@@ -12,7 +12,7 @@ from restride.graph.node import Node
 _COMPARISONS = ("equal", "less")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Map(Node):
     """The NumPy function called `op`, on operands that have one shape and need no promotion.
 

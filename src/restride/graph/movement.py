@@ -16,7 +16,7 @@ from restride.graph.dims import Extent, Shape
 from restride.graph.node import Node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Reshape(Node):
     """The same elements in C order, under new extents."""
 
@@ -29,7 +29,7 @@ class Reshape(Node):
         return reshape(gradient, self.x.shape)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Transpose(Node):
     axes: tuple[int, ...]
 
@@ -40,7 +40,7 @@ class Transpose(Node):
         return Transpose((gradient,), tuple(map(self.axes.index, range(self.ndim))))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Slice(Node):
     """Elements `start + i * step` of one axis, for `i` below `count`. All lie inside; `step` is not 0."""
 
@@ -84,7 +84,7 @@ class Slice(Node):
         return reshape(padded, self.x.shape)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Concat(Node):
     """Operands of one dtype, end to end along `axis`."""
 
@@ -103,7 +103,7 @@ class Concat(Node):
         return reshape(sliced(gradient, self.axis, self.starts[position], operand.shape[self.axis]), operand.shape)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Broadcast(Node):
     """Axes of extent 1 repeated up to `extents`, which has the operand's rank."""
 
@@ -116,7 +116,7 @@ class Broadcast(Node):
         return Sum((gradient,), self.x.shape)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Sum(Node):
     """The sum over each axis that has extent 1 in `extents`. Half floats accumulate in float32."""
 

@@ -19,7 +19,7 @@ MAX_BYTES = 2**63 - 1
 _serials = itertools.count()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Node:
     """One value in a graph. Operations check arguments; a primitive trusts them."""
 
@@ -40,6 +40,12 @@ class Node:
         object.__setattr__(self, "depth", depth)
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "dtype", dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # One guard for every primitive: frozen dataclasses would generate their own, and slow the import.
+        if "shape" in self.__dict__:
+            raise AttributeError(f"a node is immutable, so its {name} cannot be set")
+        self.__dict__[name] = value
 
     def result(self) -> tuple[Shape, DType]:
         """The shape rule."""
@@ -66,7 +72,7 @@ class Node:
         return f"{self.label}({self.dtype}{list(self.shape)})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Source(Node):
     """An array from outside: held in `data`, or fed by `name` when the graph runs."""
 
@@ -80,7 +86,7 @@ class Source(Node):
         return self.extents, self.element
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Iota(Node):
     """The integers from 0 up to `count`."""
 
@@ -90,7 +96,7 @@ class Iota(Node):
         return (self.count,), INT64
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Guard(Node):
     """Its operand, unchanged, under a rule that can only be checked at run time."""
 

@@ -42,7 +42,7 @@ class Grid(NamedTuple):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Unfold(Node):
     """Window positions take the place of each grid's axis, and the windows' own axes go last."""
 
@@ -57,7 +57,7 @@ class Unfold(Node):
         return cast(Fold((wide,), "sum", np.zeros((), wide.dtype), self.grids), self.dtype)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Crops(Node):
     """One window of `x` for each row of the second operand, an integer array of shape (windows, len(axes)).
 
@@ -81,7 +81,7 @@ class Crops(Node):
         return cast(total, self.dtype)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Merge(Node):
     """Windows combined into one array by `reduce`: sum, max, min or last, in C order of the windows.
 
@@ -128,7 +128,7 @@ class Merge(Node):
         return apply("equal", serial, self.windows_of(self.merging(serial, "max")))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Fold(Merge):
     """The merge of windows laid out as `Unfold` gives them."""
 
@@ -149,7 +149,7 @@ class Fold(Merge):
         return tuple(sorted(grid.axis for grid in self.grids))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Paste(Merge):
     """The merge of windows laid out as `Crops` gives them, into a canvas with extents `size` on `axes`."""
 
