@@ -39,6 +39,33 @@ def test_check_output_takes_inputs_and_results_in_any_form():
     check_output(flip, [np.array([np.nan, 1], ml_dtypes.bfloat16)], np.array([1, np.nan], ml_dtypes.bfloat16))
 
 
+def test_check_output_pairs_nested_results_by_key():
+    def nested(x):
+        return {"a": x, "b": x * 2}, x[0]
+
+    check_output(nested, rs.lazy(X), ({"b": X * 2, "a": X}, [1, 2, 3, 4]))
+    with pytest.raises(AssertionError, match="values differ"):
+        check_output(nested, X, ({"b": X, "a": X * 2}, X[0]))
+    with pytest.raises(AssertionError, match="dtype"):
+        check_output(nested, X, ({"a": X.astype(np.int16), "b": X * 2}, [1, 2, 3, 4]))
+
+
+def test_check_output_lends_its_dtype_to_plain_values_that_fit():
+    check_output(flip, np.array([1j, 0.1], np.complex64), [0.1, 1j])
+    check_output(lambda x: x[:1], np.array(["a", "bb"]), ["a"])
+    for x, expected in [(np.float32([np.inf]), [1e40]), (np.uint8([44]), [300]), (np.array(["a"]), ["ab"])]:
+        with pytest.raises(AssertionError, match="dtype"):
+            check_output(flip, x, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, ml_dtypes.float8_e4m3fn])
+def test_check_output_passes_over_backends_that_decline_a_dtype(dtype):
+    x = X.astype(dtype)
+    check_output(lambda x: x + x, x, x + x)
+    with pytest.raises(AssertionError, match="values differ"):
+        check_output(lambda x: x + x, x, x)
+
+
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
@@ -85,6 +112,7 @@ def test_check_output_allows_rounding_in_sums_alone():
         (lambda x: x * x[::-1], [NOISE + 1j * X]),
         (lambda x: (x[::2], x.T * 2), [np.arange(600).reshape(20, 30)]),
         (lambda x: x * x, [np.array(3.0)]),
+        (lambda x: np.pad(x * x, 1, constant_values=-np.inf), [np.array([1, np.nan, 2, -np.inf])]),
     ],
 )
 def test_check_grad_passes(fn, inputs):
@@ -103,11 +131,20 @@ def differently_on_tensors(on_tensors, on_arrays):
         (differently_on_tensors(lambda x: x, flip), X),
         (differently_on_tensors(lambda x: x * 1.001, lambda x: x), X),
         (differently_on_tensors(lambda x: np.pad(x[1:], (1, 0)), lambda x: x), np.ones(5000)),
+        (differently_on_tensors(lambda x: x * (1 + 1j), lambda x: x * (1 - 1j)), X),
+        (differently_on_tensors(lambda x: x * 2, lambda x: x), np.array([np.nan, 1])),
     ],
 )
 def test_check_grad_fails(wrong, x):
     with pytest.raises(AssertionError, match="finite differences"):
         check_grad(wrong, [x])
+
+
+def test_check_grad_refuses_what_it_cannot_measure():
+    with pytest.raises(ValueError, match="step"):
+        check_grad(flip, X, step=0)
+    with pytest.raises(TypeError, match="return"):
+        check_grad(rs.unstack, X[:0])
 
 
 @pytest.mark.parametrize("reference", REFERENCES, ids=lambda function: f"{function.__module__}.{function.__name__}")

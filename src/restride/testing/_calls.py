@@ -17,19 +17,25 @@ class Call:
 
     def __init__(self, fn: Callable[..., Any], inputs: Any) -> None:
         self._fn = fn
-        self._inputs = dict(inputs) if isinstance(inputs, Mapping) else [inputs] if is_array(inputs) else list(inputs)
-        self.arrays: list[Array] = [np.asarray(leaf) for leaf in leaves_of(self._inputs) if is_array(leaf)]
+        self._inputs = (
+            dict(inputs) if isinstance(inputs, Mapping) else [inputs] if is_array_or_tensor(inputs) else list(inputs)
+        )
+        self.arrays = [computed(leaf) for leaf in leaves_of(self._inputs) if is_array_or_tensor(leaf)]
 
     def __call__(self, *arrays: Any) -> list[Any]:
         return leaves_of(self.nested(*arrays))
 
     def nested(self, *arrays: Any) -> Any:
         replacements = iter(arrays)
-        inputs = map_leaves(lambda leaf: next(replacements) if is_array(leaf) else leaf, self._inputs)
+        inputs = map_leaves(lambda leaf: next(replacements) if is_array_or_tensor(leaf) else leaf, self._inputs)
         return self._fn(**inputs) if isinstance(inputs, dict) else self._fn(*inputs)
 
     def nodes(self, arrays: list[Array]) -> list[Node]:
         return [lazy(result)._node for result in self(*map(lazy, arrays))]
+
+
+def is_array_or_tensor(value: Any) -> bool:
+    return is_array(value) or isinstance(value, Tensor)
 
 
 def computed(value: Any) -> Array:

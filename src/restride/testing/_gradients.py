@@ -1,7 +1,7 @@
 """`check_grad`: the pullback of a function against finite differences of its values."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,11 @@ def check_grad(
     """Assert that `vjp` of `fn` matches central differences of `fn(*inputs)`, for each array of floats.
 
     `inputs` is as in `check_output`. Floats are widened to float64. Integer arrays are held fixed, unless there
-    is no float: then the first array is the data. At a kink, any slope between those on its two sides passes.
+    is no float: then the first array is the data. Elements that are NaN or infinite are not varied. At a kink, any
+    slope between those on its two sides passes.
     """
+    if step is not None and not step > 0:
+        raise ValueError(f"check_grad: step must be positive, not {step}")
     call = Call(fn, inputs)
     if not call.arrays:
         raise TypeError("check_grad: inputs must hold at least one array")
@@ -31,46 +34,63 @@ def check_grad(
         for position, array in enumerate(call.arrays)
     ]
     # The narrowest float inside `fn` limits what a difference can resolve.
-    steps = [node.dtype for node in walk(call.nodes(arrays)) if node.operands and is_inexact(node.dtype)]
-    precision = max(map(epsilon, [FLOAT64, *steps]))
+    floats = [node.dtype for node in walk(call.nodes(arrays)) if node.operands and is_inexact(node.dtype)]
+    precision = max(map(epsilon, [FLOAT64, *floats]))
+    step = precision ** (1 / 3) / 4 if step is None else step
     rng = np.random.default_rng(0)
     results, pullback = vjp(call, *arrays)
+    if not results:
+        raise TypeError("check_grad: fn must return at least one array")
     cotangents = [_cotangent(rng, computed(result)) for result in results]
     gradients = pullback(cotangents)
 
     def values(position: int, direction: Array, distance: float) -> Array:
         moved = [*arrays[:position], arrays[position] + distance * direction, *arrays[position + 1 :]]
-        products = [computed(y).astype(complex) * g.astype(complex) for y, g in zip(call(*moved), cotangents)]
-        return np.concatenate([product.real.ravel() for product in products])
+        outputs = list(map(computed, call(*moved)))
+        with np.errstate(invalid="ignore"):
+            return np.concatenate(
+                [(y.astype(complex) * g.astype(complex)).real.ravel() for y, g in zip(outputs, cotangents)]
+            )
 
     for position in varied:
-        array, gradient = arrays[position], computed(gradients[position])
-        distance = precision ** (1 / 3) / 4 if step is None else step
-        # Every element is probed: alone if the array is small, and otherwise in one of a few random groups.
-        count = min(array.size, _MOST_PROBES)
-        groups = np.arange(array.size) if count == array.size else rng.permutation(array.size) % count
-        weights = np.maximum(abs(array), 1) * (1 if count == array.size else rng.choice([-1, 1], array.shape))
-        weights = weights * (0.8 + 0.6j if array.dtype.kind == "c" else 1)
-        for group in range(count):
-            direction = np.where(groups.reshape(array.shape) == group, weights, 0)
-            direction = direction / (scale := abs(direction).max())
-            claimed = float(np.sum(gradient * direction).real)
+        gradient = computed(gradients[position])
+        for direction, magnitude in _probes(rng, arrays[position]):
+            probed, distance = direction != 0, step * magnitude
+            claimed = float(np.sum(gradient[probed] * direction[probed]).real)
             along = functools.partial(values, position, direction)
-            measured, noise = _slope(along, -distance * scale, distance * scale, precision)
+            measured, noise = _slope(along, -distance, distance, precision)
             tolerance = atol + rtol * abs(measured) + noise
-            if not (abs(claimed - measured) <= tolerance or _at_kink(along, claimed, distance * scale, tolerance)):
-                first = tuple(np.argwhere(direction)[0].tolist())
-                where = f"element {first}" if count == array.size else f"a group of elements that begins at {first}"
+            if not (abs(claimed - measured) <= tolerance or _at_kink(along, claimed, distance, tolerance)):
+                first = tuple(np.argwhere(probed)[0].tolist())
+                where = f"element {first}" if probed.sum() == 1 else f"a group of elements that begins at {first}"
                 raise AssertionError(
                     f"check_grad: for {where} of array {position}, vjp gives the slope {claimed:.6g} "
                     f"and finite differences give {measured:.6g}"
                 )
 
 
+def _probes(rng: np.random.Generator, array: Array) -> Iterator[tuple[Array, float]]:
+    """Directions to move `array` in, each with the magnitude of the elements that it moves, or 1 if that is more.
+
+    Every finite element is moved: alone if the array is small, and otherwise in one of a few random groups.
+    """
+    groups = np.arange(array.size).reshape(array.shape)
+    weights = np.where(np.isfinite(array), np.maximum(abs(array), 1), 0)
+    if array.size > _MOST_PROBES:
+        groups = rng.permuted(groups) % _MOST_PROBES
+        weights = weights * rng.choice([-1, 1], array.shape)
+    turn = 0.8 + 0.6j if array.dtype.kind == "c" else 1
+    for group in range(min(array.size, _MOST_PROBES)):
+        direction = np.where(groups == group, weights, 0)
+        if magnitude := float(abs(direction).max()):
+            yield np.asarray(direction / magnitude * turn), magnitude
+
+
 def _cotangent(rng: np.random.Generator, result: Array) -> Array:
-    """Weights that are never near zero, and that a half float holds exactly. Other results have no slope."""
-    weights = rng.integers(32, 128, result.shape) / 64 * rng.choice([-1, 1], result.shape)
-    return np.asarray(weights * is_inexact(result.dtype)).astype(result.dtype)
+    """Weights that are never near zero, and that a half float holds exactly. Integer results have no slope."""
+    real, imaginary = rng.integers(32, 128, (2, *result.shape)) / 64 * rng.choice([-1, 1], (2, *result.shape))
+    weights = real + 1j * imaginary if result.dtype.kind == "c" else real * is_inexact(result.dtype)
+    return np.asarray(weights).astype(result.dtype)
 
 
 def _slope(along: Callable[[float], Array], start: float, stop: float, precision: float = 0) -> tuple[float, float]:

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array, is_inexact, is_number
-from restride._support.errors import BackendError, ShapeError
+from restride._support.dtypes import Array, DType, is_inexact, is_number
+from restride._support.errors import ShapeError
 from restride._support.trees import leaves_of
-from restride.arrays import is_array
 from restride.fuse import fuse
 from restride.graph import Fold, Node, Paste, Sum, walk
 from restride.runtime import backends, config
-from restride.tensor import Tensor, input, lazy
-from restride.testing._calls import Call, computed, difference, epsilon
+from restride.tensor import input, lazy
+from restride.testing._calls import Call, computed, difference, epsilon, is_array_or_tensor
 
 
 def check_output(
@@ -30,42 +29,68 @@ def check_output(
     with _blamed("on lazy tensors"):
         returned = call.nested(*map(lazy, call.arrays))
     nodes = [lazy(leaf)._node for leaf in leaves_of(returned)]
-    wanted = _wanted(expected, returned, nodes)
+    wanted = _in_order_of(returned, expected)
+    _expect(len(nodes) == len(wanted), "in its structure", f"there are {len(nodes)} results, not {len(wanted)}")
+    wanted = [_as_array(values, node.dtype) for values, node in zip(wanted, nodes)]
+    tolerances = [
+        _rounding(node, array) if rtol is None and atol is None else (rtol or 0, atol or 0)
+        for node, array in zip(nodes, wanted)
+    ]
     for backend in backends():
         for way, function in (("called plainly", call), ("fused", fuse(call))):
             context = f"on the {backend} backend, {way}"
-            with _blamed(context), config(backend=backend):
-                try:
-                    results = function(*[array.copy(order="K") for array in call.arrays])
-                    results = list(map(computed, results))
-                except (BackendError, TypeError):
-                    if backend == "numpy" or all(is_number(node.dtype) for node in walk(nodes)):
-                        raise
-                    continue  # strings and objects need not run in a compiled kernel
-            _expect(len(results) == len(wanted), context, f"there are {len(results)} results, not {len(wanted)}")
-            for position, (result, node, array) in enumerate(zip(results, nodes, wanted)):
-                tolerance = _rounding(node, array) if rtol is None and atol is None else (rtol or 0, atol or 0)
-                problem = difference(result, array, *tolerance)
-                _expect(problem is None, context, f"in result {position} {problem}")
+            with _blamed(context):
+                results = _results_on(backend, function, call.arrays)
+            if results is not None:
+                _compare(results, wanted, tolerances, context)
     for unknown in (None, *range(len(call.arrays))):
         _check_inference(call, wanted, unknown)
 
 
-def _wanted(expected: Any, like: Any, nodes: list[Node]) -> list[Array]:
-    if isinstance(like, dict) and isinstance(expected, dict):
-        _expect(like.keys() == expected.keys(), "in its structure", f"the keys are {list(like)}, not {list(expected)}")
-        expected = [expected[key] for key in like]
+def _in_order_of(returned: Any, expected: Any) -> list[Any]:
+    """What `expected` gives for each leaf of `returned`: an array, or plain Python values."""
+    if isinstance(returned, dict) and isinstance(expected, dict):
+        problem = f"the keys are {list(returned)}, not {list(expected)}"
+        _expect(returned.keys() == expected.keys(), "in its structure", problem)
+        expected = [expected[key] for key in returned]
+    parts = list(returned.values()) if isinstance(returned, dict) else returned
+    both_nest = isinstance(parts, tuple | list) and isinstance(expected, tuple | list)
+    if both_nest and len(parts) == len(expected):
+        return [values for pair in zip(parts, expected) for values in _in_order_of(*pair)]
     leaves = leaves_of(expected)
-    if leaves and all(is_array(leaf) or isinstance(leaf, Tensor) for leaf in leaves):
-        return list(map(computed, leaves))
-    # Plain lists have no dtype of their own, so they take the result's wherever that loses nothing but rounding.
-    wanted = list(map(np.asarray, expected if isinstance(like, tuple | list | dict) else [expected]))
-    for position, (array, node) in enumerate(zip(wanted, nodes)):
-        if array.dtype.kind in "biuf" and is_number(node.dtype):
-            with np.errstate(all="ignore"):
-                cast = array.astype(node.dtype)
-            wanted[position] = cast if is_inexact(node.dtype) or np.array_equal(cast, array) else array
-    return wanted
+    if leaves and all(map(is_array_or_tensor, leaves)):
+        return leaves
+    return list(expected) if both_nest else [expected]
+
+
+def _as_array(values: Any, dtype: DType) -> Array:
+    """Plain Python values have no dtype of their own, so they take `dtype` wherever that loses nothing but rounding."""
+    array = computed(values)
+    convertible = array.dtype.kind == dtype.kind or (array.dtype.kind in "biuf" and is_number(dtype))
+    if is_array_or_tensor(values) or not convertible:
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    kept = np.isfinite(cast) == np.isfinite(array) if is_inexact(dtype) else cast == array
+    return cast if np.all(kept) else array
+
+
+def _results_on(backend: str, function: Callable[..., Any], arrays: list[Array]) -> list[Array] | None:
+    """None where a compiled backend declines the dtypes, as it does objects and arithmetic in long doubles."""
+    try:
+        with config(backend=backend):
+            return list(map(computed, function(*[array.copy(order="K") for array in arrays])))
+    except TypeError as error:
+        if str(error).startswith(f"the {backend} backend cannot run this"):
+            return None
+        raise
+
+
+def _compare(results: list[Array], wanted: list[Array], tolerances: list[tuple[float, float]], context: str) -> None:
+    _expect(len(results) == len(wanted), context, f"there are {len(results)} results, not {len(wanted)}")
+    for position, (result, array, tolerance) in enumerate(zip(results, wanted, tolerances)):
+        problem = difference(result, array, *tolerance)
+        _expect(problem is None, context, f"in result {position} {problem}")
 
 
 def _rounding(node: Node, expected: Array) -> tuple[float, float]:
