@@ -340,5 +340,21 @@ def test_mnn_refuses_a_write_that_does_not_fit():
         x.write(np.zeros((3, 2), int))
     with pytest.raises(TypeError, match="float64"):
         x.write(np.full((2, 3), 0.5))
+    with pytest.raises(TypeError, match="complex128"):
+        mnn.placeholder([1]).write([1j])
     with pytest.raises(TypeError, match="computed"):
         mnn.reshape(x, [-1]).resize([6])
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("uint8", 300), ("uint64", -1), ("int32", 2**32 + 2), ("bool", 2)])
+def test_mnn_keeps_its_contents_when_a_written_integer_would_wrap(dtype, value):
+    x = mnn.const(np.zeros(2, dtype))
+    x.write([0, 1])
+    with pytest.raises(ValueError, match=f"{dtype} cannot hold the value {value}"):
+        x.write([1, value])
+    assert x.read().tolist() == [0, 1]
+
+
+def test_mnn_refuses_a_negative_number_of_outputs():
+    with pytest.raises(rs.ShapeError, match="negative"):
+        mnn.unstack(mnn.const([1, 2]), count=-1)

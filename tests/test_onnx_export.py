@@ -365,6 +365,13 @@ def test_mnn_variables():
     assert_same(rest, array.reshape(2, 2, 2))
 
 
+def test_an_mnn_placeholder_that_is_reached_by_two_paths_is_one_input():
+    x, array = mnn.placeholder([2, 3]), np.arange(6, dtype=np.float32).reshape(2, 3)
+    first = mnn.reshape(x, [3, 2])
+    for result in runner([mnn.reshape(x, mnn.shape(first)), first])(input_0=array):
+        assert_same(result, array.reshape(3, 2))
+
+
 def test_the_optimiser_changes_no_arithmetic():
     def steps(x):
         return [

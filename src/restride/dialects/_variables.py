@@ -74,8 +74,7 @@ class Var:
             stale = [operand for operand in pending[-1]._operands if operand._built is None]
             if stale:
                 pending += stale
-            else:
-                ready = pending.pop()
+            elif (ready := pending.pop())._built is None:  # one that is reached by two paths is listed twice
                 ready._built = ready._replay()
         return self._built
 
@@ -124,9 +123,7 @@ class Input(Var):
         given = np.asarray(array)
         if min(self._shape, default=0) < 0 or given.shape not in (self._shape, (self._size(),)):
             raise ShapeError(f"mnn: cannot write shape {given.shape} into a variable of shape {self._shape}; resize it")
-        if given.size and is_inexact(given.dtype) and not is_inexact(self._dtype):
-            raise TypeError(f"mnn: cannot write {given.dtype} values into a variable of dtype {self._dtype}")
-        self._data = given.astype(self._dtype, order="C").reshape(self._shape)
+        self._data = _converted(given, self._dtype).reshape(self._shape)
         self._invalidate()
 
     def _size(self) -> int:
@@ -136,6 +133,17 @@ class Input(Var):
         if min(self._shape, default=0) < 0:
             raise ShapeError(f"mnn: an input has shape {list(self._shape)}, and needs real extents from resize")
         return Source((), self._shape, self._dtype) if self._data is None else constant(self._data)
+
+
+def _converted(values: Array, dtype: DType) -> Array:
+    """A copy in `dtype`. Floats may round, but no fraction, imaginary part or high bit is dropped."""
+    drops_fraction = is_inexact(values.dtype) and not is_inexact(dtype)
+    if values.size and (drops_fraction or (values.dtype.kind == "c" and dtype.kind != "c")):
+        raise TypeError(f"mnn: cannot write {values.dtype} values into a variable of dtype {dtype}")
+    copy = values.astype(dtype, order="C")
+    if dtype.kind in "biu" and (lost := values[copy != values]).size:
+        raise ValueError(f"mnn: a variable of dtype {dtype} cannot hold the value {lost[0]}")
+    return copy
 
 
 def is_written(node: Node) -> bool:

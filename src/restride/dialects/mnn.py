@@ -80,6 +80,8 @@ def unstack(x: Var, axis: int = 0, count: int | None = None) -> list[Var]:
             return [Var(functools.partial(_uncounted, extent.reason), [], x.data_format)]
         count = int(found)
     wanted = part_count(operator.index(count), "mnn.unstack")
+    if wanted < 0:
+        raise ShapeError(f"mnn.unstack: count must not be negative, and is {wanted}")
 
     def piece(index: int, node: Node) -> Node:
         position = one_axis(axis, node.ndim, "mnn.unstack")
