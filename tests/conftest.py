@@ -47,3 +47,10 @@ def backend(request):
         pytest.skip("needs an NVIDIA GPU")
     with rs.config(backend=request.param):
         yield request.param
+
+
+@pytest.fixture
+def without_compiling():
+    """For tests of argument rules, whose many small calls would each wait for a kernel."""
+    with rs.config(backend="numpy"):
+        yield

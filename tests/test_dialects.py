@@ -9,16 +9,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 from oracle import assert_same
+from samples import counting
 
 import restride as rs
 from restride.dialects import acl, megengine, mnn, onnx, onnxruntime, paddle, tensorflow, torch
 from restride.testing import check_grad, check_output, conform
 
 s_ = np.s_
-
-
-def counting(*shape, dtype="float32"):
-    return np.arange(1, math.prod(shape) + 1).reshape(shape).astype(dtype)
 
 
 def test_no_dialect_imports_its_framework():
@@ -29,7 +26,7 @@ def test_no_dialect_imports_its_framework():
     assert not {"torch", "onnx", "onnxruntime", "tensorflow", "paddle", "megengine", "MNN"} & set(loaded.split())
 
 
-X = counting(1, 2, 4, 6)
+X = counting([1, 2, 4, 6], "float32")
 
 
 @pytest.mark.parametrize(
@@ -74,7 +71,7 @@ def test_a_scalar_with_no_indices():
 
 
 def test_paddle_decrease_axis_and_the_defects_left_out():
-    x = counting(2, 3)
+    x = counting([2, 3], "float32")
     assert_same(paddle.strided_slice(x, [0], [1], [2], [1], decrease_axis=[0]), x[1])
     assert_same(paddle.strided_slice(x, [0, 1], [1, 2], [2, 3], [1, 1], decrease_axis=[0, 1]), x[1, 2:])
     assert_same(paddle.strided_slice(x, [1], [1], [3], [2**63 - 1]), x[:, 1:2])
@@ -90,7 +87,7 @@ def test_tensorflow_with_unknown_extents_and_many_axes():
     x = rs.input(("n", 3), name="x")
     assert isinstance(tensorflow.strided_slice(x, [1], [3]).shape[0], rs.Dim)
     assert tensorflow.strided_slice(x, [1], [3], shrink_axis_mask=1).shape == (3,)
-    deep = counting(2, *[1] * 7, 3)
+    deep = counting([2, *[1] * 7, 3], "float32")
     assert_same(tensorflow.strided_slice(deep, [0], [2]), deep)
     assert_same(tensorflow.strided_slice(deep, [1], [1]), deep[:0])
 
@@ -205,14 +202,14 @@ def test_megengine_refuses_what_the_real_one_misreads():
     with pytest.raises(rs.ShapeError, match="stride"):
         megengine.sliding_window(X, 2, stride=0)
     with pytest.raises(rs.ShapeError, match="kernel_size"):
-        megengine.sliding_window_transpose(counting(1, 1, 2, 2, 1, 4), 3, 2)
+        megengine.sliding_window_transpose(counting([1, 1, 2, 2, 1, 4], "float32"), 3, 2)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", ml_dtypes.bfloat16, "complex64"])
 @pytest.mark.parametrize("kernel", [(3,), (2, 1, 2)])
 def test_torch_windows_over_any_number_of_axes(kernel, dtype):
     spatial = (4, 3, 5)[: len(kernel)]
-    x, starts = counting(1, 2, *spatial, dtype=dtype), [range(n - k + 1) for n, k in zip(spatial, kernel)]
+    x, starts = counting([1, 2, *spatial], dtype), [range(n - k + 1) for n, k in zip(spatial, kernel)]
     keys = [(..., *[slice(a, a + k) for a, k in zip(start, kernel)]) for start in itertools.product(*starts)]
     columns, ones, counts = np.stack([x[key].reshape(1, -1) for key in keys], -1), np.ones_like(x), np.zeros_like(x)
     for key in keys:
@@ -223,20 +220,20 @@ def test_torch_windows_over_any_number_of_axes(kernel, dtype):
 
 
 def test_torch_rearranges_any_number_of_axes_of_any_dtype():
-    words = counting(12, 2, 1, 2, dtype=int).astype(str)
+    words = counting([12, 2, 1, 2], int).astype(str)
     shuffled = torch.pixel_shuffle(words, (2, 3, 1))
     assert_same(shuffled, words.reshape(2, 2, 3, 2, 1, 2).transpose(0, 3, 1, 4, 2, 5).reshape(2, 4, 3, 2))
     assert_same(torch.pixel_unshuffle(shuffled, (2, 3, 1)), words)
     assert_same(torch.pad(words, [1, 0] * 4, "replicate"), np.pad(words, [(1, 0)] * 4, "edge"))
     assert torch.pad(np.array(["a"]), [1, 0]).tolist() == ["", "a"]
-    assert torch.unfold(counting(1, 1, 2, 2, 2), 2).shape == (1, 8, 1)
-    assert torch.pad(counting(5), [-3, 3], "reflect").tolist() == [4, 5, 4, 3, 2]
+    assert torch.unfold(counting([1, 1, 2, 2, 2], "float32"), 2).shape == (1, 8, 1)
+    assert torch.pad(counting([5], "float32"), [-3, 3], "reflect").tolist() == [4, 5, 4, 3, 2]
 
 
 def test_mnn_resize_reaches_a_reshape_built_before():
     x = mnn.placeholder([1, 1, 4, 1], "NHWC")
     flat = mnn.reshape(x, [-1])
-    x.write(counting(1, 1, 4, 1))
+    x.write(counting([1, 1, 4, 1], "float32"))
     assert (flat.info.dim, flat.read().tolist()) == ([4], [1, 2, 3, 4])
     x.resize([1, 0, 4, 1])
     assert (flat.info.dim, flat.info.size, flat.read()) == ([0], 0, None)
@@ -297,7 +294,7 @@ def test_mnn_writes_are_copied_and_reach_every_result():
 
 
 def test_mnn_replays_a_long_chain():
-    x = y = mnn.const(counting(2, 3))
+    x = y = mnn.const(counting([2, 3], "float32"))
     for _ in range(1500):
         y = mnn.pad(y, [0] * 4)
     assert y.info.dim == [2, 3]
@@ -330,7 +327,7 @@ def test_mnn_zero_is_literal_in_a_variable_tagged_nhwc():
     ],
 )
 def test_mnn_says_why_there_is_no_info(build):
-    results = build(mnn.const(counting(2, 3)))
+    results = build(mnn.const(counting([2, 3], "float32")))
     assert results and all(result.info is None and result.read() is None and result.reason for result in results)
 
 

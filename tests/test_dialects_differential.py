@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 from oracle import assert_same
+from samples import counting
 
 import restride as rs
 from restride.dialects import megengine, onnx, onnxruntime
@@ -19,15 +20,7 @@ from examples.conform_onnxruntime import run_operator  # noqa: E402
 F = torch.nn.functional
 OUR_REFUSALS = (ValueError, IndexError)
 
-
-@pytest.fixture(autouse=True)
-def without_compiling():
-    with rs.config(backend="numpy"):
-        yield
-
-
-def counting(shape, dtype="float32"):
-    return np.arange(1, math.prod(shape) + 1).reshape(shape).astype(dtype)
+pytestmark = pytest.mark.usefixtures("without_compiling")
 
 
 def attempt(refusals, function, *args, **kwargs):
@@ -130,7 +123,7 @@ def check_torch(name, x, **options):
 def test_torch_unfold_and_fold(scale):
     rng, folded = random.Random(0), 0
     for _ in range(200 * scale):
-        x, grid = counting(random_shape(rng, [2, 3, 3, 4, 4, 4])), random_grid(rng)
+        x, grid = counting(random_shape(rng, [2, 3, 3, 4, 4, 4]), "float32"), random_grid(rng)
         columns = check_torch("unfold", x, **grid)
         if columns is not None:
             size = [extent + rng.choice([0, 0, 0, 0, 1, -1]) for extent in x.shape[-2:]]
@@ -144,7 +137,7 @@ def test_torch_pad(mode, scale):
     rng, answered = random.Random(mode), 0
     for _ in range(150 * scale):
         count = rng.randint(1, 3)
-        x = counting(random_shape(rng, [count + 1, count + 2]))
+        x = counting(random_shape(rng, [count + 1, count + 2]), "float32")
         widths = [rng.choice([0, 0, 1, 1, 2, 3, 5, -1, -1, -2]) for _ in range(2 * count)]
         pairs = zip(x.shape[::-1], widths[::2], widths[1::2])
         if mode == "circular" and any(n + min(a, 0) + min(b, 0) < max(a, b) <= n for n, a, b in pairs):
@@ -173,7 +166,7 @@ def test_torch_pixel_shuffles(name, scale):
 def test_megengine_windows_hold_what_torch_columns_hold(scale):
     rng = random.Random(0)
     for _ in range(60 * scale):
-        x, grid = counting([2, 2, rng.randint(5, 8), rng.randint(5, 8)]), random_grid(rng)
+        x, grid = counting([2, 2, rng.randint(5, 8), rng.randint(5, 8)], "float32"), random_grid(rng)
         columns = attempt(RuntimeError, F.unfold, torch.from_numpy(x), **grid)
         windows = attempt(OUR_REFUSALS, megengine.sliding_window, x, **grid)
         assert (windows is None) == (columns is None), grid

@@ -1,12 +1,12 @@
 """The frameworks' own operator tests, and results recorded by running the frameworks."""
 
 import json
-import math
 from pathlib import Path
 
 import numpy as np
 import pytest
 from oracle import assert_same
+from samples import counting
 
 import restride as rs
 from restride import dialects
@@ -16,10 +16,6 @@ DATA = Path(__file__).parent / "data"
 OPERATORS = json.loads((DATA / "operators.json").read_text())
 RECORDED = [json.loads(line) for line in (DATA / "recorded.jsonl").read_text().splitlines()]
 REFUSALS = (rs.ShapeError, np.exceptions.AxisError, IndexError, TypeError)
-
-
-def counting(shape, dtype):
-    return np.arange(1, math.prod(shape) + 1).reshape(shape).astype(dtype)
 
 
 def rows_of(*names):

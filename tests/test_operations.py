@@ -3,7 +3,6 @@
 # ruff: noqa: B023  (each lambda is called before its loop moves on)
 
 import itertools
-import math
 import warnings
 
 import ml_dtypes
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.exceptions import AxisError
 from oracle import assert_same
+from samples import counting
 
 import restride as rs
 
@@ -20,15 +20,7 @@ OTHERS = [*map(np.dtype, ("U3", "S3", "O", "datetime64[s]", "timedelta64[ms]", "
 SHAPES = [(), (0,), (1,), (4,), (2, 0), (2, 3), (1, 3, 1), (2, 3, 4)]
 AXES = [None, 0, 1, -1, -2, 3, -4, (), (0,), (0, -1), (1, 1), [1, 0], np.int8(0), 0.0]
 
-
-@pytest.fixture(autouse=True)
-def without_compiling():
-    with rs.config(backend="numpy"):
-        yield
-
-
-def counting(shape, dtype="int32"):
-    return np.arange(1, math.prod(shape) + 1).reshape(shape).astype(dtype)
+pytestmark = pytest.mark.usefixtures("without_compiling")
 
 
 def assert_like_numpy(ours, theirs, note):
