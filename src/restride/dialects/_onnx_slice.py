@@ -34,7 +34,7 @@ def onnx_slice(x: Node, starts: Any, ends: Any, axes: Any, steps: Any, op: str, 
 
 def _span(extent: Extent, start: Extent, end: Extent, step: Extent, is_open: Extent) -> Span:
     forward = dims.less(0, step)
-    if forward == 1:
+    if forward == 1:  # known to be; a step that is read at run time takes the general rule below
         return python_span(extent, start, dims.where(is_open, extent, end), step)
     # Going backward, a start before the axis is clamped onto index 0, where Python selects nothing.
     last, lowest_stop = extent - 1 + forward, forward - 1

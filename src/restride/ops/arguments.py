@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from restride._support.dtypes import INT64, Array, DType, is_inexact, is_integer, is_number
 from restride._support.errors import ShapeError
@@ -67,7 +66,7 @@ def one_axis(value: Any, ndim: int, op: str) -> int:
     position = operator.index(integer(value, op, "axis"))
     if not -ndim <= position < ndim:
         raise np.exceptions.AxisError(position, ndim, op)
-    return normalize_axis_index(position, ndim)
+    return position % ndim
 
 
 def several_axes(value: Any, ndim: int, op: str, *, repeats: bool = False) -> tuple[int, ...]:

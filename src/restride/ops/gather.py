@@ -13,13 +13,12 @@ from restride.ops.arithmetic import clip
 from restride.ops.shaping import moveaxis, reshape
 
 _FAR = 2**62  # beyond any axis, with room left to add a window's extent
+_TAKE_BOUNDS = {"raise": "index", "wrap": "wrap", "clip": "clamp"}
 
 
 def take(x: Node, indices: Any, axis: Any = None, *, mode: str = "raise") -> Node:
     """Elements at `indices` along an axis; from the flattened array where `axis` is None."""
-    bounds = {"raise": "index", "wrap": "wrap", "clip": "clamp"}[
-        choice(mode, ("raise", "wrap", "clip"), "take", "mode")
-    ]
+    bounds = _TAKE_BOUNDS[choice(mode, list(_TAKE_BOUNDS), "take", "mode")]
     if axis is None or x.ndim == 0:
         x, axis = reshape(x, -1), 0 if axis is None else axis
     position, table = one_axis(axis, x.ndim, "take"), index_operand(indices, "take", "indices")

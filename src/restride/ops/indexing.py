@@ -106,7 +106,8 @@ def _forward_span(extent: Extent, start: Extent | None, end: Extent | None, step
 
 def _backward_span(extent: Extent, start: Extent | None, end: Extent | None, step: Extent) -> Span:
     # Position p is position -1 - p of the reversed axis, for either sign of p.
-    first, _, count = _forward_span(extent, *(None if p is None else -1 - p for p in (start, end)), step)  # type: ignore[call-arg, arg-type]
+    start, end = (None if p is None else -1 - p for p in (start, end))
+    first, _, count = _forward_span(extent, start, end, step)
     return extent - 1 - first, -step, count
 
 

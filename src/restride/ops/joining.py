@@ -50,9 +50,7 @@ def _join(parts: Sequence[Node], axis: Any, dtype: Any, casting: str, op: str) -
         raise ShapeError(f"{op}: arrays with no axes cannot be joined")
     position = one_axis(axis, len(first), op)
     common = np.result_type(*{part.dtype: None for part in parts}) if dtype is None else as_dtype(dtype)
-    # Where any part knows an extent, the result does.
-    agreed = [next((p.shape[a] for p in parts if dims.is_known(*p.shape[a : a + 1]) and a < p.ndim), extent)
-              for a, extent in enumerate(first)]  # fmt: skip
+    agreed = tuple([_best_known_extent(parts, other) for other in range(len(first))])
     joined = []
     for index, part in enumerate(parts):
         same = [dims.equal(a, b) for other, (a, b) in enumerate(zip(part.shape, agreed)) if other != position]
@@ -60,9 +58,15 @@ def _join(parts: Sequence[Node], axis: Any, dtype: Any, casting: str, op: str) -
         part = require(
             part, dims.both(int(part.ndim == len(first)), *same), rule, op, index, part.shape, first, position
         )
-        part = movement.reshape(part, with_extent(tuple(agreed), position, part.shape[position]))
+        part = movement.reshape(part, with_extent(agreed, position, part.shape[position]))
         joined.append(astype(part, common, casting=casting))
     return movement.concat(joined, position)
+
+
+def _best_known_extent(parts: Sequence[Node], axis: int) -> Extent:
+    """Where any part knows an extent, the result does."""
+    known = (part.shape[axis] for part in parts if axis < part.ndim and dims.is_known(part.shape[axis]))
+    return next(known, parts[0].shape[axis])
 
 
 def split(x: Node, indices_or_sections: Any, axis: Any = 0) -> list[Node]:

@@ -41,12 +41,14 @@ def pad_axis(x: Node, axis: int, widths: Sequence[Extent], mode: str, values: Se
     if mode != "constant":
         fed = dims.either(dims.less(0, x.shape[axis]), dims.equal(before + after, 0))
         x = require(x, fed, "{}: axis {} is empty, so mode {!r} has nothing to extend it with", op, axis, mode)
-    head, tail = (
-        [] if width == 0
-        else [movement.broadcast(values[side], with_extent(x.shape, axis, width))] if mode == "constant"
-        else [_extension(x, axis, width, mode, leading=side == 0)]
-        for side, width in enumerate(widths)
-    )  # fmt: skip
+
+    def border(width: Extent, value: Node, *, leading: bool) -> Node:
+        if mode == "constant":
+            return movement.broadcast(value, with_extent(x.shape, axis, width))
+        return _extension(x, axis, width, mode, leading=leading)
+
+    head = [] if before == 0 else [border(before, values[0], leading=True)]
+    tail = [] if after == 0 else [border(after, values[1], leading=False)]
     return movement.concat([*head, x, *tail], axis)
 
 
