@@ -170,6 +170,14 @@ def test_conventions_that_differ_from_other_libraries():
     assert Backend.run_node(node("Slice", [*"xabcd"], ["y"]), [np.arange(5), *bounds]).y.tolist() == [0]
 
 
+def test_squeeze_of_no_axes_follows_the_specification():
+    inputs = {"x": np.zeros((1, 2, 1), np.float32)}
+    model = model_of([node("Squeeze", ["x", "axes"], ["y"])], inputs, constants={"axes": np.zeros(0, np.int64)})
+    inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output[0].type.tensor_type.shape
+    assert Backend.run_model(model, inputs).y.shape == tuple(dim.dim_value for dim in inferred.dim) == (1, 2, 1)
+    assert Backend.run_node(node("Squeeze", ["x", ""], ["y"]), inputs).y.shape == (2,)
+
+
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
