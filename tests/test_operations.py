@@ -465,3 +465,18 @@ def test_fold_counts_each_window_and_fills_the_remainder():
         for start in range(0, n - window + 1, stride):
             expected[start : start + window] += x[start : start + window]
         assert_same(rs.fold(rs.unfold(rs.lazy(x), window, stride), n, stride).compute(), expected)
+
+
+@pytest.mark.parametrize("join", ["concatenate", "stack"])
+@pytest.mark.parametrize(
+    ("dtypes", "target"), [(("i1", "f4"), str), (("U5", "U2"), "U"), (("S2", "i8"), bytes), (("M8[s]", "M8[ms]"), "M8")]
+)
+def test_a_join_gives_one_size_to_a_dtype_that_has_none(join, dtypes, target):
+    for order in itertools.permutations(dtypes):
+        parts = [counting((2, 6), dtype) for dtype in order]
+        assert_same(getattr(rs, join)(parts, dtype=target), getattr(np, join)(parts, dtype=target))
+
+
+def test_a_dtype_with_axes_is_refused():
+    with pytest.raises(TypeError, match="would add axes"):
+        rs.astype(counting((2, 2)), "(2,)f4")

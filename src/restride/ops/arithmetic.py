@@ -34,6 +34,8 @@ def astype(x: Node, dtype: Any, *, order: str = "K", casting: Any = "unsafe", co
     """Cast to another dtype."""
     choice(order, _ORDERS, "astype", "order")
     target = as_dtype(dtype)
+    if target.shape:
+        raise TypeError(f"astype: the dtype {target} would add axes; cast to {target.base} and broadcast instead")
     unsized = target.itemsize == 0 or (target.kind in "mM" and np.datetime_data(target)[0] == "generic")
     if unsized and target != x.dtype:
         if x.dtype.kind in "OT" or (x.dtype.kind in "SU" and target.kind in "mM"):

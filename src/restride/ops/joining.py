@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import as_dtype
+from restride._support.dtypes import DType
 from restride._support.errors import ShapeError
 from restride.graph import Dim, Extent, Node, constant, dims, movement, require
 from restride.graph.movement import with_extent
@@ -49,7 +49,7 @@ def _join(parts: Sequence[Node], axis: Any, dtype: Any, casting: str, op: str) -
     if not first:
         raise ShapeError(f"{op}: arrays with no axes cannot be joined")
     position = one_axis(axis, len(first), op)
-    common = np.result_type(*{part.dtype: None for part in parts}) if dtype is None else as_dtype(dtype)
+    common = _joined_dtype(parts, dtype)
     agreed = tuple([_best_known_extent(parts, other) for other in range(len(first))])
     joined = []
     for index, part in enumerate(parts):
@@ -61,6 +61,15 @@ def _join(parts: Sequence[Node], axis: Any, dtype: Any, casting: str, op: str) -
         part = movement.reshape(part, with_extent(agreed, position, part.shape[position]))
         joined.append(astype(part, common, casting=casting))
     return movement.concat(joined, position)
+
+
+def _joined_dtype(parts: Sequence[Node], dtype: Any) -> DType:
+    one_of_each = {part.dtype: part for part in parts}
+    if dtype is None:
+        return np.result_type(*one_of_each)
+    # A dtype without a size or unit, such as `str`, gets one from each part, and must hold them all.
+    sized = {astype(part, dtype).dtype for part in one_of_each.values()}
+    return np.result_type(*sized) if len(sized) > 1 else sized.pop()
 
 
 def _best_known_extent(parts: Sequence[Node], axis: int) -> Extent:
