@@ -273,6 +273,15 @@ def test_rows_that_share_sectors_are_written_through_a_table(library, monkeypatc
     assert joined
 
 
+@pytest.mark.parametrize("dtype", ["S3", "S6", "U3", "U4"])
+def test_a_table_reads_every_word_of_a_constant(monkeypatch, dtype):
+    monkeypatch.setattr(patterns, "LEAST_BYTES", 0)
+    x, fill = numbers(600, 6, dtype=dtype), np.array("abcdef", dtype)
+    with rs.config(backend="opencl"):
+        result = rs.pad(x, [(0, 0), (1, 2)], constant_values=fill)
+    assert_same(result, np.pad(x, [(0, 0), (1, 2)], constant_values=fill))
+
+
 def test_boxes_too_large_for_32_bit_offsets_are_split(library, monkeypatch):
     monkeypatch.setattr(mapping, "_SPAN_LIMIT", 3000)
     x = numbers(37, 41, 5)

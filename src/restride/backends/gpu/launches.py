@@ -67,17 +67,24 @@ def families_of(plan: Plan, boxes: Sequence[Box], buffers: list[int]) -> list[Fa
     shapes: list[Family] = []
     slots: dict[Family, list[int | None]] = {}
     for box in boxes:
-        walkers: dict[object, int] = {}
-        assigned = []
-        for position, access in enumerate(box.accesses):
-            single = position and access.buffer < len(plan.buffers) and not plan.buffers[access.buffer].shape
-            key = (access.buffer, access.strides) if position else None
-            assigned.append(None if single and not any(access.strides) else walkers.setdefault(key, len(walkers)))
         lookups = tuple([tuple([table for table, _ in access.lookups]) for access in (box.dest, *box.reads)])
-        shapes.append(Family(box.expression, (), tuple(assigned), lookups))
+        shapes.append(Family(box.expression, (), _walkers(plan, box), lookups))
         own = [buffers.index(access.buffer) for access in box.accesses]
         slots[shapes[-1]] = [a if a == b else None for a, b in zip(own, slots.get(shapes[-1], own))]
     return [family._replace(slots=tuple(slots[family])) for family in shapes]
+
+
+def _walkers(plan: Plan, box: Box) -> tuple[int | None, ...]:
+    """The destination has walker 0 to itself. A 0-d array has none, unless a loop or a table steps over its words."""
+    numbers: dict[object, int] = {}
+    walkers: list[int | None] = [0]
+    for access in box.accesses[1:]:
+        is_scalar = access.buffer < len(plan.buffers) and not plan.buffers[access.buffer].shape
+        if is_scalar and not any(access.strides) and not access.lookups:
+            walkers.append(None)
+        else:
+            walkers.append(numbers.setdefault((access.buffer, access.strides), len(numbers) + 1))
+    return tuple(walkers)
 
 
 def launch_of(mapped: Sequence[Mapped], spare: Iterable[Variant], buffers: list[int]) -> Launch:
