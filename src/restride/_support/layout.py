@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from restride._support.dtypes import Array
+
 
 def dense_strides(shape: Sequence[int], unit: int = 1) -> tuple[int, ...]:
     """The strides of a C-ordered array whose elements are `unit` apart."""
@@ -21,6 +25,12 @@ def reach(extents: Sequence[int], strides: Sequence[int], offset: int = 0) -> tu
         else:
             high += stride * (extent - 1)
     return low, high
+
+
+def every_offset(extents: Sequence[int], strides: Sequence[int], offset: int = 0) -> Array:
+    """`offset + sum(index * stride)` at each index of a loop nest."""
+    grid = np.ix_(*map(range, extents))
+    return np.asarray(sum((index * stride for index, stride in zip(grid, strides)), offset))
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import Array, DType, is_number
-from restride._support.layout import reach
+from restride._support.layout import every_offset, reach
 from restride._support.reductions import COMBINERS
 from restride.backends import StageRunner
 from restride.plan.accumulate import identity, patches
@@ -40,7 +40,7 @@ def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner
 
 
 class _Memory:
-    """Reads and writes at byte offsets and strides."""
+    """Reads and writes at byte offsets and strides. Arrays that hold references are dense, and are indexed instead."""
 
     def __init__(self, buffers: tuple[Any, ...]) -> None:
         self._buffers = buffers
@@ -60,7 +60,8 @@ class _Memory:
         tables = [self.read(box, box.tables[position]) for position, _ in access.lookups]
         if array.dtype.hasobject:
             looked_up = sum(table * step for table, (_, step) in zip(tables, access.lookups))
-            return array.reshape(-1)[((_offsets(access, extents) + looked_up) // array.itemsize)[None]][0, ...]
+            offsets = every_offset(extents, access.strides, access.offset) + looked_up
+            return array.reshape(-1)[(offsets // array.itemsize)[None]][0, ...]
         if not tables:
             return self.view(access, extents)
         # Each table indexes a further axis, in step with the loops along which any table changes.
@@ -77,7 +78,8 @@ class _Memory:
     def write(self, access: Access, extents: Sequence[int], values: Array, combine: Any = None) -> None:
         array = self._buffers[access.buffer]
         if array.dtype.hasobject:
-            flat, cells = array.reshape(-1), (_offsets(access, extents) // array.itemsize)[None]
+            offsets = every_offset(extents, access.strides, access.offset)
+            flat, cells = array.reshape(-1), (offsets // array.itemsize)[None]
             flat[cells] = values[None] if combine is None else combine(flat[cells], values[None])
         elif combine is None:
             self.view(access, extents)[...] = values.view(_moved_as(values.dtype))
@@ -99,12 +101,6 @@ def _span(array: Array) -> tuple[Array, int]:
     data = array.ctypes.data + low, not array.flags.writeable
     interface = {"version": 3, "typestr": "|u1", "shape": (high - low + array.itemsize,), "data": data}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)), -low
-
-
-def _offsets(access: Access, extents: Sequence[int]) -> Array:
-    """Every offset of an access. Arrays that hold references are dense, and are indexed instead of viewed."""
-    grid = np.ix_(*map(range, extents))
-    return np.asarray(sum((index * stride for index, stride in zip(grid, access.strides)), access.offset))
 
 
 def _evaluate(box: Box, memory: _Memory) -> list[Array]:

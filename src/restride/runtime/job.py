@@ -11,7 +11,7 @@ from restride._support.layout import is_dense
 from restride.arrays import NUMPY, Device, DeviceView, Library, Stored, View, library_of
 from restride.graph import Node, Reshape, Source, unknowns
 from restride.plan import audit
-from restride.plan.model import Plan
+from restride.plan.model import AccumulateStage, Plan
 from restride.plan.planner import Strides, make_plan
 from restride.plan.tables import checked_starts
 from restride.runtime.executable import Executable
@@ -55,7 +55,8 @@ class Job:
         self._replans = bool(plan.tables) and _wastes_most_of_its_work(plan)
         # A cast of strings or a sum of objects can raise halfway through.
         may_raise = not all(map(is_number, plan.dtypes)) and any(
-            len(box.expression) > 1 or hasattr(stage, "reduce") for stage in plan.stages for box in stage.boxes
+            isinstance(stage, AccumulateStage) or any(len(box.expression) > 1 for box in stage.boxes)
+            for stage in plan.stages
         )
         self.writes_directly = not may_raise and (not layout.aliased or audit.works_in_place(plan, layout.aliased))
 

@@ -1,1 +1,6 @@
-"""The GPU backends: one emitter and one launch planner, under thin `opencl` and `cuda` launchers."""
+"""The GPU backends: one emitter and one launch planner, under thin `opencl` and `cuda` launchers.
+
+`runner` takes a stage through the others. `patterns` joins boxes that share memory sectors, `gather` turns an
+accumulate stage into boxes, `mapping` lays each box over threads, and `launches` packs the boxes' numbers into a table
+of records. `emitter` writes the kernel that reads it. `variants` defines the terms that they share.
+"""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from restride.backends.gpu import variants as record
 from restride.backends.gpu.arithmetic import c_type, evaluate
-from restride.backends.gpu.variants import GROUP, TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, Variant
+from restride.backends.gpu.variants import GROUP, MASKED_READS, TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, Variant
 
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 _PITCH = TILE_HEIGHT + 1  # odd, so that a column's elements lie in different banks
@@ -33,7 +33,7 @@ def kernel_source(bodies: Sequence[Variant], arguments: int) -> str:
         lines.append(f"SHARED {'u64' if widest == 8 else 'u32'} tile[{TILE_WIDTH * _PITCH}];")
         lines += _switch({number: writer.fill_tile() for number, writer in tiled.items()})
         lines.append("BARRIER;")  # outside every branch, where all devices handle it
-    lines += _switch({number: getattr(writer, writer.variant.mode)() for number, writer in enumerate(writers)})
+    lines += _switch({number: writer.lines() for number, writer in enumerate(writers)})
     return "\n".join([*lines, "}"])
 
 
@@ -42,6 +42,12 @@ def _switch(cases: dict[int, list[str]]) -> list[str]:
 
 
 class _Body:
+    """Writes one variant.
+
+    In the kernel, `R` is the box's record and `L` a loop in it, `b<n>` a buffer, `w<n>` a walker's offset, `p<n>` an
+    operand's address, `r<n>` a read's values and `v<n>` a step's. `B` is the table of bins, and `P` a patch in it.
+    """
+
     def __init__(self, variant: Variant) -> None:
         self.variant, self.family = variant, variant.family
         expression = self.family.expression
@@ -50,6 +56,10 @@ class _Body:
         self.itemsize = expression[-1].dtype.itemsize
         self.lanes = len(expression[-1].args) if expression[-1].op == "interleave" else 1
         self.inner_index, self.repeat_index = (f"w{self.family.walker_count - back}" for back in (2, 1))
+
+    def lines(self) -> list[str]:
+        bodies = {"linear": self._linear, "planes": self._linear, "tiled": self._tiled, "gather": self._gather}
+        return bodies[self.variant.mode]()
 
     def _field(self, operand: int, field: int) -> int:
         return record.HEADER + operand * record.OPERAND + field
@@ -109,7 +119,7 @@ class _Body:
             f"*(GLOBAL {word} *)({address}) = out.all;",
         ]
 
-    def linear(self) -> list[str]:
+    def _linear(self) -> list[str]:
         """All loads come before all stores, so that many are in flight at once."""
         width, repeats = self.variant.width, range(self.variant.repeats)
         lines = self._locate(f"first + group * {GROUP} + thread")
@@ -131,8 +141,6 @@ class _Body:
             lines += [*self._store(values, 0, f"place{u}"), "}"]
         return [*lines, "}"]
 
-    planes = linear
-
     def _loaded(self, read: int, repeat: int, neighbour: int) -> str:
         if self.family.walkers[read + 1] is None:
             return f"r{read}"
@@ -152,7 +160,7 @@ class _Body:
             ]
         lines = [f"union {{ {word} all; {element} at[{width}]; }} {', '.join(f'r{read}_{u}' for u in repeats)};"]
         singly = [f"r{read}_{u}.at[{v}] = {self._load(read, v, f'place{u}')};" for u in repeats for v in range(width)]
-        if width == 1 or read >= 31 or self.variant.steady:
+        if width == 1 or read >= MASKED_READS or self.variant.steady:
             return lines + singly
         together = [
             f"r{read}_{u}.all = *(GLOBAL const {word} *)({self._address(read + 1, 0, f'place{u}')});" for u in repeats
@@ -182,7 +190,7 @@ class _Body:
             lines.append(f"const {element} t{number} = {inside} ? {self._load(self.variant.turned, x, y)} : 0;")
         return [*lines, *[f"{self._in_tile(x, y)} = t{number};" for number, (x, y, _) in enumerate(cells)], "}"]
 
-    def tiled(self) -> list[str]:
+    def _tiled(self) -> list[str]:
         lines, cells = self._tile_cells(along_source=False)
         for x, y, inside in cells:
             reads = {read: self._load(read, x, y) for read in self.dtypes} | {self.variant.turned: self._in_tile(x, y)}
@@ -190,7 +198,7 @@ class _Body:
             lines += [f"if ({inside}) {{", *statements, *self._store(lanes, x, y), "}"]
         return [*lines, "}"]
 
-    def gather(self) -> list[str]:
+    def _gather(self) -> list[str]:
         """One cell's terms, in the plan's order. Its bin lists the patches that may cover it.
 
         After the reads come the operands: the fill, the identity, the bins' table, then each merged coordinate.

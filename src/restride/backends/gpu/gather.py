@@ -38,6 +38,7 @@ def gather_launches(
     nowhere = [0] * len(box.extents)
     # An element of several words has a last loop over them, which the constants follow too.
     words = [*nowhere[:-1], box.dtype.itemsize * (box.dtype.itemsize * box.lanes < stage.fill.itemsize)]
+    # The fill and the identity, then the bins' table. Each merged coordinate is the distance of an operand from that.
     others = [over_cells(extra, bins.nbytes + at, words) for at in (0, len(constants) // 2)]
     others += [over_cells(extra, 0, nowhere, [int(a == b) for b in range(len(axes))]) for a in range(-1, len(axes))]
     cells = box._replace(

@@ -21,7 +21,10 @@ _MAX_ROUNDS = 65535
 
 class Launch(NamedTuple):
     """The grid is `groups` by `rounds`. Each round does its share of every box, so that boxes which write into the
-    same cache lines, or read the same source, run at about the same time."""
+    same cache lines, or read the same source, run at about the same time.
+
+    `table` has the place of each group's record, and then the records.
+    """
 
     variants: tuple[Variant, ...]
     buffers: list[int]
@@ -108,6 +111,7 @@ def launch_of(mapped: Sequence[Mapped], spare: Iterable[Variant], buffers: list[
 
 
 def _record_body(item: Mapped, loops: list[tuple[int, int]], buffers: list[int]) -> list[int]:
+    """A record from its RANK on, as `variants` lays it out."""
     box, family, chosen = item.box, item.variant.family, (item.inner, item.repeat)
     walked = [loop for loop in reversed(range(len(loops))) if loops[loop][0] > 1]
     repeat_step = 1 if item.repeat is None else math.prod(loops[item.repeat])

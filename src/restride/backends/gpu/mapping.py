@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from restride._support.layout import ceil_div
-from restride.backends.gpu.variants import TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, Family, Variant
+from restride.backends.gpu.variants import MASKED_READS, TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, Family, Variant
 from restride.plan.boxes import canonical, main_read, section
 from restride.plan.model import Access, Box
 
@@ -104,6 +104,7 @@ def map_box(box: Box, family: Family, addresses: Mapping[int, int]) -> list[Mapp
 
 
 def _tiled(box: Box, family: Family) -> Mapped | None:
+    """A transpose: the main read is nearly contiguous along an outer loop, and far from it along the inner one."""
     position = main_read(box)
     read, itemsize, inner = box.reads[position], box.read_dtypes[position].itemsize, len(box.extents) - 1
     along = [
@@ -118,6 +119,7 @@ def _tiled(box: Box, family: Family) -> Mapped | None:
 
 
 def _vectorised(box: Box, variant: Variant, addresses: Mapping[int, int]) -> Mapped | None:
+    """For a destination that is aligned for vectors: planes, or a linear body, or None where scalars are faster."""
     inner, dtypes = len(box.extents) - 1, box.read_dtypes
 
     def is_aligned(read: Access, size: int, others: Sequence[int]) -> bool:
@@ -131,7 +133,7 @@ def _vectorised(box: Box, variant: Variant, addresses: Mapping[int, int]) -> Map
         and is_aligned(read, variant.width * dtype.itemsize, range(inner))
         for read, dtype in zip(box.reads, dtypes)
     ]
-    bits = sum(flag << position for position, flag in enumerate(aligned[:31]))
+    bits = sum(flag << position for position, flag in enumerate(aligned[:MASKED_READS]))
     position = main_read(box)
     read, itemsize = box.reads[position], dtypes[position].itemsize
     for loop in range(inner):

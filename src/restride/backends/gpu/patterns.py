@@ -7,11 +7,11 @@ small table can say where each element of the cell comes from, and threads can t
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array
+from restride._support.dtypes import Array, DType
+from restride._support.layout import every_offset
 from restride.backends.gpu.variants import SECTOR
 from restride.backends.groups import Group, group_boxes
 from restride.backends.lowering import UINT8
@@ -74,15 +74,17 @@ class Patterns:
         length = group.cell_bytes // itemsize
         tables: list[Access] = []
 
-        def cells_of(box: Box) -> Array:
-            return (_offsets(box, box.dest, shared) - group.cell_offset) // itemsize
+        def in_first_cell(box: Box, access: Access) -> Array:
+            return every_offset(box.extents[shared:], access.strides[shared:], access.offset)
 
-        def chosen(read: int, dtype: Any) -> int:
+        def chosen(read: int, dtype: DType) -> int:
+            """One read of the boxes as a lookup in each of its origins, of which masks keep one."""
             value = None
             for (buffer, strides), members in _origins(group, read).items():
                 offsets, mask = np.full(length, members[0].reads[read].offset), np.zeros(length, UINT8)
                 for box in members:
-                    offsets[cells_of(box)], mask[cells_of(box)] = _offsets(box, box.reads[read], shared), 1
+                    places = (in_first_cell(box, box.dest) - group.cell_offset) // itemsize
+                    offsets[places], mask[places] = in_first_cell(box, box.reads[read]), 1
                 access = Access(buffer, int(offsets.min()), (*strides, 0))
                 if np.ptp(offsets):
                     access = access._replace(lookups=((len(tables), 1),))
@@ -120,8 +122,3 @@ def _origins(group: Group, read: int) -> dict[tuple[int, Sequence[int]], list[Bo
     for box in group.boxes:
         found.setdefault((box.reads[read].buffer, box.reads[read].strides[: group.shared]), []).append(box)
     return found
-
-
-def _offsets(box: Box, access: Access, shared: int) -> Array:
-    grid = np.ix_(*map(range, box.extents[shared:]))
-    return np.asarray(sum((index * stride for index, stride in zip(grid, access.strides[shared:])), access.offset))

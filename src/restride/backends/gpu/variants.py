@@ -12,6 +12,9 @@ from restride.plan.model import Expression
 GROUP = 256
 """Threads in a group."""
 VECTOR_BYTES, SECTOR = 16, 32
+"""The widest load or store of one thread, and the bytes that memory moves as a unit."""
+MASKED_READS = 31
+"""How many reads have a bit in a record's ALIGNED word. Later ones are never loaded as vectors."""
 TILE_WIDTH, TILE_HEIGHT = 64, 64
 """A transposed tile's extent along the destination and along the source."""
 
@@ -34,6 +37,7 @@ class Family(NamedTuple):
     slots: tuple[int | None, ...]
     walkers: tuple[int | None, ...]
     lookups: tuple[tuple[int, ...], ...]
+    """For the destination and each read, the tables that it looks up."""
 
     @property
     def walker_count(self) -> int:
@@ -47,6 +51,8 @@ class Family(NamedTuple):
 
 class Variant(NamedTuple):
     """One body. A thread takes `width` neighbours on the inner loop, at `repeats` places on the repeat loop.
+
+    That is one *item* of a box, except that a tile is one item of a whole group.
 
     - `linear` writes its neighbours as one vector.
     - `planes` reads `repeats` interleaved channels of the read `turned` as whole vectors, and writes one to each plane.
