@@ -289,3 +289,8 @@ def test_boxes_too_large_for_32_bit_offsets_are_split(library, monkeypatch):
     starts = np.arange(37)[:, None] * 7 % 50
     pasted = rs.fuse(lambda x: rs.paste(x, starts, (300,), axis=0))(library.put(x))
     assert_same(library.get(pasted), oracle.paste(x, starts, [300], [0]))
+
+
+def test_asarray_of_a_tensor_copies_from_the_device(library):
+    x = numbers(4, 5)
+    assert_same(np.asarray(rs.lazy(library.put(x))[::-1]), x[::-1])

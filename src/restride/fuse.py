@@ -14,7 +14,7 @@ import numpy as np
 from restride import interop
 from restride._support.cache import BoundedCache, value_key
 from restride._support.trees import leaves_of, map_leaves
-from restride.arrays import is_array, library_of
+from restride.arrays import adapter, describe, is_array, library_of
 from restride.graph import Node, Source
 from restride.runtime import Explanation, Program, current_settings
 from restride.tensor import Tensor, borrowed, lazy, promotion_of
@@ -129,7 +129,7 @@ class Fused:
         if trace is None:
             with interop.gradients_recorded():
                 trace = traced(self._function, args, kwargs)
-            if not any(library_of(data).is_transient(data) for data in trace.program.held):  # type: ignore[union-attr]
+            if not any(adapter(data).is_transient(data) for data in trace.program.held):
                 self._traces.add(key, trace)
         return trace
 
@@ -251,7 +251,7 @@ def traced(
         if extents is None:
             inputs.append(source_of(leaf, held=False))
         else:
-            shape, dtype = library_of(leaf).describe(leaf)  # type: ignore[union-attr]
+            shape, dtype = describe(leaf)
             inputs.append(Source((), tuple(map(extents.inward, shape)), dtype))
         return borrowed(Tensor(inputs[-1], promotion_of(leaf)))
 
@@ -280,7 +280,7 @@ def traced(
     if any(data is None for data in program.held):
         raise _HasTensorError  # it closes over an input or an outer trace, so its result is a tensor too
     program.held = [
-        source.data if source in state.snapshots else library_of(source.data).snapshot(source.data)  # type: ignore[union-attr]
+        source.data if source in state.snapshots else adapter(source.data).snapshot(source.data)
         for source in program.sources[len(inputs) :]
     ]
     return Trace(program, structure, BoundedCache(LAYOUTS_PER_TRACE))

@@ -18,7 +18,7 @@ from restride.inputs import declared, fed, program_of
 from restride.interop import array_api, hidden_from_dynamo
 from restride.ops.arithmetic import UFUNCS
 from restride.promotion import Operand, keeps_dtype, mixes_dtypes, promoted
-from restride.runtime import Explanation, Program
+from restride.runtime import Explanation, Program, to_host
 from restride.tracing import source_of, tracing
 
 _NUMPY_VIEWS = {
@@ -233,9 +233,7 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a Tensor has no buffer to share: its values are computed into a new array")
-        result = self.compute()
-        view = library_of(result).view(result)  # type: ignore[union-attr]
-        return np.asarray(view if isinstance(view, np.ndarray) else result, dtype)
+        return np.asarray(to_host(self.compute()), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Tensor:
         if ufunc.__name__ not in UFUNCS or method != "__call__":

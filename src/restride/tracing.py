@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from restride import interop
-from restride.arrays import library_of
+from restride.arrays import adapter, describe
 from restride.graph import Source
 
 
@@ -22,7 +22,7 @@ class Tracing:
         """A closed-over array as it is at this line of the function, which may go on to change it."""
         latest = self._latest.get(id(array))
         if latest is None or not _unchanged(latest.data, array):
-            latest = self._latest[id(array)] = source_of(library_of(array).snapshot(array))  # type: ignore[union-attr]
+            latest = self._latest[id(array)] = source_of(adapter(array).snapshot(array))
             self.snapshots.add(latest)
         return latest
 
@@ -31,7 +31,7 @@ tracing: ContextVar[Tracing | None] = ContextVar("restride.tracing", default=Non
 
 
 def source_of(array: Any, *, held: bool = True) -> Source:
-    shape, dtype = library_of(array).describe(array)  # type: ignore[union-attr]
+    shape, dtype = describe(array)
     return Source((), shape, dtype, data=array if held else None)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.cache import BoundedCache
+from restride._support.dtypes import DType
 from restride.arrays.library import Device, DeviceView, Library, Promotion, Stored, View
 from restride.arrays.numpy import NUMPY, aligned_empty
 
@@ -17,7 +18,9 @@ __all__ = [
     "Promotion",
     "Stored",
     "View",
+    "adapter",
     "aligned_empty",
+    "describe",
     "is_array",
     "library_of",
 ]
@@ -46,6 +49,18 @@ def library_of(value: Any) -> Library | None:
 
 def is_array(value: Any) -> bool:
     return library_of(value) is not None
+
+
+def adapter(array: Any) -> Library:
+    """The adapter of what must be an array."""
+    library = library_of(array)
+    if library is None:
+        raise TypeError(f"expected an array, not a {type(array).__name__}")
+    return library
+
+
+def describe(array: Any) -> tuple[tuple[int, ...], DType]:
+    return adapter(array).describe(array)
 
 
 def _find(value: Any) -> Library | None:

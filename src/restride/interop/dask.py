@@ -10,7 +10,7 @@ from dask.utils import parse_bytes
 
 from restride._support.dtypes import Array
 from restride._support.errors import BackendError
-from restride.arrays import DeviceView, Stored, library_of
+from restride.arrays import DeviceView, Stored, adapter
 from restride.arrays.dask import Chunks
 from restride.graph import Node, Source, rebuild, unknowns, walk
 from restride.interop.dask_chunks import chunks_of
@@ -58,13 +58,13 @@ def write(results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
             raise BackendError("the arrays are on different devices: Dask chunks are on the host, and out= is not")
         for place, chunk in settled_chunks(result):
             (view.array if isinstance(view, Stored) else view)[place] = chunk
-        library_of(out).mark_written(out)  # type: ignore[union-attr]
+        adapter(out).mark_written(out)
     return list(outs)
 
 
 def _from_outside(array: Any) -> tuple[Any, Array | None]:
     """Another library's array as a Dask array, unless it is small; and its values, if they are in memory."""
-    view = library_of(array).view(array)  # type: ignore[union-attr]
+    view = adapter(array).view(array)
     if isinstance(view, DeviceView):
         raise BackendError("the arrays are on different devices: Dask chunks are on the host")
     if isinstance(view, Stored) and not isinstance(view.array, np.ndarray):

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from restride._support.dtypes import FLOAT64, INT64, DType, accumulator, is_inexact
-from restride.arrays import Stored, library_of
+from restride._support.dtypes import FLOAT64, INT64, DType, accumulator
+from restride._support.reductions import identity_of
+from restride.arrays import adapter
 from restride.arrays.jax import LIBRARY, is_tracer
 from restride.graph import (
     Broadcast,
@@ -32,7 +33,7 @@ from restride.graph import (
     Unfold,
     walk,
 )
-from restride.runtime import Program, Shaped
+from restride.runtime import Program, Shaped, to_host
 
 _held = jax.dtypes.canonicalize_dtype
 
@@ -66,11 +67,9 @@ def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
 
 
 def _imported(array: Any) -> Any:
-    library = library_of(array)
-    if library is LIBRARY:
+    if adapter(array) is LIBRARY:
         return array
-    view: Any = library.view(array)  # type: ignore[union-attr]
-    view = view.read(tuple(slice(0, extent) for extent in view.shape)) if isinstance(view, Stored) else view
+    view = to_host(array)
     if view.dtype.kind in "iu" and _held(view.dtype) != view.dtype:
         # Without x64, a position that is far outside must stay outside.
         limits = np.iinfo(_held(view.dtype))
@@ -196,16 +195,9 @@ def _merged(values: Any, cells: tuple[Any, ...], size: tuple[int, ...], reduce: 
     last = jnp.full(size, -1, serial.dtype).at[cells].max(serial, mode="drop", wrap_negative_indices=False)
     if reduce == "last":
         return values.at[last].get(mode="clip"), last >= 0
-    dtype = values.dtype
-    start: float
-    if dtype.kind == "b":
-        start, how = reduce == "min", "min" if reduce == "min" else "max"
-    elif reduce == "sum":
-        start, how = 0, "add"
-    else:
-        low, high = (-np.inf, np.inf) if is_inexact(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        start, how = low if reduce == "max" else high, reduce
-    canvas = jnp.full((*size, *values.shape[1:]), np.array(start, dtype))
+    # JAX does not add booleans, and their sum is their maximum.
+    how = reduce if reduce != "sum" else "max" if values.dtype.kind == "b" else "add"
+    canvas = jnp.full((*size, *values.shape[1:]), identity_of(reduce, values.dtype))
     return getattr(canvas.at[cells], how)(values, mode="drop", wrap_negative_indices=False), last >= 0
 
 

@@ -11,7 +11,7 @@ import torch
 from restride._support.cache import BoundedCache, value_key
 from restride._support.dtypes import is_inexact
 from restride._support.errors import ShapeError
-from restride.arrays import library_of
+from restride.arrays import describe, library_of
 from restride.arrays.torch import has_no_data
 from restride.graph import Map, Node, Reshape, Source, dims, gradients, unknowns, walk
 from restride.interop import torch_operator
@@ -54,7 +54,7 @@ def _bound(program: Program, arrays: Sequence[Any]) -> Program:
         bound.sources, bound.held = sources, program.held
         return bound
 
-    described = [library_of(array).describe(array) for array in arrays]  # type: ignore[union-attr]
+    described = [describe(array) for array in arrays]
     values = [value_key(arrays[position].tolist()) for position in program.deciding]
     return _cached(program, ("bound", *described, *values), make)
 
@@ -65,7 +65,7 @@ def _check_outs(program: Program, outs: Sequence[Any]) -> None:
     for out, output in zip(outs, program.outputs):
         if not isinstance(out, torch.Tensor):
             raise TypeError(f"out= is a {type(out).__name__}, which would drop the gradient: detach the input first")
-        shape, dtype = library_of(out).describe(out)  # type: ignore[union-attr]
+        shape, dtype = describe(out)
         if shape != output.shape:
             raise ShapeError(f"out= has shape {shape}, and the result has shape {output.shape}")
         if dtype != output.dtype:

@@ -2,8 +2,8 @@
 
 from restride.backends import backends
 from restride.runtime.explanation import Explanation
-from restride.runtime.job import Shaped
+from restride.runtime.job import Shaped, to_host
 from restride.runtime.program import Program
 from restride.runtime.settings import config, current_settings
 
-__all__ = ["Explanation", "Program", "Shaped", "backends", "config", "current_settings"]
+__all__ = ["Explanation", "Program", "Shaped", "backends", "config", "current_settings", "to_host"]

@@ -8,7 +8,7 @@ import numpy as np
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array, DType, is_number
 from restride._support.layout import is_dense
-from restride.arrays import NUMPY, Device, DeviceView, Library, Stored, View, library_of
+from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter
 from restride.graph import Node, Reshape, Source, unknowns
 from restride.plan import audit
 from restride.plan.model import AccumulateStage, Plan
@@ -106,14 +106,8 @@ class HostValue:
         return self._job.run(arrays, [NUMPY.view(array) for array in arrays])[0].reshape(self._shape)
 
 
-def adapter(array: Any) -> Library:
-    library = library_of(array)
-    if library is None:
-        raise TypeError(f"expected an array, not a {type(array).__name__}")
-    return library
-
-
 def to_host(array: Any) -> Array:
+    """The values as a NumPy array in native byte order, with no copy where that is possible."""
     if type(array) is np.ndarray and array.dtype.isnative:
         return array
     if isinstance(array, Shaped):

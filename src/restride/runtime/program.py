@@ -9,13 +9,13 @@ from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array, DType
 from restride._support.errors import BackendError, ShapeError
 from restride._support.layout import is_dense
-from restride.arrays import NUMPY, Device, DeviceView, Stored, View
+from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter, describe
 from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
 from restride.plan.planner import tables_of
 from restride.plan.tables import checked_starts
 from restride.runtime import fetching, placement
 from restride.runtime.explanation import Explanation
-from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, adapter, copy_on_device, to_host
+from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, copy_on_device, to_host
 from restride.runtime.settings import Settings, current_settings
 
 PLANS_PER_PROGRAM = 32
@@ -43,7 +43,8 @@ class Program:
         """Check the arrays against the sources, and every rule that was waiting for them."""
         symbols: dict[str, int] = {}
         for source, array in zip(self.sources, arrays, strict=True):
-            _match(source, *describe(array), symbols)
+            shape, dtype = array if isinstance(array, Shaped) else describe(array)
+            _match(source, shape, dtype, symbols)
         if not self._symbolic:
             return Bound(self.outputs, self.sources)
 
@@ -168,10 +169,6 @@ class Program:
                 if region.origin < self._fed and views[region.origin].shape:
                     raise BackendError(f"the arrays are on different devices: array {region.origin} is on the host")
         return self._jobs.add(key, job)
-
-
-def describe(array: Any) -> tuple[tuple[int, ...], DType]:
-    return array if isinstance(array, Shaped) else adapter(array).describe(array)
 
 
 def _views(arrays: Sequence[Any]) -> list[View]:

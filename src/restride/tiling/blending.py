@@ -15,8 +15,8 @@ from restride.fuse import fuse
 from restride.graph import Node, apply, broadcast, full
 from restride.ops.arguments import choice
 from restride.ops.merging import window_weights
+from restride.runtime import to_host
 from restride.tensor import Tensor, as_array, call
-from restride.tiling.home import on_host
 from restride.tiling.layout import OP, Cuts, Places, spread
 
 _HALF = 2**32
@@ -31,7 +31,7 @@ def checked_weights(reduce: str, weights: Any, rank: int) -> str | Array | None:
         raise ValueError(f"{OP}: weights need reduce='mean' or 'sum', not {reduce!r}")
     if isinstance(weights, str):
         return choice(weights, ("gaussian", "hann"), OP, "weights")
-    array = on_host(as_array(weights)).copy()
+    array = to_host(as_array(weights)).copy()
     if not is_number(array.dtype) or array.dtype.kind == "c":
         raise TypeError(f"{OP}: weights must be real numbers, not {array.dtype}")
     if array.ndim != rank:

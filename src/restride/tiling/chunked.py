@@ -8,12 +8,12 @@ import numpy as np
 
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
+from restride.arrays import describe
 from restride.arrays.dask import Chunks
 from restride.interop.dask import write
 from restride.interop.dask_chunks import regular
 from restride.interop.dask_layer import Needs, lazy_array
 from restride.tiling.blending import Blend
-from restride.tiling.home import describe, on_host
 from restride.tiling.layout import Cuts, Places, replaced
 from restride.tiling.stitching import Job, Product, stitch
 from restride.tiling.writing import check_out, finished_axes, returned_array
@@ -32,7 +32,7 @@ def stitch_chunks(job: Job, x: Any, out: Any) -> Any:
         )
         axes: Sequence[int] = [axis.axis for axis in cuts]
         if job.finish is not None:
-            after, dtype = describe(on_host(returned_array(job.finish(np.zeros(shape, dtype)), "finish")))
+            after, dtype = describe(returned_array(job.finish(np.zeros(shape, dtype)), "finish"))
             shape, axes = after, finished_axes(shape, after, axes)
     chunks: list[tuple[int, ...]] = [(extent,) for extent in shape]
     for position, axis, places in zip(axes, cuts, product.places):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import Array, DType
-from restride.arrays import NUMPY, DeviceView, Library, Stored, aligned_empty, is_array, library_of
-from restride.functions import copy
+from restride.arrays import NUMPY, DeviceView, Stored, adapter, aligned_empty, is_array
+from restride.runtime import to_host
 
 
 class Home:
@@ -19,9 +19,9 @@ class Home:
 
     def __init__(self, like: Any) -> None:
         self._like = like
-        self._library = library(like)
+        self._library = adapter(like)
         view = self._library.view(like)
-        self._device = view.device if isinstance(view, DeviceView) and self._library.name != "jax" else None
+        self._device = view.device if isinstance(view, DeviceView) else None
         self._is_torch = self._library.name == "torch"
         self._is_native = self._is_torch or self._device is not None
 
@@ -30,22 +30,22 @@ class Home:
 
     def holds(self, array: Any) -> bool:
         """Whether `array` can serve as a working array."""
-        if library(array) is not (self._library if self._is_native else NUMPY):
+        if adapter(array) is not (self._library if self._is_native else NUMPY):
             return False
-        view = library(array).view(array)
+        view = adapter(array).view(array)
         if isinstance(view, DeviceView):
             return self._device is not None and view.device.key == self._device.key
         return self._device is None and not isinstance(view, Stored)
 
     def bring(self, array: Any) -> Any:
         """A working array with the values of `array`, which may be that array itself."""
-        if self._is_torch and library(array) is self._library:
+        if self._is_torch and adapter(array) is self._library:
             return array.to(self._like.device)
         if not self._is_native:
-            return on_host(array)
+            return to_host(array)
         if self.holds(array):
             return array
-        host = np.array(on_host(array), order="C")
+        host = np.array(to_host(array), order="C")
         return self._device.upload(host).array if self._device else self._adopted(host)
 
     def present(self, array: Any) -> Any:
@@ -62,22 +62,3 @@ class Home:
 
     def _adopted(self, array: Array) -> Any:
         return self._library.adopt(array, self._like) if self._is_native else array
-
-
-def library(array: Any) -> Library:
-    found = library_of(array)
-    assert found is not None
-    return found
-
-
-def describe(array: Any) -> tuple[tuple[int, ...], DType]:
-    return library(array).describe(array)
-
-
-def on_host(array: Any) -> Array:
-    """The values as a NumPy array, with no copy where that is possible."""
-    view = library(array).view(array)
-    if isinstance(view, DeviceView):
-        dense: Any = library(array).view(copy(array))
-        return view.device.download(dense)
-    return view.read(tuple(slice(0, extent) for extent in view.shape)) if isinstance(view, Stored) else view

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from restride._support.errors import ShapeError, import_extra
-from restride.arrays import Stored
+from restride.arrays import Stored, adapter, describe
 from restride.arrays.stored import same_storage
 from restride.graph import Source
 from restride.interop import hidden_from_dynamo
@@ -12,7 +12,7 @@ from restride.ops.arguments import integer
 from restride.runtime import placement
 from restride.tensor import Tensor, as_array, to_nodes
 from restride.tiling.blending import checked_weights
-from restride.tiling.home import Home, describe, library
+from restride.tiling.home import Home
 from restride.tiling.layout import OP, cut_axes
 from restride.tiling.reading import arrays_behind
 from restride.tiling.stitching import Job, stitch
@@ -61,7 +61,7 @@ def map_tiles(
     job = Job(fn, cuts, size, reduce, checked_weights(reduce, weights, len(cuts)), finish)
     if out is not None:
         placement.writable_view(out)
-    if not isinstance(x, Tensor) and library(x).name == "dask":
+    if not isinstance(x, Tensor) and adapter(x).name == "dask":
         from restride.tiling.chunked import stitch_chunks
 
         return stitch_chunks(job, x, out)
@@ -78,7 +78,7 @@ def _source(x: Any) -> Any:
     arrays, node = arrays_behind(x), to_nodes(x)
     if isinstance(node, Source):
         return node.data
-    return x.compute() if any(library(array).name == "dask" for array in arrays) else x.reshape(x.infer())
+    return x.compute() if any(adapter(array).name == "dask" for array in arrays) else x.reshape(x.infer())
 
 
 def _run(job: Job, x: Any, out: Any, advance: Callable[[int], Any] | None) -> Any:
@@ -92,9 +92,9 @@ def _run(job: Job, x: Any, out: Any, advance: Callable[[int], Any] | None) -> An
 
 def _overwrites_unread_cells(x: Any, out: Any) -> bool:
     """Rows are written only once no tile needs them, so `out` may be `x` cell for cell, but no other view of it."""
-    target = library(out).view(out)
+    target = adapter(out).view(out)
     for array in arrays_behind(x):
-        view = library(array).view(array)
+        view = adapter(array).view(array)
         stored_once = isinstance(view, Stored) and isinstance(target, Stored) and same_storage(array, out)
         aliased = (0,) if stored_once else placement.aliased_sources([view], [target])
         if aliased is None or (aliased and array is not x):

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import INT64, Array
-from restride.arrays import Stored
+from restride.arrays import Stored, adapter, describe
 from restride.functions import crops, pad
 from restride.graph import unknowns
 from restride.tensor import Tensor, input, to_nodes
-from restride.tiling.home import Home, describe, library
+from restride.tiling.home import Home
 from restride.tiling.layout import OP, Cuts, replaced, spread
 
 
@@ -30,18 +30,18 @@ class Reader:
 
     def __init__(self, x: Any, cuts: Sequence[Cuts]) -> None:
         self.arrays = arrays_behind(x)
-        self.home = Home(next((array for array in self.arrays if library(array).has_results), np.empty(0)))
+        self.home = Home(next((array for array in self.arrays if adapter(array).has_results), np.empty(0)))
         shape, self._dtype = (x.shape, x.dtype) if isinstance(x, Tensor) else describe(x)
         self._shape: Any = shape
         self._cuts = cuts
         self._window = [axis.window for axis in cuts]
         self._axes = [axis.axis for axis in cuts]
         self._last_inside = np.array([axis.size - axis.window for axis in cuts])
-        self._in_memory = not any(isinstance(library(array).view(array), Stored) for array in self.arrays)
+        self._in_memory = not any(isinstance(adapter(array).view(array), Stored) for array in self.arrays)
         if isinstance(x, Tensor):
             self._x: Any = x
         else:
-            self._x = self.home.bring(x) if self._in_memory else library(x).view(x)
+            self._x = self.home.bring(x) if self._in_memory else adapter(x).view(x)
 
     @functools.cached_property
     def _crops(self) -> Tensor:

@@ -8,10 +8,10 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType
 from restride._support.errors import ShapeError
+from restride.arrays import describe
 from restride.arrays.stored import release_pages
 from restride.tiling.blending import tile_weights
 from restride.tiling.canvas import Canvas
-from restride.tiling.home import describe
 from restride.tiling.layout import OP, Cuts, Places, place, replaced
 from restride.tiling.reading import Reader
 from restride.tiling.writing import Writer, returned_array

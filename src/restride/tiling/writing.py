@@ -5,11 +5,11 @@ from typing import Any
 
 from restride._support.dtypes import DType
 from restride._support.errors import ShapeError
-from restride.arrays import Stored, is_array
+from restride.arrays import Stored, adapter, describe, is_array
 from restride.runtime import placement
 from restride.tensor import Tensor
 from restride.tiling.canvas import Canvas
-from restride.tiling.home import Home, describe, library
+from restride.tiling.home import Home
 from restride.tiling.layout import OP, Places, replaced
 
 # Thin slabs stay in the cache from their division until `finish` has read them, and their memory is used again.
@@ -60,7 +60,7 @@ class Writer:
         self._home, self._places, self._shape, self._finish = home, places, shape, finish
         self._out = out
         self._target: Any = None
-        self._stored = out is not None and isinstance(library(out).view(out), Stored)
+        self._stored = out is not None and isinstance(adapter(out).view(out), Stored)
         if finish is None:
             self._open(shape, dtype, places[0].axis)
         chunks = _chunk_shape(out) if self._stored else None
