@@ -84,3 +84,12 @@ def test_the_namespace_names_what_it_lacks():
         einops.reduce(x, "a b -> a", "sum")
     with pytest.raises(ValueError, match="api_version"):
         x.__array_namespace__(api_version="1999.12")
+
+
+def test_a_mask_is_never_dropped():
+    y, masked = rs.flip(rs.input((3,), "float64", "x")), np.ma.masked_less(np.arange(3.0), 1)
+    y.compute(x=masked.data)  # now the plan is cached
+    with pytest.raises(TypeError, match="mask"):
+        y.compute(x=masked)
+    with pytest.raises(TypeError, match="mask"):
+        rs.map_tiles(lambda batch: np.ma.masked_less(batch, 2), np.arange(4.0), 2)

@@ -164,3 +164,9 @@ def test_a_tensor_may_be_fed_to_an_input_and_infer_does_not_read_it():
 def test_code_that_needs_traced_values_is_told_what_to_write(function, advice):
     with pytest.raises(TypeError, match=advice):
         rs.fuse(function)(np.arange(2))
+
+
+def test_an_extent_may_come_from_another_input_on_each_call():
+    _, b = rs.input(("n",), name="a"), rs.input(("n",), name="b")
+    y = rs.broadcast_to(rs.lazy(np.ones(1)), b.shape)
+    assert (y.infer(a=(3,)), y.infer(b=(4,)), y.infer(a=(5,))) == ((3,), (4,), (5,))

@@ -52,15 +52,17 @@ def program_of(node: Node, inputs: dict[str, Any]) -> Program:
     return Program([node], [leaf for leaf in leaves if leaf.data is None])
 
 
+def missing(program: Program, inputs: dict[str, Any]) -> set[str]:
+    return {str(source.name) for source in program.inputs if source.name not in inputs}
+
+
 def fed(program: Program, inputs: dict[str, Any], shapes_allowed: bool) -> list[Any]:
     """A value for each of the program's sources, from arrays, lists, nodes and, with `shapes_allowed`, shapes."""
-    named = program.sources[: len(program.sources) - len(program.held)]
-    missing = sorted({str(source.name) for source in named} - inputs.keys())
-    if missing:
-        raise TypeError(f"this tensor needs the inputs {missing}, by keyword; it got {sorted(inputs)}")
+    if names := missing(program, inputs):
+        raise TypeError(f"this tensor needs the inputs {sorted(names)}, by keyword; it got {sorted(inputs)}")
     values = [
         _fed_value(source, inputs[str(source.name)], shapes_allowed, position in program.deciding)
-        for position, source in enumerate(named)
+        for position, source in enumerate(program.inputs)
     ]
     return [*values, *program.held]
 

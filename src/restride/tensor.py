@@ -14,7 +14,7 @@ from restride._support.dtypes import Array, DType
 from restride._support.trees import leaves_of
 from restride.arrays import Promotion, is_array, library_of
 from restride.graph import Dim, Extent, Node, Shape, cast, dims, walk
-from restride.inputs import declared, fed, program_of
+from restride.inputs import declared, fed, missing, program_of
 from restride.interop import array_api, hidden_from_dynamo
 from restride.ops.arithmetic import UFUNCS
 from restride.promotion import Operand, keeps_dtype, mixes_dtypes, promoted
@@ -129,7 +129,7 @@ class Tensor:
 
     def _fed(self, inputs: dict[str, Any], shapes_allowed: bool) -> tuple[Program, list[Any]]:
         node = self._node
-        if self._program is None:
+        if self._program is None or missing(self._program, inputs):  # other inputs may give the same extents
             self._program = program_of(node, inputs)
         given = {name: value._node if isinstance(value, Tensor) else value for name, value in inputs.items()}
         return self._program, fed(self._program, given, shapes_allowed)

@@ -22,7 +22,9 @@ class NumpyLibrary(Library):
         return array.shape, native(array.dtype)
 
     def view(self, array: Any) -> View:
-        array = np.asarray(array)
+        if type(array) is not np.ndarray:
+            self.describe(array)  # a cached plan asks only for the view, and must refuse a masked array too
+            array = np.asarray(array)
         if array.dtype.isnative and not array.dtype.hasobject:
             return array
         return Stored(array, array.shape, native(array.dtype))

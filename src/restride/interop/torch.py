@@ -49,8 +49,7 @@ def _bound(program: Program, arrays: Sequence[Any]) -> Program:
 
     def make() -> Program:
         outputs, sources = program.bind(arrays)
-        fed = len(sources) - len(program.held)
-        bound = Program(outputs, sources[:fed], frozen=program.frozen)
+        bound = Program(outputs, sources[: len(program.inputs)], frozen=program.frozen)
         bound.sources, bound.held = sources, program.held
         return bound
 
@@ -97,7 +96,7 @@ def _seed(node: Node) -> tuple[Source, Node]:
 def _derivative(program: Program, results: list[Node], seeds: list[Source], conjugates: bool) -> _Derivative:
     read = set(unknowns(results)[0])
     positions = {s: at for at, s in enumerate(program.sources) if s in read or torch_operator.is_extent(s)}
-    fed = len(program.sources) - len(program.held)
+    fed = len(program.inputs)
     inputs = [source for source, at in positions.items() if at < fed or isinstance(source.data, torch.Tensor)]
     derived = Program(results, [*inputs, *seeds], frozen=program.frozen)
     return _Derivative(derived, positions, seeds, conjugates)  # type: ignore[arg-type]
@@ -166,7 +165,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         ctx.saved_positions = [at for at in read if at in tensors]
         ctx.save_for_backward(*[tensors[at] for at in ctx.saved_positions])
         # Autograd cannot notice a later write to another library's array, such as a table of starts.
-        changing = len(arrays) - len(program.held) if program.frozen else len(arrays)
+        changing = len(program.inputs) if program.frozen else len(arrays)
         for at in read:
             library = library_of(arrays[at])
             if at not in tensors and at < changing and library is not None:

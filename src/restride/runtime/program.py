@@ -30,11 +30,11 @@ class Program:
     def __init__(self, outputs: Sequence[Node], inputs: Sequence[Source] = (), *, frozen: bool = False) -> None:
         self.outputs = list(outputs)
         leaves, deciding, self._symbolic = unknowns(outputs, inputs)
+        self.inputs = list(inputs)
         self.sources = list(dict.fromkeys([*inputs, *leaves]))
         self.held = [source.data for source in self.sources[len(inputs) :]]
         self.deciding = [position for position, source in enumerate(self.sources) if source in deciding]
         """The positions of the sources whose values decide a shape."""
-        self._fed = len(inputs)
         self.frozen = frozen
         self._fixed = len(inputs) if frozen else None
         self._jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_PROGRAM)
@@ -166,7 +166,7 @@ class Program:
         )
         if DeviceView in map(type, views):
             for region in job.executable.plan.with_role("region"):
-                if region.origin < self._fed and views[region.origin].shape:
+                if region.origin < len(self.inputs) and views[region.origin].shape:
                     raise BackendError(f"the arrays are on different devices: array {region.origin} is on the host")
         return self._jobs.add(key, job)
 
