@@ -98,6 +98,15 @@ def test_out_may_overlap_an_input(library):
     assert_same(library.get(given), np.concatenate([x[:1000], x[3999::-1]]) * 2 + 1)
 
 
+def test_two_outs_may_interleave_but_not_overlap(library):
+    both, x, out = rs.fuse(lambda x: (x, -x)), library.put(np.arange(1, 4)), library.put(np.zeros(6, int))
+    with pytest.raises(ValueError, match="share memory"):
+        both(x, out=(out[:3], out[2:5]))
+    both(x, out=(out[::2], out[1::2]))
+    assert library.get(out).tolist() == [1, -1, 2, -2, 3, -3]
+    assert library.get(both(x, out=(out[:3], library.put(np.zeros(3, int))))[1]).tolist() == [-1, -2, -3]
+
+
 def test_run_time_integers_may_be_on_either_side(library):
     x, indices = numbers(9, 20), np.array([3, 8, -1, 3])
     for given in (indices, library.put(indices), library.put(indices.repeat(2))[::2]):

@@ -13,6 +13,7 @@ import pytest
 from oracle import assert_same
 
 import restride as rs
+from restride.runtime.overlap import any_two_overlap
 
 
 def run(script, **environment):
@@ -76,6 +77,43 @@ def test_two_outs_may_interleave_but_not_overlap():
         both(x, out=(out[:3], out[2:5]))
     both(x, out=(out[::2], out[1::2]))
     assert out.tolist() == [1, -1, 2, -2, 3, -3]
+
+
+def test_any_number_of_outs_are_compared_exactly():
+    rng = np.random.default_rng(0)
+    for _ in range(1500):
+        canvas = np.zeros(rng.integers(2, 7, 3), np.uint16)
+        views = []
+        for _ in range(rng.integers(2, 5)):
+            key = [slice(rng.integers(n), None, rng.choice([-3, -1, 2, 3, 9])) for n in canvas.shape]
+            views.append(canvas.view(rng.choice(["u1", "u2"]))[tuple(key)].transpose(rng.permutation(3)))
+        for bit, view in enumerate(views):
+            view |= 1 << bit if view.itemsize == 1 else 0x101 << bit
+        assert any_two_overlap(views) == (np.bitwise_count(canvas.view("u1")) > 1).any()
+
+
+def test_hundreds_of_outs_that_interleave(monkeypatch):
+    x, out, unstack = np.arange(1200).reshape(2, 3, 200), np.zeros((2, 3, 200), int), rs.fuse(np.unstack)
+    columns = np.unstack(out, axis=2)
+    with pytest.raises(ValueError, match="share memory"):
+        unstack(x, axis=2, out=(*columns[:-1], columns[7]))
+    monkeypatch.setattr(np, "shares_memory", lambda *_: pytest.fail("columns were compared pair by pair"))
+    unstack(x, axis=2, out=columns)
+    assert_same(out, x)
+
+
+def test_outs_that_overlap_are_refused_in_every_library():
+    import dask.array
+    import torch
+
+    both, x = rs.fuse(lambda x: (x, x[::-1])), np.arange(3.0)
+    for given, out in [
+        (x.astype(object), np.zeros(6, object)),
+        (dask.array.from_array(x), np.zeros(6)),
+        (torch.tensor(x, requires_grad=True), torch.zeros(6, dtype=torch.float64)),
+    ]:
+        with pytest.raises(ValueError, match="share memory"):
+            both(given, out=(out[:3], out[2:5]))
 
 
 def test_threads_call_and_compile_at_once():

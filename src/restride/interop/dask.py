@@ -14,7 +14,7 @@ from restride.arrays import DeviceView, Stored, adapter
 from restride.arrays.dask import Chunks
 from restride.graph import Node, Source, rebuild, unknowns, walk
 from restride.interop.dask_chunks import chunks_of
-from restride.interop.dask_layer import Needs, lazy_array, settled_chunks
+from restride.interop.dask_layer import Needs, lazy_array
 from restride.interop.dask_needs import localize
 from restride.runtime import Program, Shaped, placement
 
@@ -26,9 +26,7 @@ def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
     """Lazy Dask arrays or, with `outs`, those arrays filled now."""
     bound = program.bind(arrays)
     if outs is not None:
-        if len(outs) != len(bound.outputs):
-            raise ValueError(f"out= has {len(outs)} arrays, and there are {len(bound.outputs)} results")
-        targets = [placement.writable_view(out) for out in outs]
+        targets = placement.writable_views(outs, len(bound.outputs))
         placement.check_targets(targets, [(output.shape, output.dtype) for output in bound.outputs])
     # New leaves, so that no task holds on to a whole source.
     leaves = {source: Source((), source.shape, source.dtype) for source in bound.sources}
@@ -51,13 +49,13 @@ def run(program: Program, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
 
 def write(results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
     """Compute Dask arrays into `outs`. This process writes, since a worker would only fill its own copy of an array."""
-    copied = dask.persist(*results)
-    for result, out in zip(copied, outs):
-        view = placement.writable_view(out)
-        if isinstance(view, DeviceView):
-            raise BackendError("the arrays are on different devices: Dask chunks are on the host, and out= is not")
-        for place, chunk in settled_chunks(result):
-            (view.array if isinstance(view, Stored) else view)[place] = chunk
+    views: list[Any] = [placement.writable_view(out) for out in outs]
+    if DeviceView in map(type, views):
+        raise BackendError("the arrays are on different devices: Dask chunks are on the host, and out= is not")
+    # Every chunk is computed before the first is written, so the results may overwrite their sources.
+    for result, view, out in zip(dask.persist(*results), views, outs):
+        for place, chunk in zip(dask.array.core.slices_from_chunks(result.chunks), result.to_delayed(False).flat):
+            (view.array if isinstance(view, Stored) else view)[place] = chunk.compute()
         adapter(out).mark_written(out)
     return list(outs)
 

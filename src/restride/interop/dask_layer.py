@@ -29,13 +29,6 @@ def lazy_array(label: str, recipe: Recipe, sources: Sequence[Any], chunks: Any, 
     return dask.array.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
-def settled_chunks(array: Any) -> Iterator[tuple[tuple[slice, ...], Array]]:
-    """Each chunk beside its place. All are computed before the first is given, so they may overwrite their sources."""
-    array = array.persist()
-    for place, chunk in zip(dask.array.core.slices_from_chunks(array.chunks), array.to_delayed(False).flat):
-        yield place, chunk.compute()
-
-
 class _RecipeLayer(Layer):  # type: ignore[misc]
     """Finding a task's dependencies takes a plan, so a few chunks of a huge array must not pay for all the others."""
 

@@ -12,10 +12,10 @@ from restride._support.cache import BoundedCache, value_key
 from restride._support.dtypes import is_inexact
 from restride._support.errors import ShapeError
 from restride.arrays import describe, library_of
-from restride.arrays.torch import has_no_data
+from restride.arrays.torch import LIBRARY, has_no_data
 from restride.graph import Map, Node, Reshape, Source, dims, gradients, unknowns, walk
 from restride.interop import torch_operator
-from restride.runtime import Program
+from restride.runtime import Program, placement
 
 Value = TypeVar("Value")
 DERIVED_PER_PROGRAM = 32
@@ -59,8 +59,7 @@ def _bound(program: Program, arrays: Sequence[Any]) -> Program:
 
 
 def _check_outs(program: Program, outs: Sequence[Any]) -> None:
-    if len(outs) != len(program.outputs):
-        raise ValueError(f"out= has {len(outs)} arrays, and there are {len(program.outputs)} results")
+    placement.check_count(outs, len(program.outputs))
     for out, output in zip(outs, program.outputs):
         if not isinstance(out, torch.Tensor):
             raise TypeError(f"out= is a {type(out).__name__}, which would drop the gradient: detach the input first")
@@ -69,6 +68,8 @@ def _check_outs(program: Program, outs: Sequence[Any]) -> None:
             raise ShapeError(f"out= has shape {shape}, and the result has shape {output.shape}")
         if dtype != output.dtype:
             raise TypeError(f"out= has dtype {dtype}, and the result has dtype {output.dtype}")
+    detached = [out.detach() for out in outs]
+    placement.check_apart([LIBRARY.view(out) for out in detached if not LIBRARY.takes_part(out)])
 
 
 class _Derivative(NamedTuple):

@@ -13,7 +13,7 @@ from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter, de
 from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
 from restride.plan.planner import tables_of
 from restride.plan.tables import checked_starts
-from restride.runtime import fetching, placement
+from restride.runtime import fetching, overlap, placement
 from restride.runtime.explanation import Explanation
 from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, copy_on_device, to_host
 from restride.runtime.settings import Settings, current_settings
@@ -123,15 +123,12 @@ class Program:
         self, arrays: Sequence[Any], views: list[View], outs: Sequence[Any], settings: Settings
     ) -> tuple[Job, list[View], Device | None, bool]:
         """The job for `out=`, its views, the device, and whether the job writes there itself."""
-        if len(outs) != len(self.outputs):
-            raise ValueError(f"out= has {len(outs)} arrays, and there are {len(self.outputs)} results")
-        targets = [placement.writable_view(out) for out in outs]
-        placement.check_apart(targets)
+        targets = placement.writable_views(outs, len(self.outputs))
         device = placement.device_for([*views, *targets], settings)
         if DeviceView in map(type, views) and not all(type(target) is DeviceView for target in targets):
             raise BackendError("the arrays are on different devices: out= is on the host")
         addressable = np.ndarray if device is None else DeviceView
-        aliased = placement.aliased_sources(views, targets)
+        aliased = overlap.aliased_sources(views, targets)
         gaps = device is None and any(placement.has_gaps(target.dtype) for target in targets)
         if aliased is not None and not gaps and all(type(target) is addressable for target in targets):
             job = self._job(arrays, views, settings, device, targets, aliased)

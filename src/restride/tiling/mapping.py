@@ -10,6 +10,7 @@ from restride.graph import Source
 from restride.interop import hidden_from_dynamo
 from restride.ops.arguments import integer
 from restride.runtime import placement
+from restride.runtime.overlap import aliased_sources
 from restride.tensor import Tensor, as_array, to_nodes
 from restride.tiling.blending import checked_weights
 from restride.tiling.home import Home
@@ -96,7 +97,7 @@ def _overwrites_unread_cells(x: Any, out: Any) -> bool:
     for array in arrays_behind(x):
         view = adapter(array).view(array)
         stored_once = isinstance(view, Stored) and isinstance(target, Stored) and same_storage(array, out)
-        aliased = (0,) if stored_once else placement.aliased_sources([view], [target])
+        aliased = (0,) if stored_once else aliased_sources([view], [target])
         if aliased is None or (aliased and array is not x):
             return True
     return False
