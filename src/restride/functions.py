@@ -12,7 +12,8 @@ from restride import interop, ops
 from restride._support.errors import ShapeError
 from restride._support.trees import map_leaves
 from restride.arrays import is_array, library_of
-from restride.fuse import Fused, Static, traced
+from restride.capture import Static, traced
+from restride.fuse import Fused
 from restride.ops.joining import MAX_PARTS
 from restride.tensor import Tensor, call
 
