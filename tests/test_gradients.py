@@ -279,3 +279,10 @@ def test_any_set_of_slices_of_one_array(scale):
         for key, part in zip(keys + keys[:1], parts):
             expected[key] += part
         assert_same(pullback(parts)[0], expected, keys)
+
+
+def test_dicts_of_gradients_match_by_key_at_any_depth():
+    _, pullback = rs.vjp(lambda x: [{"a": x, "b": x * 10}], np.ones(1))
+    assert pullback([{"b": np.array([1.0]), "a": np.array([2.0])}])[0].tolist() == [12]
+    with pytest.raises(ValueError, match="the gradient has the keys"):
+        pullback([{"a": np.ones(1), "c": np.ones(1)}])

@@ -199,3 +199,10 @@ def test_compiling_an_operation_or_a_fused_function_directly():
     x = torch.randn(4, 3)
     assert torch.equal(compiled(rs.flip)(x, 0), x.flip(0))
     assert torch.equal(compiled(by_width)(x), x.flip(1).flatten())
+
+
+def test_dicts_in_out_match_by_key_at_any_depth():
+    both, x = rs.fuse(lambda x: [{"a": x, "b": -x}]), torch.ones(2)
+    out = [{"b": torch.zeros(2), "a": torch.zeros(2)}]
+    torch.compile(lambda x: both(x, out=out), backend="aot_eager", fullgraph=True)(x)
+    assert out[0]["a"].equal(x) and out[0]["b"].equal(-x)

@@ -10,7 +10,7 @@ import numpy as np
 
 from restride import interop
 from restride._support.cache import BoundedCache
-from restride._support.trees import leaves_of, map_leaves
+from restride._support.trees import in_order_of, leaves_of, map_leaves
 from restride.arrays import adapter, describe, is_array
 from restride.graph import Node, Source
 from restride.runtime import Program
@@ -43,7 +43,7 @@ class Trace(NamedTuple):
         """The array in `out=` for each output. Dicts match by key, and other nestings by order."""
         if out is None:
             return None
-        found = leaves_of(_in_order_of(self.structure, out))
+        found = leaves_of(in_order_of(self.structure, out, "out="))
         slots = leaves_of(self.structure)
         if len(found) == len(slots):
             return [target for target, slot in zip(found, slots) if type(slot) is Slot]
@@ -118,16 +118,6 @@ def unwrapped(value: Any) -> Any:
 
 def is_data(value: Any) -> bool:
     return isinstance(value, Tensor) or is_array(value)
-
-
-def _in_order_of(structure: Any, out: Any) -> Any:
-    if isinstance(structure, dict) and isinstance(out, dict):
-        if not out.keys() <= structure.keys():
-            raise ValueError(f"out= has the keys {list(out)}, and the result has the keys {list(structure)}")
-        return [_in_order_of(item, out[key]) for key, item in structure.items() if key in out]
-    if isinstance(structure, tuple | list) and isinstance(out, tuple | list) and len(structure) == len(out):
-        return list(map(_in_order_of, structure, out))
-    return out
 
 
 def _hides_tensors(value: Any) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from restride._support.errors import ShapeError
-from restride._support.trees import leaves_of
+from restride._support.trees import in_order_of, leaves_of
 from restride.fuse import Fused, fuse
 from restride.graph import Node, Reshape, dims, gradients, require
 from restride.graph.movement import reshape
@@ -45,9 +45,8 @@ def _pulled_back(fn: Callable[..., Any], arrays: tuple[Tensor, ...], gradient: A
     # A node of its own for each argument keeps apart two that are the same tensor, and what `fn` closes over.
     inputs = [Reshape((array._node,), array.shape) for array in arrays]
     result = fn(*[Tensor(node, array._promotion) for node, array in zip(inputs, arrays)])
-    if isinstance(result, dict) and isinstance(gradient, dict):
-        gradient = {key: gradient[key] for key in result}
-    outputs, given = [lazy(leaf)._node for leaf in leaves_of(result)], leaves_of(gradient)
+    outputs = [lazy(leaf)._node for leaf in leaves_of(result)]
+    given = leaves_of(in_order_of(result, gradient, "vjp: the gradient"))
     if len(given) != len(outputs):
         raise ShapeError(f"vjp: the function returns {len(outputs)} arrays, and the pullback got {len(given)}")
     cotangents = [_fitted(lazy(value)._node, output) for value, output in zip(given, outputs)]

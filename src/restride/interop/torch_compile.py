@@ -13,7 +13,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from restride._support.errors import ShapeError
-from restride._support.trees import leaves_of, map_leaves
+from restride._support.trees import in_order_of, leaves_of, map_leaves
 from restride.arrays.torch import has_no_data
 from restride.graph import Dim, Extent, dims
 from restride.interop import torch as autograd
@@ -69,10 +69,11 @@ def call(
         result = _in_graph(site, packed, getattr(_closed_over, site))
     if out is None:
         return result
-    if isinstance(result, dict):
-        result = [result[key] for key in out]
-    pairs = list(zip(leaves_of(out), leaves_of(result), strict=True))
-    if not all(isinstance(a, torch.Tensor) and a.shape == b.shape and a.dtype == b.dtype for a, b in pairs):
+    targets = leaves_of(in_order_of(result, out, "out="))
+    values = [leaf for leaf in leaves_of(result) if isinstance(leaf, torch.Tensor)]
+    pairs = list(zip(targets, values))
+    fits = all(isinstance(a, torch.Tensor) and a.shape == b.shape and a.dtype == b.dtype for a, b in pairs)
+    if len(targets) != len(values) or not fits:
         return eagerly(entry, args, {**kwargs, "out": out})
     for target, value in pairs:
         target.copy_(value)
