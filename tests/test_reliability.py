@@ -105,6 +105,7 @@ def test_hundreds_of_outs_that_interleave(monkeypatch):
 def test_outs_that_overlap_are_refused_in_every_library():
     import dask.array
     import torch
+    import zarr
 
     both, x = rs.fuse(lambda x: (x, x[::-1])), np.arange(3.0)
     for given, out in [
@@ -114,6 +115,9 @@ def test_outs_that_overlap_are_refused_in_every_library():
     ]:
         with pytest.raises(ValueError, match="share memory"):
             both(given, out=(out[:3], out[2:5]))
+    stored = zarr.create_array({}, shape=(3,), dtype="f8")
+    with pytest.raises(ValueError, match="share memory"):
+        both(x, out=(stored, stored))
 
 
 def test_threads_call_and_compile_at_once():

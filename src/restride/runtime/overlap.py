@@ -94,6 +94,9 @@ def any_two_overlap(views: Sequence[View]) -> bool:
     """Whether two arrays, on the host or on a device, have a byte in common. They may interleave."""
     if len(views) < 2:
         return False
+    stored = [id(view.array) for view in views if isinstance(view, Stored) and 0 not in view.shape]
+    if len(set(stored)) < len(stored):
+        return True
     by_memory: dict[object, list[_Footprint]] = defaultdict(list)
     for view in views:
         array = view.array if isinstance(view, Stored) else view
