@@ -170,9 +170,11 @@ def _merge_along(family: list[Piece], loop: int) -> list[Piece]:
 
 def _continued(first: Piece, second: Piece, loop: int) -> Piece | None:
     length = first.extents[loop]
-    rows = {}
-    for slot, a in first.rows.items():
+    rows = first.rows.copy()
+    for slot, a in reversed(first.rows.items()):  # the latest read is the likeliest to differ
         b = second.rows[slot]
+        if a == b and not a[loop + 1]:
+            continue
         step = a[loop + 1] if length > 1 else b[0] - a[0]
         rows[slot] = row = (*a[: loop + 1], step, *a[loop + 2 :])
         if a[0] + step * length != b[0] or any(n > 1 and x != y for n, x, y in zip(second.extents, row[1:], b[1:])):

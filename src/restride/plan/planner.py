@@ -22,6 +22,7 @@ from restride.plan.sums import expand_sums
 Strides = tuple[int, ...]
 
 _VISITS_PER_BOX = 40
+_MAX_COMPILED_READS = 1024
 
 
 def make_plan(
@@ -137,7 +138,7 @@ class _Planner:
             for draft in before:
                 draft.allowance += len(node.operands)
         rule = RULES.get(type(node), self._leaf)
-        result = []
+        result, most_reads = [], 0
         try:
             for piece in pieces:
                 draft = piece.draft
@@ -145,9 +146,13 @@ class _Planner:
                 if draft.visits > _VISITS_PER_BOX * draft.allowance and node.operands:
                     raise UnfusableError("a long chain over many boxes would take too long to plan")
                 parts = [piece.copy()]
-                for slot in _distinct_reads(parts[0], node):
+                slots = _distinct_reads(parts[0], node)
+                for slot in slots:
                     parts = [p for part in parts for p in rule(node, part, slot, self)]
                 result += parts
+                most_reads = max(most_reads, len(slots))
+            if isinstance(node, Concat) and most_reads > 1:
+                _check_variety(result, most_reads)
         except UnfusableError:
             for draft, live in before.items():
                 draft.live = live
@@ -220,6 +225,16 @@ class _Planner:
         pieces = merge_neighbours(draft.finished) if len(draft.finished) > 1 else draft.finished
         boxes = [box_of(piece, self._buffers) for piece in pieces]
         return WriteStage(draft.buffer, tuple(join_siblings(boxes)))
+
+
+def _check_variety(pieces: list[Piece], reads: int) -> None:
+    """Where each of many reads may fall on either side of a join, every combination is an expression to compile."""
+    combinations = set()
+    for piece in pieces:
+        first_reader: dict[Any, int] = {}
+        combinations.add(tuple([first_reader.setdefault(target, slot) for slot, target in piece.targets.items()]))
+    if len(combinations) * reads > _MAX_COMPILED_READS:
+        raise UnfusableError(f"reading it in place would take {len(combinations)} different expressions")
 
 
 def _reads_of(node: Node, pieces: list[Piece]) -> list[regions.Read]:
