@@ -6,7 +6,7 @@ from typing import Any
 
 from restride._support.dtypes import Array
 from restride.backends import StageRunner
-from restride.backends.llvm import pool
+from restride.backends.llvm import pool, staging
 from restride.backends.llvm.accumulate import Accumulator
 from restride.backends.llvm.schedule import Scheduler
 from restride.backends.llvm.table import Table
@@ -51,7 +51,7 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
     if traffic > tuning.unblocked_up_to:
         return lambda arrays, tables: table.run(arrays, threads)
     run = pool.run_alone(False)  # for a microsecond of work, taking the GIL back could cost far more
-    return lambda arrays, tables: run(table.address, arrays)
+    return lambda arrays, tables: run(table.address, arrays, staging.local.scratch)
 
 
 def _accumulator(plan: Plan, stage: AccumulateStage, threads: int) -> StageRunner:

@@ -1,10 +1,8 @@
-"""The native code that is the same for every plan: the walk over jobs, the flush, and the threads' handshake."""
+"""The native code that is the same for every plan: the walk over jobs, and the threads' handshake."""
 
-from restride.backends.llvm import records
+from restride.backends.llvm import records, staging
 from restride.backends.llvm.ir import Function, module
 from restride.backends.llvm.target import LINE, Target
-
-SCRATCH_BYTES = 160 << 10
 
 # A table begins with the number of chunks, and then has one of these records for each job. Consecutive jobs form a
 # team, of which the first holds the first four words. Each of a team's rounds does an equal share of each job's
@@ -21,12 +19,13 @@ _IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which
 
 
 def driver_source(target: Target) -> str:
-    return module(_work(target), _alone(), _together(), _serve(), _flush())
+    return module(_work(target), _alone(), _together(), _serve(), staging.flush())
 
 
 def _work(target: Target) -> Function:
     """Claim chunks until none is left. Chunks only grow, so the search for their team never turns back."""
-    code = Function("work", "ptr %table, ptr %tuple, ptr %counter")
+    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory")
+    scratch = staging.aligned_scratch(code, "%memory")
     team, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
     with code.forever() as finished:
         chunk = code.let("atomicrmw add ptr %counter, i64 1 monotonic")
@@ -41,21 +40,22 @@ def _work(target: Target) -> Function:
         with code.loop(first, code.op("add", first, per_chunk)) as turn, code.loop(0, members) as member:
             job = code.word_at(team.get(), code.op("mul", member, JOB_SIZE))
             shares = (code.op("mul", at, code.word(job, BLOCKS)) for at in (turn, code.op("add", turn, 1)))
-            _run_blocks(code, job, *[code.op("udiv", share, rounds) for share in shares])
+            _run_blocks(code, job, scratch, *[code.op("udiv", share, rounds) for share in shares])
+    staging.drain(code, scratch)
     if target.is_x86:  # streaming stores are ordered by nothing else
         code.call("void", "llvm.x86.sse.sfence")
     code.do("ret void")
     return code
 
 
-def _run_blocks(code: Function, job: str, first: str, stop: str) -> None:
-    scratch, starts = code.allocate(f"[{SCRATCH_BYTES} x i8]", LINE), code.allocate(f"[{records.MAX_LOOPS} x i64]")
+def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -> None:
+    starts = code.allocate(f"[{records.MAX_LOOPS} x i64]")
     arrays, rank, rest = code.offset("%tuple", _TUPLE_ITEMS), code.word(job, RANK), code.variable(first)
     calls, calls_end, loops = (code.word_at("%table", code.word(job, field)) for field in (CALLS, CALLS_END, LOOPS))
     with code.loop(0, rank) as level:
         number, loop = rest.get(), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
         start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
-        code.do(f"store i64 {code.op('smin', start, code.word(loop, LAST_START))}, ptr {code.word_at(starts, level)}")
+        code.set_word(starts, level, code.op("smin", start, code.word(loop, LAST_START)))
         rest.set(code.op("udiv", number, code.word(loop, COUNT)))
     with code.loop(first, stop):
         cursor = code.variable(calls, "ptr")
@@ -74,14 +74,14 @@ def _count_up(code: Function, starts: str, loops: str, rank: str) -> None:
         start, loop = code.word(starts, level), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
         following = code.op("smin", code.op("add", start, code.word(loop, STEP)), code.word(loop, LAST_START))
         fits = code.test("slt", start, following)
-        code.do(f"store i64 {code.let(f'select i1 {fits}, i64 {following}, i64 0')}, ptr {code.word_at(starts, level)}")
+        code.set_word(starts, level, code.let(f"select i1 {fits}, i64 {following}, i64 0"))
         code.jump_if(fits, done)
     code.enter(done)
 
 
 def _alone() -> Function:
-    code = Function("alone", "ptr %table, ptr %tuple")
-    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {code.variable(0).slot}) noinline")
+    code = Function("alone", "ptr %table, ptr %tuple, ptr %memory")
+    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {code.variable(0).slot}, ptr %memory)")
     code.do("ret void")
     return code
 
@@ -103,15 +103,15 @@ def _together() -> Function:
 
     All of it is one native call, so no exception can free the arrays while another thread writes to them.
     """
-    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, i64 %seats")
+    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, ptr %memory, i64 %seats")
     counter = code.allocate(f"[{LINE} x i8]", LINE)
     code.do(f"store i64 0, ptr {counter}")
     owner = code.test("eq", _atomic(code, "xchg", OWNED, 1), 0)
     with code.when(owner):
         for field, value in ((TABLE, "%table"), (ARRAYS, "%tuple"), (COUNTER, counter)):
-            code.do(f"store ptr {value}, ptr {code.word_at('%mailbox', field)}")
+            code.set_word("%mailbox", field, value, "ptr")
         _atomic(code, "xchg", SEATS, "%seats")
-    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {counter})")
+    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {counter}, ptr %memory)")
     with code.when(owner):
         _atomic(code, "xchg", SEATS, 0)
         with code.forever() as alone:
@@ -124,7 +124,7 @@ def _together() -> Function:
 
 def _serve() -> Function:
     """Take seats as they are offered, and return after a short while without one."""
-    code = Function("serve", "ptr %mailbox")
+    code = Function("serve", "ptr %mailbox, ptr %memory")
     _atomic(code, "add", SPINNING, 1)
     idle = code.variable(0)
     with code.forever() as tired:
@@ -136,7 +136,7 @@ def _serve() -> Function:
             swap = code.let(f"cmpxchg ptr {code.word_at('%mailbox', SEATS)}, i64 {seats}, i64 {fewer} seq_cst seq_cst")
             with code.when(code.let(f"extractvalue {{ i64, i1 }} {swap}, 1")):
                 table, arrays, counter = (code.word("%mailbox", field, "ptr") for field in (TABLE, ARRAYS, COUNTER))
-                code.do(f"call void @work(ptr {table}, ptr {arrays}, ptr {counter})")
+                code.do(f"call void @work(ptr {table}, ptr {arrays}, ptr {counter}, ptr %memory)")
                 idle.set(0)
             _atomic(code, "sub", ACTIVE, 1)
         idle.advance(1)
@@ -144,39 +144,4 @@ def _serve() -> Function:
         _yield(code)
     _atomic(code, "sub", SPINNING, 1)
     code.do("ret void")
-    return code
-
-
-def _flush() -> Function:
-    """The kernel that copies runs of at least one line, with streaming stores for every whole line.
-
-    The lines at each end are shared with a neighbouring block, so they get ordinary stores of exactly their bytes.
-    """
-    code = Function("flush", records.KERNEL_PARAMETERS)
-    call = records.CallReader(code, 2, 0)
-    length, dest_ahead = call.field(records.INNER_EXTENT), call.operand_field(0, records.AHEAD)
-    with call.outer_loops(staged=1) as (dest, source):
-
-        def copy(position: str | int, size: int, hint: str = "align 1") -> None:
-            value = code.let(f"load <{size} x i8>, ptr {code.offset(source, position)}, align 1")
-            code.do(f"store <{size} x i8> {value}, ptr {code.offset(dest, position)}, {hint}")
-
-        def copy_part_of_line(start: str | int, count: str) -> None:
-            done = code.new_label()
-            code.jump_if(code.test("eq", count, 0), done)
-            code.prefetch(code.offset(code.offset(dest, start), dest_ahead), write=True)
-            for size in (32, 16, 8, 4, 2, 1):
-                with code.when(code.test("sge", count, size)):
-                    copy(start, size)
-                    copy(code.op("add", start, code.op("sub", count, size)), size)
-                    code.jump(done)
-            code.enter(done)
-
-        head = code.op("and", code.op("sub", 0, code.let(f"ptrtoint ptr {dest} to i64")), LINE - 1)
-        tail = code.op("and", code.op("sub", length, head), LINE - 1)
-        stop = code.op("sub", length, tail)
-        copy_part_of_line(0, head)
-        with code.loop(head, stop, LINE) as position:
-            copy(position, LINE, f"align {LINE}, !nontemporal !0")
-        copy_part_of_line(stop, tail)
     return code

@@ -81,6 +81,9 @@ class Function:
     def word(self, pointer: str, index: Operand = 0, kind: str = "i64") -> str:
         return self.let(f"load {kind}, ptr {self.word_at(pointer, index)}")
 
+    def set_word(self, pointer: str, index: Operand, value: Operand, kind: str = "i64") -> None:
+        self.do(f"store {kind} {value}, ptr {self.word_at(pointer, index)}")
+
     def allocate(self, kind: str, align: int = 8) -> str:
         with self.at(self._entry):
             return self.let(f"alloca {kind}, align {align}")

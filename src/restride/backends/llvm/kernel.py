@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from restride._support.dtypes import DType
-from restride.backends.llvm import records
+from restride._support.layout import ceil_div
+from restride.backends.llvm import records, staging
 from restride.backends.llvm.arithmetic import compute, element_type, literal
 from restride.backends.llvm.ir import Function, Operand, Vector, module
 from restride.backends.llvm.shuffles import LANE_BYTES, Place, Rows, assemble, floor_power_of_two, transpose
@@ -34,7 +35,7 @@ def kernel_source(kernel: Kernel) -> str:
         distances = {stride: stride and code.op("mul", index, stride) for stride in dict.fromkeys(strides)}
         return [code.offset(pointer, distances[stride]) for pointer, stride in zip(pointers, strides)]
 
-    with call.outer_loops(staged=0) as origins, code.loop(0, outer, rows, never_empty=True) as row:
+    with call.outer_loops({0: staging.filling(code)}) as origins, code.loop(0, outer, rows, never_empty=True) as row:
         starts = advanced(origins, across, moved_back(row, outer, rows))
         before = code.bookmark()
         whole = code.op("and", inner, -length) if kernel.exact else inner
@@ -45,6 +46,7 @@ def kernel_source(kernel: Kernel) -> str:
         if kernel.exact:
             with code.loop(whole, inner) as index:
                 _TileBody(frame, (1, *kernel.extents[1:]), advanced(starts, along, index), starts, before).write()
+    code.do("ret void")
     return module(code)
 
 
@@ -141,6 +143,8 @@ class _TileBody:
                 code.jump(done)
         for address, vector in stores:
             code.do(f"store {vector}, ptr {address}, align 1")
+        if len(self._indices) > 1 and not self._kernel.exact:
+            staging.drain(code, "%scratch", ceil_div(len(runs) * self._kernel.run_bytes, LINE))
         code.enter(done)
 
     def _prefetch(self) -> None:
@@ -221,15 +225,22 @@ class _TileBody:
         places = [skipping.places[index] for index in part]
         row, (low, high) = places[0][0], sorted((places[0][1], places[-1][1]))
 
+        kernel, last = self._kernel, self._kernel.expression[-1]
+
+        def combined(vectors: list[Vector]) -> Vector:
+            return functools.reduce(lambda *pair: compute(self._code, last.op, last.dtype, last.dtype, pair), vectors)
+
         def at(start: int) -> Vector:
             def read(position: int) -> Vector:
                 operand = self._reads[position]
                 return operand.load(row, start, len(part)) if operand.known[0] else self._read(position, part)
 
-            return self._evaluate(read, len(part))[0]
+            return combined([*map(read, kernel.leaders)]) if kernel.leaders else self._evaluate(read, len(part))[0]
 
-        starts = [min(start, high + 1 - len(part)) for start in range(low, high + 1, len(part))]
-        return assemble(self._code, self._held({row: {start: at(start) for start in starts}}), places)
+        stop = high + kernel.taps[-1] + 1
+        starts = [min(start, stop - len(part)) for start in range(low, stop, len(part))]
+        span = self._held({row: {start: at(start) for start in starts}})
+        return combined([assemble(self._code, span, [(row, at + tap) for row, at in places]) for tap in kernel.taps])
 
     def _held(self, vectors: dict[Any, dict[int, Vector]]) -> Rows:
         """Rows whose elements are in vectors already, each vector under the position where it starts."""

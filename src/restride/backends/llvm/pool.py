@@ -8,11 +8,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from restride.backends.llvm import driver
+from restride.backends.llvm import driver, staging
 from restride.backends.llvm.jit import Code
 from restride.backends.llvm.target import host
 
-_POINTER, _OBJECT = ctypes.c_void_p, ctypes.py_object
+_POINTER, _OBJECT, _COUNT = ctypes.c_void_p, ctypes.py_object, ctypes.c_int64
 
 
 @functools.cache
@@ -29,9 +29,10 @@ def flush_address() -> int:
 
 
 @functools.cache
-def run_alone(release_gil: bool) -> Callable[[int, tuple[Any, ...]], None]:
-    """A function of a table's address and a tuple of NumPy arrays."""
-    return (ctypes.CFUNCTYPE if release_gil else ctypes.PYFUNCTYPE)(None, _POINTER, _OBJECT)(_driver()["alone"])
+def run_alone(release_gil: bool) -> Callable[[int, tuple[Any, ...], Any], None]:
+    """A function of a table's address, a tuple of NumPy arrays and the thread's scratch."""
+    prototype = (ctypes.CFUNCTYPE if release_gil else ctypes.PYFUNCTYPE)(None, _POINTER, _OBJECT, _POINTER)
+    return prototype(_driver()["alone"])
 
 
 def run_together(table: int, arrays: tuple[Any, ...], threads: int) -> None:
@@ -42,8 +43,8 @@ class _Pool:
     def __init__(self) -> None:
         self._mailbox = (ctypes.c_int64 * driver.MAILBOX_SIZE)()
         self._mailbox[driver.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value or 0
-        self._together = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _OBJECT, ctypes.c_int64)(_driver()["together"])
-        self._serve = ctypes.CFUNCTYPE(None, _POINTER)(_driver()["serve"])
+        self._together = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _OBJECT, _POINTER, _COUNT)(_driver()["together"])
+        self._serve = ctypes.CFUNCTYPE(None, _POINTER, _POINTER)(_driver()["serve"])
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._threads = 0
 
@@ -53,12 +54,12 @@ class _Pool:
             threading.Thread(target=self._help, name="restride", daemon=True).start()
         for _ in range(helpers - self._mailbox[driver.SPINNING] - self._wakeups.qsize()):
             self._wakeups.put(None)
-        self._together(self._mailbox, table, arrays, helpers)
+        self._together(self._mailbox, table, arrays, staging.local.scratch, helpers)
 
     def _help(self) -> None:
         while True:
             self._wakeups.get()
-            self._serve(self._mailbox)
+            self._serve(self._mailbox, staging.local.scratch)
 
 
 _pool = functools.cache(_Pool)

@@ -4,7 +4,7 @@ A *job* is a nest of block loops, and a list of *calls* that are made for each b
 box. Every extent, stride and offset is here and not in the code, so a new shape needs only a new table.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -80,19 +80,22 @@ class CallReader:
     def lookup_step(self, position: int) -> str:
         return self.field(self._lookups_at + position)
 
-    def _base(self, operand: int, may_be_scratch: bool) -> Variable:
+    def _base(self, operand: int, block: str | None) -> Variable:
         code, buffer = self._code, self.operand_field(operand, BUFFER)
-        pointer = code.variable("%scratch", "ptr")
-        with code.when(code.test("ne", buffer, SCRATCH) if may_be_scratch else "true"):
+        pointer = code.variable(block or "null", "ptr")
+        with code.when(code.test("ne", buffer, SCRATCH) if block else "true"):
             pointer.set(code.word(code.offset(code.word("%arrays", buffer, "ptr"), _ARRAY_DATA), 0, "ptr"))
         pointer.advance(self.operand_field(operand, OFFSET))
         return pointer
 
     @contextmanager
-    def outer_loops(self, staged: int) -> Iterator[list[str]]:
-        """Runs its body at each index of the outer loops, with each operand's address. One may be the scratch."""
+    def outer_loops(self, staged: Mapping[int, str]) -> Iterator[list[str]]:
+        """Runs its body at each index of the outer loops, with each operand's address.
+
+        `staged` has the staging block's address, under the operand whose buffer may be `SCRATCH`.
+        """
         code, count = self._code, self._count
-        pointers = [self._base(operand, operand == staged) for operand in range(count)]
+        pointers = [self._base(operand, staged.get(operand)) for operand in range(count)]
         cursor = code.variable(code.word_at("%call", self._blocks_at), "ptr")
         with code.loop(0, self.field(BLOCK_RANK)) as level:
             start = code.word("%starts", level)
@@ -101,7 +104,7 @@ class CallReader:
             cursor.advance(8 * count)
         loops, rank, counters = cursor.get(), self.field(OUTER_RANK), code.allocate(f"[{MAX_LOOPS} x i64]")
         with code.loop(0, rank) as level:
-            code.do(f"store i64 0, ptr {code.word_at(counters, level)}")
+            code.set_word(counters, level, 0)
         body = code.new_label()
         code.enter(body)
         yield [pointer.get() for pointer in pointers]
@@ -114,4 +117,3 @@ class CallReader:
                     pointer.advance(code.word(record, operand + 1))
                 code.jump(body)
             code.do(f"store i64 0, ptr {counter}")
-        code.do("ret void")

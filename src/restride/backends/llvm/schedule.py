@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from restride._support.layout import ceil_div
 from restride.backends.groups import Group, alone, group_boxes
-from restride.backends.llvm import pool, records
+from restride.backends.llvm import pool, records, staging
 from restride.backends.llvm.blocks import BlockShape
-from restride.backends.llvm.driver import SCRATCH_BYTES
 from restride.backends.llvm.table import Table
 from restride.backends.llvm.target import LINE, PAGE
 from restride.backends.llvm.tiles import Tile, choose_tile, thin_tile
@@ -71,7 +70,7 @@ class Scheduler(NamedTuple):
         walked = [loop for loop in order if block[loop] < first.extents[loop]]
         run, rows = _dest_run(group, block)
         scratch, size = _scratch_strides(group, block, rows)
-        staged = staged and size <= SCRATCH_BYTES and run >= LINE
+        staged = staged and size <= staging.LARGEST_BLOCK and run >= LINE
         words = []
         for whole, tile in zip(group.boxes, tiles):
             box = whole._replace(extents=(*block, *whole.extents[group.shared :]))

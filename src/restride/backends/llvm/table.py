@@ -9,7 +9,7 @@ import numpy as np
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
-from restride.backends.llvm import driver, pool, records
+from restride.backends.llvm import driver, pool, records, staging
 from restride.backends.llvm.jit import Code
 from restride.backends.llvm.kernel import kernel_source
 from restride.backends.llvm.tiles import Kernel, Tile
@@ -96,4 +96,4 @@ class Table:
         if threads > 1 and self.chunks > 1:
             pool.run_together(self.address, arrays, min(threads, self.chunks))
         else:
-            pool.run_alone(True)(self.address, arrays)
+            pool.run_alone(True)(self.address, arrays, staging.local.scratch)

@@ -14,6 +14,8 @@ MAX_CONSTANT_STEP = 16  # elements; larger strides are run-time values, so that 
 MAX_SPREAD_BYTES = 32
 MAX_TILE_LOADS = 1024
 
+_COMMUTING = ("add", "maximum", "minimum")
+
 
 class Kernel(NamedTuple):
     """All that generated code is specialised on.
@@ -24,6 +26,8 @@ class Kernel(NamedTuple):
 
     A remainder is covered by moving the last tile back, unless the kernel is `exact`, when it finishes element by
     element. A `spread` kernel computes on the whole span of its reads, and picks the result's elements afterwards.
+    Where its reads come in groups of neighbours, it combines only the spans of the `leaders`, and picks from that once
+    for each of the `taps`, which are the neighbours' distances from their leader in elements.
     """
 
     expression: Expression
@@ -33,6 +37,8 @@ class Kernel(NamedTuple):
     vector_bytes: int
     exact: bool = False
     spread: bool = False
+    leaders: tuple[int, ...] = ()
+    taps: tuple[int, ...] = (0,)
 
     @property
     def run_bytes(self) -> int:
@@ -94,7 +100,8 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
         tile[0] //= 2
     if spread:
         tile[0] = min(length, vector_bytes // narrowest)
-    return _tile(box, loops, tile, vector_bytes, unrolled, exact, spread)
+    chosen = _tile(box, loops, tile, vector_bytes, unrolled, exact, spread)
+    return chosen._replace(kernel=_sharing_loads(chosen.kernel, box, inner)) if spread else chosen
 
 
 def _is_short(extent: int, run: int, element: int) -> bool:
@@ -143,6 +150,32 @@ def _computes_on_spans(box: Box, inner: int) -> bool:
     alike = len(steps) > 1 and len(set(steps)) == 1 and steps[0] % itemsize == 0 and steps[0] != itemsize
     uniform = box.lanes == 1 and all(step.dtype.itemsize == itemsize for step in box.expression)
     return alike and uniform and abs(steps[0]) <= min(MAX_SPREAD_BYTES, len(steps) * itemsize * 2)
+
+
+def _sharing_loads(kernel: Kernel, box: Box, inner: int) -> Kernel:
+    """Integers may be combined in any order, so taps that lie side by side can share the loads of their span."""
+    steps = [step for step in box.expression if step.op != "read"]
+    uses = sorted(arg for step in steps for arg in step.args)
+    regroups = box.dtype.kind in "iu" and {(step.op, step.dtype) for step in steps} in (
+        {(op, box.dtype)} for op in _COMMUTING
+    )
+    alike = len({read._replace(offset=0) for read in box.reads}) == 1 and not box.tables
+    if not (regroups and alike and uses == list(range(len(box.expression) - 1))):
+        return kernel
+    groups: dict[int, list[int]] = {}
+    leader, reached = 0, -math.inf
+    for offset, position in sorted((read.offset, position) for position, read in enumerate(box.reads)):
+        leader = position if offset - reached > abs(box.reads[0].strides[inner]) else leader
+        groups.setdefault(leader, []).append(offset - box.reads[leader].offset)
+        reached = offset
+    distances = groups[leader]
+    if (
+        len(groups) == 1
+        or any(own != distances for own in groups.values())
+        or any(d % box.dtype.itemsize for d in distances)
+    ):
+        return kernel
+    return kernel._replace(leaders=tuple(sorted(groups)), taps=tuple([d // box.dtype.itemsize for d in distances]))
 
 
 def thin_tile(box: Box, vector_bytes: int) -> Tile:
