@@ -19,12 +19,12 @@ _IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which
 
 
 def driver_source(target: Target) -> str:
-    return module(_work(target), _alone(), _together(), _serve(), staging.flush())
+    return module(_work(target), _alone(), _together(), _serve())
 
 
 def _work(target: Target) -> Function:
     """Claim chunks until none is left. Chunks only grow, so the search for their team never turns back."""
-    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory")
+    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory", hot=False)
     scratch = staging.aligned_scratch(code, "%memory")
     team, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
     with code.forever() as finished:
@@ -80,7 +80,7 @@ def _count_up(code: Function, starts: str, loops: str, rank: str) -> None:
 
 
 def _alone() -> Function:
-    code = Function("alone", "ptr %table, ptr %tuple, ptr %memory")
+    code = Function("alone", "ptr %table, ptr %tuple, ptr %memory", hot=False)
     code.do(f"call void @work(ptr %table, ptr %tuple, ptr {code.variable(0).slot}, ptr %memory)")
     code.do("ret void")
     return code
@@ -103,7 +103,7 @@ def _together() -> Function:
 
     All of it is one native call, so no exception can free the arrays while another thread writes to them.
     """
-    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, ptr %memory, i64 %seats")
+    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, ptr %memory, i64 %seats", hot=False)
     counter = code.allocate(f"[{LINE} x i8]", LINE)
     code.do(f"store i64 0, ptr {counter}")
     owner = code.test("eq", _atomic(code, "xchg", OWNED, 1), 0)
@@ -124,7 +124,7 @@ def _together() -> Function:
 
 def _serve() -> Function:
     """Take seats as they are offered, and return after a short while without one."""
-    code = Function("serve", "ptr %mailbox, ptr %memory")
+    code = Function("serve", "ptr %mailbox, ptr %memory", hot=False)
     _atomic(code, "add", SPINNING, 1)
     idle = code.variable(0)
     with code.forever() as tired:

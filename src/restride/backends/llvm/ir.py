@@ -22,10 +22,13 @@ class Vector(NamedTuple):
 
 
 class Function:
-    """One function's body. Integers are i64 unless a method says otherwise."""
+    """One function's body. Integers are i64 unless a method says otherwise.
 
-    def __init__(self, name: str, parameters: str, returns: str = "void") -> None:
-        self._header = f"define {returns} @{name}({parameters}) nounwind {{"
+    One that is not `hot` is left unoptimised, which compiles three times as fast.
+    """
+
+    def __init__(self, name: str, parameters: str, *, hot: bool = True) -> None:
+        self._header = f"define void @{name}({parameters}) nounwind {'' if hot else 'optnone noinline'} {{"
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._chunks = [self._entry, self._lines]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from restride._support.layout import ceil_div
 from restride.backends.groups import Group, alone, group_boxes
-from restride.backends.llvm import pool, records, staging
+from restride.backends.llvm import records, staging
 from restride.backends.llvm.blocks import BlockShape
 from restride.backends.llvm.table import Table
 from restride.backends.llvm.target import LINE, PAGE
@@ -96,7 +96,7 @@ class Scheduler(NamedTuple):
                 first.dest.buffer, group.cell_offset, onward, (), steps, [strides[loop] for loop in rows]
             )
             source = records.Operand(records.SCRATCH, 0, 0, (), [0] * len(walked), [scratch[loop] for loop in rows])
-            words += records.call_words(pool.flush_address(), (run, 1), [block[loop] for loop in rows], [dest, source])
+            words += self.table.flush(run, [block[loop] for loop in rows], dest, source)
         loops = [(first.extents[loop], block[loop]) for loop in walked]
         self.table.add_jobs(words, [0, len(words)], loops, math.prod(block) * group.cell_bytes)
 

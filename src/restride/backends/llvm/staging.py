@@ -8,7 +8,7 @@ import ctypes
 import threading
 
 from restride.backends.llvm import records
-from restride.backends.llvm.ir import Function, Operand
+from restride.backends.llvm.ir import Function, Operand, module
 from restride.backends.llvm.target import LINE, PAGE
 
 LARGEST_BLOCK = 160 << 10
@@ -56,12 +56,12 @@ def drain(code: Function, scratch: str, most: int | None = None) -> None:
         code.set_word(scratch, _NEXT, stop)
 
 
-def flush() -> Function:
+def flush_source() -> str:
     """The kernel that ends a block, whose runs are at least a line long.
 
     The lines at each end of a run are shared with a neighbouring block, so they get ordinary stores of their bytes.
     """
-    code = Function("flush", records.KERNEL_PARAMETERS)
+    code = Function("kernel", records.KERNEL_PARAMETERS)
     call = records.CallReader(code, 2, 0)
     length, dest_ahead = call.field(records.INNER_EXTENT), call.operand_field(0, records.AHEAD)
     drain(code, "%scratch")
@@ -94,4 +94,4 @@ def flush() -> Function:
     code.set_word("%scratch", _NEXT, 0)
     code.set_word("%scratch", _END, queued.get())
     code.do("ret void")
-    return code
+    return module(code)

@@ -29,7 +29,7 @@ class Table:
         self._jobs: list[Array] = []
         self._data: list[Array] = []
         self._length = self._bytes = 0
-        self._code: dict[Kernel, Code] = {}
+        self._code: dict[Kernel | None, Code] = {}
 
     def call(
         self,
@@ -41,11 +41,6 @@ class Table:
         streams: bool = False,
     ) -> list[Any]:
         """The words that run a box. `outer` lists its loops that are not the tile's, from the inside out."""
-        kernel = tile.kernel
-        code = self._code.get(kernel)
-        if code is None:
-            code = _kernels.get(kernel) or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
-            self._code[kernel] = code
         operands = [
             records.Operand(
                 access.buffer,
@@ -60,7 +55,20 @@ class Table:
         extents = [1 if loop is None else box.extents[loop] for loop in tile.loops[:2]]
         steps = [step for access in (box.dest, *box.reads) for _, step in access.lookups]
         outer_extents = [box.extents[loop] for loop in outer]
-        return records.call_words(code.addresses[0], extents, outer_extents, operands, steps, streams)
+        return records.call_words(self._address(tile.kernel), extents, outer_extents, operands, steps, streams)
+
+    def flush(self, run: int, rows: Sequence[int], dest: records.Operand, block: records.Operand) -> list[Any]:
+        """The words that send a staged block to the destination, in runs of `run` bytes."""
+        return records.call_words(self._address(None), (run, 1), rows, [dest, block])
+
+    def _address(self, kernel: Kernel | None) -> int:
+        """Of a kernel, or for None of the flush."""
+        code = self._code.get(kernel) or _kernels.get(kernel)
+        if code is None:
+            source = staging.flush_source() if kernel is None else kernel_source(kernel)
+            code = _kernels.add(kernel, Code(source, ["kernel"]))
+        self._code[kernel] = code
+        return code.addresses[0]
 
     def add_jobs(self, words: Any, edges: Any, loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
         """One job for each stretch of `words` between two `edges`. `loops` are (extent, block), from the inside out."""
