@@ -46,7 +46,10 @@ def schedule_like_large_work(rng, vector_bytes):
         accumulate_block=rng.choice([64, 2048]),
         round=rng.choice([256, 4096]),
         smallest_chunk=512,
-        cell=rng.choice([256, 16384]),
+        small_group=rng.choice([1, 1, 256]),
+        lagging_block=rng.choice([256, 4096]),
+        largest_block=rng.choice([256, 1 << 17]),
+        largest_cell=rng.choice([256, 16384]),
     )
     with (
         mock.patch.object(llvm, "tuning_for", lambda _: tuning),

@@ -1,10 +1,18 @@
 """Arithmetic on shapes and strides."""
 
+import ctypes
 from collections.abc import Sequence
 
 import numpy as np
 
 from restride._support.dtypes import Array
+
+ARRAY_DATA = object.__basicsize__  # NumPy's ABI puts the data pointer right after the object's header
+
+
+def address_of(array: Array) -> int:
+    """`array.ctypes.data`, in a tenth of the time."""
+    return ctypes.c_size_t.from_address(id(array) + ARRAY_DATA).value
 
 
 def dense_strides(shape: Sequence[int], unit: int = 1) -> tuple[int, ...]:

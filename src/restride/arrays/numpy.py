@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import Array, DType, native
+from restride._support.layout import address_of
 from restride.arrays.library import Library, Stored, View
 
 CACHE_LINE = 64
@@ -47,7 +48,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType, aligned_from: int = ALIG
         raw = np.empty(size + CACHE_LINE, np.uint8)
     except (MemoryError, ValueError):
         raise MemoryError(f"cannot allocate {size:,} bytes for a {dtype} array of shape {shape}") from None
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
 
 
 NUMPY = NumpyLibrary()

@@ -10,6 +10,7 @@ from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array, DType
 from restride._support.errors import BackendError
 from restride.arrays import Device, DeviceView, Stored, aligned_empty
+from restride.arrays.numpy import ALIGNED_FROM
 from restride.plan import audit
 from restride.plan.model import Plan
 from restride.runtime import fetching
@@ -20,7 +21,9 @@ Signature = tuple[tuple[int, ...], DType]
 # Without a named backend, work goes to NumPy until it has earned a compile. Each run counts for at least a quarter.
 _COMPILE_FROM_BYTES = 4 << 20
 _FAMILIAR_FROM_BYTES = 1 << 17
-_THREADED_FROM_BYTES = 3 << 17
+# Below this, moving lines between the cores' caches costs more than a second core saves. Arithmetic counts extra.
+_THREADED_FROM_BYTES = 2 << 20
+_STEPS_PER_MOVE = 8
 
 _work_by_expressions: BoundedCache[int] = BoundedCache(1024)
 
@@ -44,6 +47,8 @@ class Executable:
             raise TypeError(f"the {self.backend} backend cannot run this: {refusal}")
         self._may_compile = device is None and settings.backend is None and bool(plan.stages)
         self._expressions = frozenset(box.expression for stage in plan.stages for box in stage.boxes)
+        effort = 1 + max(map(len, self._expressions), default=0) // _STEPS_PER_MOVE
+        self._threaded = device is None and self._traffic * effort >= _THREADED_FROM_BYTES
         self._earn(0)
 
     def _earn(self, work: int) -> None:
@@ -64,7 +69,7 @@ class Executable:
         return max(self._traffic, _COMPILE_FROM_BYTES // 4)
 
     def _prepared(self, device: Device | None) -> list[backends.StageRunner]:
-        threads = thread_count(self._settings) if self._traffic >= _THREADED_FROM_BYTES and device is None else 1
+        threads = thread_count(self._settings) if self._threaded else 1
         runners = self._runners
         if runners is None or threads != self._threads:
             backend = backends.load(self.backend)
@@ -133,8 +138,8 @@ class Executable:
         if len(self.plan.stages) != 1 or "iota" in roles:
             return lambda *arrays: self.run((*arrays, *constants), None)[0]
         ((shape, dtype),), extras = self.results, [buffer.detail for buffer in self.plan.with_role("constant")]
-        threaded, settled = self._traffic >= _THREADED_FROM_BYTES, self._prepared(None)
-        empty: Any = aligned_empty if threaded else np.empty
+        threaded, settled = self._threaded, self._prepared(None)
+        empty: Any = aligned_empty if self._traffic >= ALIGNED_FROM else np.empty
 
         def call(*arrays: Array) -> Array:
             result = empty(shape, dtype)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from restride._support.dtypes import Array
+from restride._support.layout import address_of
 from restride.backends import StageRunner
 from restride.backends.llvm import pool, staging
 from restride.backends.llvm.accumulate import Accumulator
@@ -46,7 +47,7 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
         return table.finish(tuning.round * written // traffic)
 
     if traffic >= tuning.streams_from and not plan.in_place:
-        return lambda arrays, tables: table_for(arrays[stage.buffer].ctypes.data % LINE).run(arrays, threads)
+        return lambda arrays, tables: table_for(address_of(arrays[stage.buffer]) % LINE).run(arrays, threads)
     table = table_for(None)
     if traffic > tuning.unblocked_up_to:
         return lambda arrays, tables: table.run(arrays, threads)

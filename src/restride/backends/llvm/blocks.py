@@ -9,13 +9,13 @@ from restride.backends.llvm.target import LINE
 from restride.backends.llvm.tiles import Tile
 from restride.backends.llvm.tuning import Tuning
 from restride.plan.boxes import main_read
-from restride.plan.model import Box
 
 
 class BlockShape:
     """How many indices of each shared loop one block takes, and the order in which blocks are walked."""
 
-    def __init__(self, group: Group, tiles: list[Tile], lead: Box, tuning: Tuning) -> None:
+    def __init__(self, group: Group, tiles: list[Tile], tuning: Tuning) -> None:
+        lead = group.boxes[0]
         self._group, self._lead, self._tuning = group, lead, tuning
         self._grain = [1] * group.shared
         for tile in tiles:

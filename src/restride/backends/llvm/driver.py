@@ -5,7 +5,7 @@ from restride.backends.llvm.ir import Function, module
 from restride.backends.llvm.target import LINE, Target
 
 # A table begins with the number of chunks, and then has one of these records for each job. Consecutive jobs form a
-# team, of which the first holds the first four words. Each of a team's rounds does an equal share of each job's
+# team, of which the first holds the first four words. Each of a team's rounds does the same share of each job's
 # blocks. A chunk is the run of rounds that a thread claims at once, and `CHUNKS_END` counts from the first team.
 CHUNKS_END, ROUNDS, CHUNK_ROUNDS, TEAM, BLOCKS, CALLS, CALLS_END, RANK, LOOPS, JOB_SIZE = range(10)
 # A block loop. The last block is moved back to start at `LAST_START`, so all blocks have one size.
@@ -24,8 +24,8 @@ def driver_source(target: Target) -> str:
 
 def _work(target: Target) -> Function:
     """Claim chunks until none is left. Chunks only grow, so the search for their team never turns back."""
-    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory", hot=False)
-    scratch = staging.aligned_scratch(code, "%memory")
+    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory")
+    scratch = staging.block_address(code, "%memory")
     team, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
     with code.forever() as finished:
         chunk = code.let("atomicrmw add ptr %counter, i64 1 monotonic")
@@ -39,17 +39,25 @@ def _work(target: Target) -> Function:
         first = code.op("mul", code.op("sub", chunk, passed.get()), per_chunk)
         with code.loop(first, code.op("add", first, per_chunk)) as turn, code.loop(0, members) as member:
             job = code.word_at(team.get(), code.op("mul", member, JOB_SIZE))
-            shares = (code.op("mul", at, code.word(job, BLOCKS)) for at in (turn, code.op("add", turn, 1)))
-            _run_blocks(code, job, scratch, *[code.op("udiv", share, rounds) for share in shares])
-    staging.drain(code, scratch)
+            edges = [_blocks_before(code, job, at, rounds) for at in (turn, code.op("add", turn, 1))]
+            _run_blocks(code, job, scratch, *edges)
     if target.is_x86:  # streaming stores are ordered by nothing else
         code.call("void", "llvm.x86.sse.sfence")
     code.do("ret void")
     return code
 
 
+def _blocks_before(code: Function, job: str, turn: str, rounds: str) -> str:
+    """What is left falls with the square of the rounds left: threads begin far apart, and finish together."""
+    blocks = left = code.word(job, BLOCKS)
+    for _ in range(2):
+        left = code.op("udiv", code.op("mul", left, code.op("sub", rounds, turn)), rounds)
+    return code.op("sub", blocks, left)
+
+
 def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -> None:
-    starts = code.allocate(f"[{records.MAX_LOOPS} x i64]")
+    place = code.allocate(f"[{records.STARTS + records.MAX_LOOPS} x i64]")
+    starts = code.word_at(place, records.STARTS)
     arrays, rank, rest = code.offset("%tuple", _TUPLE_ITEMS), code.word(job, RANK), code.variable(first)
     calls, calls_end, loops = (code.word_at("%table", code.word(job, field)) for field in (CALLS, CALLS_END, LOOPS))
     with code.loop(0, rank) as level:
@@ -57,13 +65,21 @@ def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -
         start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
         code.set_word(starts, level, code.op("smin", start, code.word(loop, LAST_START)))
         rest.set(code.op("udiv", number, code.word(loop, COUNT)))
-    with code.loop(first, stop):
+    code.set_word(place, records.IS_FOLLOWED, 0)
+    with code.loop(first, stop) as block:
+        code.set_word(place, records.FOLLOWS, code.word(place, records.IS_FOLLOWED))
+        code.set_word(place, records.IS_FOLLOWED, 0)
+        with code.when(code.test("slt", code.op("add", block, 1), stop)):
+            abuts = code.test(
+                "sle", code.op("add", code.word(starts), code.word(loops, STEP)), code.word(loops, LAST_START)
+            )
+            code.set_word(place, records.IS_FOLLOWED, code.select(abuts, 1, 0))
         cursor = code.variable(calls, "ptr")
         with code.forever() as called:
             call = cursor.get()
             code.jump_if(code.let(f"icmp eq ptr {call}, {calls_end}"), called)
             kernel = code.word(call, records.ADDRESS, "ptr")
-            code.do(f"call void {kernel}(ptr {call}, ptr {starts}, ptr {arrays}, ptr {scratch})")
+            code.do(f"call void {kernel}(ptr {call}, ptr {place}, ptr {arrays}, ptr {scratch})")
             cursor.set(code.word_at(call, code.word(call, records.SIZE)))
         _count_up(code, starts, loops, rank)
 
@@ -74,7 +90,7 @@ def _count_up(code: Function, starts: str, loops: str, rank: str) -> None:
         start, loop = code.word(starts, level), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
         following = code.op("smin", code.op("add", start, code.word(loop, STEP)), code.word(loop, LAST_START))
         fits = code.test("slt", start, following)
-        code.set_word(starts, level, code.let(f"select i1 {fits}, i64 {following}, i64 0"))
+        code.set_word(starts, level, code.select(fits, following, 0))
         code.jump_if(fits, done)
     code.enter(done)
 

@@ -75,6 +75,9 @@ class Function:
     def test(self, predicate: str, a: Operand, b: Operand) -> str:
         return self.let(f"icmp {predicate} i64 {a}, {b}")
 
+    def select(self, condition: str, a: Operand, b: Operand) -> str:
+        return self.let(f"select i1 {condition}, i64 {a}, i64 {b}")
+
     def offset(self, pointer: str, distance: Operand) -> str:
         return pointer if distance == 0 else self.let(f"getelementptr i8, ptr {pointer}, i64 {distance}")
 

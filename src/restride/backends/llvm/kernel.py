@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from restride._support.dtypes import DType
-from restride._support.layout import ceil_div
-from restride.backends.llvm import records, staging
+from restride.backends.llvm import records
 from restride.backends.llvm.arithmetic import compute, element_type, literal
 from restride.backends.llvm.ir import Function, Operand, Vector, module
 from restride.backends.llvm.shuffles import LANE_BYTES, Place, Rows, assemble, floor_power_of_two, transpose
@@ -15,6 +14,7 @@ from restride.backends.llvm.target import LINE
 from restride.backends.llvm.tiles import Kernel
 
 Index = tuple[int, ...]
+Guides = dict[int, str]
 
 _FEW_STREAMS = 8
 
@@ -27,42 +27,60 @@ def kernel_source(kernel: Kernel) -> str:
     inner, outer = (call.field(records.INNER_EXTENT + loop) for loop in (along, across))
     length, rows = kernel.extents[along], kernel.extents[across]
 
-    def moved_back(index: str, extent: str, step: int) -> str:
-        return index if step == 1 else code.op("smin", index, code.op("sub", extent, step))
-
-    def advanced(pointers: Sequence[str], loop: int, index: str) -> list[str]:
-        strides = [operand[loop] for operand in frame.strides]
-        distances = {stride: stride and code.op("mul", index, stride) for stride in dict.fromkeys(strides)}
-        return [code.offset(pointer, distances[stride]) for pointer, stride in zip(pointers, strides)]
-
-    with call.outer_loops({0: staging.filling(code)}) as origins, code.loop(0, outer, rows, never_empty=True) as row:
-        starts = advanced(origins, across, moved_back(row, outer, rows))
-        before = code.bookmark()
-        whole = code.op("and", inner, -length) if kernel.exact else inner
-        with code.loop(0, whole, length, never_empty=not kernel.exact) as index:
-            index = index if kernel.exact else moved_back(index, inner, length)
-            index = code.op("sub", code.op("sub", inner, length), index) if kernel.backward else index
-            _TileBody(frame, kernel.extents, advanced(starts, along, index), starts, before).write()
-        if kernel.exact:
-            with code.loop(whole, inner) as index:
-                _TileBody(frame, (1, *kernel.extents[1:]), advanced(starts, along, index), starts, before).write()
-    code.do("ret void")
+    with call.outer_loops(sorted(set(kernel.guides)), staged=0) as origins:
+        cursors = {guide: code.variable(origin, "ptr") for guide, origin in origins.items()}
+        with code.loop(0, outer, rows, never_empty=True) as row:
+            starts = {guide: cursor.get() for guide, cursor in cursors.items()}
+            before = code.bookmark()
+            whole = code.op("and", inner, -length) if kernel.exact else inner
+            with code.loop(0, whole, length, never_empty=not kernel.exact) as index:
+                index = index if kernel.exact or length == 1 else code.op("smin", index, code.op("sub", inner, length))
+                index = code.op("sub", code.op("sub", inner, length), index) if kernel.backward else index
+                _TileBody(frame, kernel.extents, frame.moved(starts, along, index), starts, before).write()
+            if kernel.exact:
+                with code.loop(whole, inner) as index:
+                    _TileBody(
+                        frame, (1, *kernel.extents[1:]), frame.moved(starts, along, index), starts, before
+                    ).write()
+            step = 1 if rows == 1 else code.op("smin", rows, code.op("sub", code.op("sub", outer, rows), row))
+            for guide, pointer in frame.moved(starts, across, step).items():
+                cursors[guide].set(pointer)
     return module(code)
 
 
 class _Frame:
-    """What a kernel reads from its call, once."""
+    """What a kernel reads from its call, once. Only guides have pointers, and other operands lie at fixed distances."""
 
     def __init__(self, code: Function, kernel: Kernel, call: records.CallReader) -> None:
         self.code, self.kernel = code, kernel
+        field, tile_stride = functools.cache(call.operand_field), functools.cache(call.tile_stride)
         self.strides: list[list[Operand]] = [
-            [call.tile_stride(operand, loop) if stride is None else stride for loop, stride in enumerate(strides)]
-            for operand, strides in enumerate(kernel.strides)
+            [tile_stride(guide, loop) if stride is None else stride for loop, stride in enumerate(strides)]
+            for guide, strides in zip(kernel.guides, kernel.strides)
         ]
-        self.ahead = [call.operand_field(read + 1, records.AHEAD) for read in range(len(kernel.lookups) - 1)]
+        self._distances = [
+            0 if guide == operand else code.op("sub", field(operand, records.OFFSET), field(guide, records.OFFSET))
+            for operand, guide in enumerate(kernel.guides)
+        ]
+        self._ahead = [code.op("add", at, field(operand, records.AHEAD)) for operand, at in enumerate(self._distances)]
         positions = itertools.count()
         self.steps = [[call.lookup_step(next(positions)) for _ in tables] for tables in kernel.lookups]
         self.streams = code.test("ne", call.field(records.STREAMS), 0)
+
+    def moved(self, guides: Guides, loop: int, count: Operand) -> Guides:
+        """The pointers, `count` indices further along one of the tile's loops."""
+        strides = {guide: self.strides[guide][loop] for guide in guides}
+        distances = {
+            stride: stride and self.code.op("mul", count, stride) for stride in dict.fromkeys(strides.values())
+        }
+        return {guide: self.code.offset(pointer, distances[strides[guide]]) for guide, pointer in guides.items()}
+
+    def pointer(self, guides: Guides, operand: int) -> str:
+        return self.code.offset(guides[self.kernel.guides[operand]], self._distances[operand])
+
+    def ahead(self, guides: Guides, operand: int) -> str:
+        """Where the operand prefetches."""
+        return self.code.offset(guides[self.kernel.guides[operand]], self._ahead[operand])
 
 
 class _Operand:
@@ -70,6 +88,7 @@ class _Operand:
 
     def __init__(self, frame: _Frame, operand: int, pointer: str, dtype: DType, indices: list[Index]) -> None:
         self._code, self._pointer, self.dtype = frame.code, pointer, dtype
+        self.moved_to = functools.partial(_Operand, frame, operand, dtype=dtype, indices=indices)
         self._strides, self.known = frame.strides[operand], frame.kernel.strides[operand]
         self.places = {index: self._place(index) for index in indices}
         positions: dict[Any, list[int]] = {}
@@ -103,24 +122,24 @@ class _Operand:
 
 class _TileBody:
     def __init__(
-        self, frame: _Frame, extents: Index, pointers: list[str], row_starts: list[str], before_row: list[str]
+        self, frame: _Frame, extents: Index, guides: Guides, row_starts: Guides, before_row: list[str]
     ) -> None:
         self._frame, self._code, self._kernel = frame, frame.code, frame.kernel
-        self._extents, self._before_row = extents, before_row
+        self._extents, self._row_starts, self._before_row = extents, row_starts, before_row
         self._indices = indices = list(itertools.product(*map(range, extents)))
         expression, lookups = frame.kernel.expression, frame.kernel.lookups
-        looked_up = [self._code.word(pointer) for pointer in pointers[len(lookups) :]]
-        for operand, tables in enumerate(lookups):
-            for table, step in zip(tables, frame.steps[operand]):
-                pointers[operand] = self._code.offset(pointers[operand], self._code.op("mul", looked_up[table], step))
+        self._guides = guides
+        self._entries = [self._code.word(frame.pointer(guides, at)) for at in range(len(lookups), len(frame.strides))]
+        pointers = [self._looked_up(frame.pointer(guides, operand), operand) for operand in range(len(lookups))]
         self._dest = _Operand(frame, 0, pointers[0], expression[-1].dtype, indices)
         self._reads: dict[int, _Operand] = {}
         self._invariant: set[int] = set()  # reads that are the same all along the inner loop, and loaded before it
         for read, dtype in ((step.args[0], step.dtype) for step in expression if step.op == "read"):
             if frame.kernel.strides[read + 1][frame.kernel.turned] == 0 and not lookups[read + 1]:
                 self._invariant.add(read)
-            pointer = (row_starts if read in self._invariant else pointers)[read + 1]
-            self._reads[read] = _Operand(frame, read + 1, pointer, dtype, indices)
+                with self._code.at(before_row):
+                    pointers[read + 1] = frame.pointer(row_starts, read + 1)
+            self._reads[read] = _Operand(frame, read + 1, pointers[read + 1], dtype, indices)
         self._width = frame.kernel.vector_bytes // min(
             operand.dtype.itemsize for operand in (self._dest, *self._reads.values())
         )
@@ -143,19 +162,26 @@ class _TileBody:
                 code.jump(done)
         for address, vector in stores:
             code.do(f"store {vector}, ptr {address}, align 1")
-        if len(self._indices) > 1 and not self._kernel.exact:
-            staging.drain(code, "%scratch", ceil_div(len(runs) * self._kernel.run_bytes, LINE))
         code.enter(done)
 
     def _prefetch(self) -> None:
-        moving = [(read, operand) for read, operand in self._reads.items() if read not in self._invariant]
-        for read, operand in moving[-1:] if self._kernel.spread else moving:  # spread reads overlap; the last leads
+        code, frame = self._code, self._frame
+        moving = [(read + 1, operand) for read, operand in self._reads.items() if read not in self._invariant]
+        for number, operand in moving[-1:] if self._kernel.spread else moving:  # spread reads overlap; the last leads
+            ahead = operand.moved_to(self._looked_up(frame.ahead(self._guides, number), number))
             for row, span in operand.spans.items() if len(operand.spans) <= LINE else ():
-                positions = set(span[:: LINE // operand.dtype.itemsize])
-                if len(moving) * len(operand.spans) <= _FEW_STREAMS:
-                    positions.add(span[-1])  # a short, unaligned row ends in a line that no tile begins in
-                for position in sorted(positions):
-                    self._code.prefetch(self._code.offset(operand.address(row, position), self._frame.ahead[read]))
+                for position in span[:: -LINE // operand.dtype.itemsize]:
+                    code.prefetch(ahead.address(row, position))
+            if len(moving) * len(operand.spans) <= _FEW_STREAMS and not self._kernel.lookups[number]:
+                with code.at(self._before_row):  # an unaligned row begins in a line that no tile ends in
+                    first = operand.moved_to(frame.ahead(self._row_starts, number))
+                    for row, span in operand.spans.items():
+                        code.prefetch(first.address(row, span[0]))
+
+    def _looked_up(self, pointer: str, operand: int) -> str:
+        for table, step in zip(self._kernel.lookups[operand], self._frame.steps[operand]):
+            pointer = self._code.offset(pointer, self._code.op("mul", self._entries[table], step))
+        return pointer
 
     def _run(self, run: list[Index]) -> list[tuple[int, Vector]]:
         """The vectors of one contiguous run of the destination, each after its position in the run."""

@@ -4,24 +4,26 @@ A *job* is a nest of block loops, and a list of *calls* that are made for each b
 box. Every extent, stride and offset is here and not in the code, so a new shape needs only a new table.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from restride._support.layout import ARRAY_DATA
 from restride.backends.llvm.ir import Function, Variable
 
 SCRATCH = -1
 """The buffer that stands for the running thread's own staging block."""
 MAX_LOOPS = 80
 
-KERNEL_PARAMETERS = "ptr noalias %call, ptr noalias %starts, ptr noalias %arrays, ptr %scratch"
+KERNEL_PARAMETERS = "ptr noalias %call, ptr noalias %place, ptr noalias %arrays, ptr %scratch"
 
 # A call begins with these words. Its operands follow, then its lookups' steps, block strides and outer loops.
 ADDRESS, SIZE, STREAMS, BLOCK_RANK, OUTER_RANK, INNER_EXTENT, OUTER_EXTENT, _HEADER = range(8)
 # An operand begins with these words. Its strides on the tile's loops follow.
 BUFFER, OFFSET, AHEAD, _OPERAND_HEADER = range(4)
-
-_ARRAY_DATA = object.__basicsize__  # NumPy's ABI puts the data pointer right after the object's header
+# A block's place: whether its thread does the blocks just before and after it on the innermost block loop next to it
+# in time, and then its start on each block loop.
+FOLLOWS, IS_FOLLOWED, STARTS = range(3)
 
 
 class Operand(NamedTuple):
@@ -80,26 +82,23 @@ class CallReader:
     def lookup_step(self, position: int) -> str:
         return self.field(self._lookups_at + position)
 
-    def _base(self, operand: int, block: str | None) -> Variable:
+    def _base(self, operand: int, may_be_scratch: bool) -> Variable:
         code, buffer = self._code, self.operand_field(operand, BUFFER)
-        pointer = code.variable(block or "null", "ptr")
-        with code.when(code.test("ne", buffer, SCRATCH) if block else "true"):
-            pointer.set(code.word(code.offset(code.word("%arrays", buffer, "ptr"), _ARRAY_DATA), 0, "ptr"))
+        pointer = code.variable("%scratch", "ptr")
+        with code.when(code.test("ne", buffer, SCRATCH) if may_be_scratch else "true"):
+            pointer.set(code.word(code.offset(code.word("%arrays", buffer, "ptr"), ARRAY_DATA), 0, "ptr"))
         pointer.advance(self.operand_field(operand, OFFSET))
         return pointer
 
     @contextmanager
-    def outer_loops(self, staged: Mapping[int, str]) -> Iterator[list[str]]:
-        """Runs its body at each index of the outer loops, with each operand's address.
-
-        `staged` has the staging block's address, under the operand whose buffer may be `SCRATCH`.
-        """
+    def outer_loops(self, operands: Iterable[int], staged: int) -> Iterator[dict[int, str]]:
+        """Runs its body at each index of the outer loops, with the operands' addresses. One may be the scratch."""
         code, count = self._code, self._count
-        pointers = [self._base(operand, staged.get(operand)) for operand in range(count)]
+        pointers = {operand: self._base(operand, operand == staged) for operand in operands}
         cursor = code.variable(code.word_at("%call", self._blocks_at), "ptr")
         with code.loop(0, self.field(BLOCK_RANK)) as level:
-            start = code.word("%starts", level)
-            for operand, pointer in enumerate(pointers):
+            start = code.word(code.word_at("%place", STARTS), level)
+            for operand, pointer in pointers.items():
                 pointer.advance(code.op("mul", start, code.word(cursor.get(), operand)))
             cursor.advance(8 * count)
         loops, rank, counters = cursor.get(), self.field(OUTER_RANK), code.allocate(f"[{MAX_LOOPS} x i64]")
@@ -107,13 +106,14 @@ class CallReader:
             code.set_word(counters, level, 0)
         body = code.new_label()
         code.enter(body)
-        yield [pointer.get() for pointer in pointers]
+        yield {operand: pointer.get() for operand, pointer in pointers.items()}
         with code.loop(0, rank) as level:
             record, counter = code.word_at(loops, code.op("mul", level, count + 1)), code.word_at(counters, level)
             following = code.op("add", code.word(counter), 1)
             with code.when(code.test("slt", following, code.word(record))):
                 code.do(f"store i64 {following}, ptr {counter}")
-                for operand, pointer in enumerate(pointers):
+                for operand, pointer in pointers.items():
                     pointer.advance(code.word(record, operand + 1))
                 code.jump(body)
             code.do(f"store i64 0, ptr {counter}")
+        code.do("ret void")

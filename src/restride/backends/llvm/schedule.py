@@ -1,19 +1,52 @@
-"""The walk over a write stage, in named steps: group the boxes, tile each, block each group, choose its stores."""
+"""The walk over a write stage, in named steps: group the boxes, tile each, choose the stores, block each group."""
 
+import enum
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from restride._support.layout import ceil_div
 from restride.backends.groups import Group, alone, group_boxes
-from restride.backends.llvm import records, staging
+from restride.backends.llvm import prefetch, records, staging
 from restride.backends.llvm.blocks import BlockShape
 from restride.backends.llvm.table import Table
 from restride.backends.llvm.target import LINE, PAGE
 from restride.backends.llvm.tiles import Tile, choose_tile, thin_tile
 from restride.backends.llvm.tuning import Tuning
-from restride.plan.boxes import canonical, main_read, section
+from restride.plan.boxes import canonical, factored, main_read, section
 from restride.plan.model import Access, Box
+
+
+class Stores(enum.Enum):
+    PLAIN = "through the cache"
+    STREAMED = "past the cache, by the kernel itself"
+    STAGED = "into the scratch, from which the flush streams them"
+
+
+class Job(NamedTuple):
+    """A group with a tile for each box, the largest box first: it prefetches, and its borders then find their lines.
+
+    `order` has the shared loops from the inside out, as blocks are walked. Within a block, loops go in the
+    destination's order unless the job `follows_source`.
+    """
+
+    group: Group
+    tiles: list[Tile]
+    stores: Stores
+    block: list[int]
+    order: list[int]
+    follows_source: bool
+
+    @property
+    def walked(self) -> list[int]:
+        return [loop for loop in self.order if self.block[loop] < self.group.boxes[0].extents[loop]]
+
+    @property
+    def block_bytes(self) -> int:
+        return math.prod(self.block) * self.group.cell_bytes
+
+    def in_block(self, box: Box) -> Box:
+        return box._replace(extents=(*self.block, *box.extents[self.group.shared :]))
 
 
 class Scheduler(NamedTuple):
@@ -25,129 +58,131 @@ class Scheduler(NamedTuple):
     in_place: bool
     misalignment: int | None
 
-    def add_unblocked(self, boxes: Sequence[Box]) -> None:
-        words = []
-        for box in boxes:
-            tile = self._tile(box)
-            words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
-        self.table.add_jobs(words, [0, len(words)], [], 1)
+    def add_unblocked(self, boxes: Sequence[Box], each: int | None = None) -> None:
+        """Boxes that run whole, `each` of them to a job or else all in one."""
+        each = each or len(boxes)
+        for first in range(0, len(boxes), each):
+            words, batch = [], boxes[first : first + each]
+            for box in batch:
+                tile = self._tile(box)
+                words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
+            self.table.add_jobs(words, [0, len(words)], [], sum(box.bytes_written for box in batch))
 
     def add_blocked(self, boxes: list[Box]) -> None:
-        # Each call sets up every read, so sums of many want larger cells.
-        wanted = self.tuning.staged_block * max(len(box.reads) for box in boxes)
-        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, self.tuning.cell, wanted):
-            self._add_group(group)
+        tuning, small = self.tuning, []
+        wanted = tuning.staged_block * max(len(box.reads) for box in boxes)
+        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, tuning.largest_cell, wanted):
+            if sum(box.bytes_written for box in group.boxes) <= tuning.small_group:
+                small += group.boxes
+            else:
+                self._add_group(group._replace(boxes=sorted(group.boxes, key=lambda box: -box.bytes_written)))
+        self.add_unblocked(small, ceil_div(tuning.smallest_chunk, tuning.small_group))
 
     def _tile(self, box: Box) -> Tile:
         return choose_tile(box, self.vector_bytes, exact=self.in_place)
 
     def _add_group(self, group: Group) -> None:
         tiles = [self._tile(box) for box in group.boxes]
-        lead = max(group.boxes, key=lambda box: box.bytes_written)
-        streams = all(map(self._writes_whole_lines, group.boxes, tiles))
-        staged = (
-            not streams
-            and self.misalignment is not None
-            and _dest_run(group, lead.extents)[0] >= self.tuning.shortest_flush
-        )
-        shape = BlockShape(group, tiles, lead, self.tuning)
-        if streams and len(tiles) == 1:
-            block = shape.following_source(self.tuning.block)
-        else:
-            block = shape.choose(self.tuning.staged_block if staged else self.tuning.block)
-        uneven = [loop for loop, size in enumerate(block) if lead.extents[loop] % size] if self.in_place else []
-        # A block that is moved back would be computed twice, so each remainder becomes a box of its own.
-        for loop in uneven:
-            extent = lead.extents[loop]
-            self._add_group(alone(canonical(section(lead, loop, extent - extent % block[loop], extent))))
-            lead = section(lead, loop, 0, extent - extent % block[loop])
-        self._add_job(alone(lead) if uneven else group, tiles, block, shape.order, streams, staged)
+        stores = self._stores(group, tiles)
+        if stores is Stores.STREAMED and len(tiles) == 1:
+            self._add_job(self._streaming_job(group.boxes[0], tiles[0]))
+            return
+        job = self._job(group, tiles, stores)
+        for loop, size in enumerate(job.block) if self.in_place else ():
+            # A block that is moved back would be computed twice, so each remainder becomes a box of its own.
+            (box,) = job.group.boxes
+            whole = box.extents[loop] - box.extents[loop] % size
+            if whole < box.extents[loop]:
+                self._add_group(alone(canonical(section(box, loop, whole, box.extents[loop]))))
+                job = job._replace(group=alone(section(box, loop, 0, whole)))
+        self._add_job(job)
 
-    def _add_job(
-        self, group: Group, tiles: list[Tile], block: list[int], order: list[int], streams: bool, staged: bool
-    ) -> None:
-        first = group.boxes[0]
-        walked = [loop for loop in order if block[loop] < first.extents[loop]]
-        run, rows = _dest_run(group, block)
-        scratch, size = _scratch_strides(group, block, rows)
-        staged = staged and size <= staging.LARGEST_BLOCK and run >= LINE
+    def _stores(self, group: Group, tiles: list[Tile]) -> Stores:
+        if self.misalignment is None:
+            return Stores.PLAIN
+        if all(_writes_whole_lines(box, tile, self.misalignment) for box, tile in zip(group.boxes, tiles)):
+            return Stores.STREAMED
+        run, _ = _dest_run(group, group.boxes[0].extents)
+        return Stores.STAGED if run >= self.tuning.shortest_flush else Stores.PLAIN
+
+    def _job(self, group: Group, tiles: list[Tile], stores: Stores) -> Job:
+        lead, tuning = group.boxes[0], self.tuning
+        loops = () if stores is Stores.STREAMED else range(len(lead.extents))
+        lagging = any(prefetch.lag(lead, read, loops) for read in lead.reads)
+        # Each call sets up every read, so sums of many want larger blocks.
+        staged = min(tuning.staged_block * ceil_div(len(lead.reads), 2), tuning.block)
+        size = tuning.lagging_block if lagging else staged if stores is Stores.STAGED else tuning.block
+        shape = BlockShape(group, tiles, tuning)
+        block = shape.choose(size)
+        return Job(group, tiles, stores, block, shape.order, lagging)
+
+    def _streaming_job(self, box: Box, tile: Tile) -> Job:
+        """Stores of whole lines need no locality, so the source alone decides."""
+        halves = self._loop_to_halve(box, tile)
+        if halves is not None:
+            box = factored(box, halves, box.extents[halves] // 2)
+            tile = Tile(tile.kernel, (len(box.extents) - 1, halves))
+        shape = BlockShape(alone(box), [tile], self.tuning)
+        block = shape.following_source(self.tuning.block)
+        if halves is not None:
+            block[halves] = 2
+        return Job(alone(box), [tile], Stores.STREAMED, block, shape.order, follows_source=True)
+
+    def _loop_to_halve(self, box: Box, tile: Tile) -> int | None:
+        """Memory serves two distant streams faster than one, so short rows are taken from two halves by turns."""
+        plain_rows = tile.loops == (len(box.extents) - 1, None)
+        if not plain_rows or box.extents[-1] * box.dest.strides[-1] > self.tuning.longest_alternating_row:
+            return None
+        spans = [abs(stride) * extent for extent, stride in zip(box.extents[:-1], box.reads[main_read(box)].strides)]
+        wide = (loop for loop, span in enumerate(spans) if span >= self.tuning.largest_block)
+        return next((loop for loop in wide if box.extents[loop] % 2 == 0), None)
+
+    def _add_job(self, job: Job) -> None:
+        group, walked = job.group, job.walked
+        layout = _staged_layout(job) if job.stores is Stores.STAGED else None
         words = []
-        for whole, tile in zip(group.boxes, tiles):
-            box = whole._replace(extents=(*block, *whole.extents[group.shared :]))
+        for whole, tile in zip(group.boxes, job.tiles):
+            box = job.in_block(whole)
             block_strides = [[access.strides[loop] for loop in walked] for access in box.accesses]
             if math.prod(tile.kernel.extents) == 1:
                 tile = thin_tile(box, self.vector_bytes)
-            outer = _outer_loops(box, tile, streams and len(tiles) == 1)
-            ahead = [
-                0,
-                *[self._ahead(box, tile, outer, walked, whole, read) for read in box.reads],
-                *[0] * len(box.tables),
-            ]
-            if staged:
-                strides = (*scratch, *box.dest.strides[group.shared :])
+            outer = _outer_loops(box, tile, job.follows_source)
+            ahead = [0, *prefetch.distances(whole, box, tile, outer, walked, self.tuning), *[0] * len(box.tables)]
+            if layout:
+                strides = (*layout.strides, *box.dest.strides[group.shared :])
                 box = box._replace(dest=Access(records.SCRATCH, box.dest.offset - group.cell_offset, strides))
                 block_strides[0] = [0] * len(walked)
-            words += self.table.call(tile, box, outer, block_strides, ahead, streams)
-        if staged:
-            strides = first.dest.strides
-            onward = strides[walked[0]] * block[walked[0]] if walked else 0
-            steps = [strides[loop] for loop in walked]
-            dest = records.Operand(
-                first.dest.buffer, group.cell_offset, onward, (), steps, [strides[loop] for loop in rows]
-            )
-            source = records.Operand(records.SCRATCH, 0, 0, (), [0] * len(walked), [scratch[loop] for loop in rows])
-            words += self.table.flush(run, [block[loop] for loop in rows], dest, source)
-        loops = [(first.extents[loop], block[loop]) for loop in walked]
-        self.table.add_jobs(words, [0, len(words)], loops, math.prod(block) * group.cell_bytes)
+            words += self.table.call(tile, box, outer, block_strides, ahead, job.stores is Stores.STREAMED)
+        if layout:
+            words += self._flush(job, layout)
+        loops = [(group.boxes[0].extents[loop], job.block[loop]) for loop in walked]
+        self.table.add_jobs(words, [0, len(words)], loops, job.block_bytes)
 
-    def _writes_whole_lines(self, box: Box, tile: Tile) -> bool:
-        """Whether every run of every tile is made of whole cache lines, so that the kernel itself can stream."""
-        if self.misalignment is None or tile.kernel.run_bytes % LINE:
-            return False
-        in_run = {loop for loop, stride in zip(tile.loops, tile.kernel.strides[0]) if stride is not None}
-        steps = [stride for loop, stride in enumerate(box.dest.strides) if loop not in in_run]
-        # Streams that advance in step a whole number of pages apart slow one another down.
-        apart = [loop for loop in tile.loops[2:] if loop is not None and loop not in in_run]
-        if any(box.extents[loop] > 2 and box.dest.strides[loop] % PAGE == 0 for loop in apart):
-            return False
-        inner = tile.loops[0] or 0
-        row = box.extents[inner] * box.dest.strides[inner]
-        return not any(size % LINE for size in (self.misalignment + box.dest.offset, row, *steps))
-
-    def _ahead(self, box: Box, tile: Tile, outer: list[int], walked: list[int], whole: Box, read: Access) -> int:
-        """The distance from a load to the same load some way on in the walk."""
-        tiled = [(loop, size) for loop, size in zip(tile.loops[:2], tile.kernel.extents) if loop is not None]
-        levels = [(ceil_div(box.extents[loop], size), read.strides[loop] * size) for loop, size in tiled]
-        if tile.kernel.backward:
-            levels[0] = levels[0][0], -levels[0][1]
-        levels = levels[:: -1 if tile.kernel.turned else 1] + [
-            (box.extents[loop], read.strides[loop]) for loop in outer
+    def _flush(self, job: Job, layout: "_StagedLayout") -> list[int]:
+        lead, walked, rows = job.group.boxes[0], job.walked, layout.rows
+        steps, row_steps = ([lead.dest.strides[loop] for loop in loops] for loops in (walked, rows))
+        onward = steps[0] * job.block[walked[0]] if walked else 0
+        operands = [
+            records.Operand(lead.dest.buffer, job.group.cell_offset, onward, (0, 0), steps, row_steps),
+            records.Operand(records.SCRATCH, 0, 0, (0, 0), [0] * len(walked), [layout.strides[loop] for loop in rows]),
+            prefetch.next_block(job.in_block(lead), walked, job.block_bytes),
         ]
-        levels += [
-            (ceil_div(whole.extents[loop], box.extents[loop]), read.strides[loop] * box.extents[loop])
-            for loop in walked
-        ]
-        tile_bytes = max(math.prod(tile.kernel.extents) * box.dtype.itemsize, LINE // 4)
-        distance = self.tuning.turned_prefetch if tile.kernel.turned else self.tuning.prefetch
-        if len(box.reads) > 4:  # every read has its own stream in flight
-            distance //= 2
-        return _distance_ahead(levels, ceil_div(distance, tile_bytes))
+        return self.table.flush(layout.run, [job.block[loop] for loop in rows], operands)
 
 
-def _distance_ahead(levels: Iterable[tuple[int, int]], tiles: int) -> int:
-    """How far an address moves over about `tiles` tiles, along the innermost level that is long enough to matter."""
-    joined: list[tuple[int, int]] = []
-    for count, step in levels:
-        if joined and abs(step - joined[-1][0] * joined[-1][1]) <= abs(joined[-1][1]) <= 4 * LINE:
-            inner, step = joined.pop()
-            count *= inner
-        if count > 1:
-            joined.append((count, step))
-    for count, step in joined:
-        if count >= 4 * tiles or (count, step) == joined[-1]:
-            return tiles * step
-        tiles = ceil_div(tiles, count)
-    return 0
+def _writes_whole_lines(box: Box, tile: Tile, misalignment: int) -> bool:
+    """Whether every run of every tile is made of whole cache lines, so that the kernel itself can stream."""
+    if tile.kernel.run_bytes % LINE:
+        return False
+    in_run = {loop for loop, stride in zip(tile.loops, tile.kernel.strides[0]) if stride is not None}
+    steps = [stride for loop, stride in enumerate(box.dest.strides) if loop not in in_run]
+    # Streams that advance in step a whole number of pages apart slow one another down.
+    apart = [loop for loop in tile.loops[2:] if loop is not None and loop not in in_run]
+    if any(box.extents[loop] > 2 and box.dest.strides[loop] % PAGE == 0 for loop in apart):
+        return False
+    inner = tile.loops[0] or 0
+    row = box.extents[inner] * box.dest.strides[inner]
+    return not any(size % LINE for size in (misalignment + box.dest.offset, row, *steps))
 
 
 def _outer_loops(box: Box, tile: Tile, follows_source: bool = False) -> list[int]:
@@ -167,11 +202,20 @@ def _dest_run(group: Group, block: Sequence[int]) -> tuple[int, list[int]]:
     return run, loops
 
 
-def _scratch_strides(group: Group, block: Sequence[int], rows: list[int]) -> tuple[list[int], int]:
-    """A block's strides in the scratch, and its size there. Rows are an odd number of lines apart, to share no set."""
-    strides, size = [0] * group.shared, group.cell_bytes
-    for loop in reversed(range(group.shared)):
+class _StagedLayout(NamedTuple):
+    """A block in the scratch: runs of `run` bytes along the loops `rows`, with a stride for each shared loop."""
+
+    run: int
+    rows: list[int]
+    strides: list[int]
+
+
+def _staged_layout(job: Job) -> _StagedLayout | None:
+    """None where the flush cannot take the block. Runs lie an odd number of lines apart, to share no cache set."""
+    run, rows = _dest_run(job.group, job.block)
+    strides, size = [0] * job.group.shared, job.group.cell_bytes
+    for loop in reversed(range(job.group.shared)):
         if rows and loop == rows[0]:
-            size = (ceil_div(size, LINE) | 1) * LINE
-        strides[loop], size = size, size * block[loop]
-    return strides, size
+            size = (ceil_div(size + LINE, LINE) | 1) * LINE  # with the spare line that the flush needs
+        strides[loop], size = size, size * job.block[loop]
+    return _StagedLayout(run, rows, strides) if size <= staging.LARGEST_BLOCK and run >= LINE else None

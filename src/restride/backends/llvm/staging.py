@@ -1,7 +1,7 @@
 """Streaming stores for a destination whose rows are not whole cache lines.
 
-A block is assembled in one half of a thread's scratch. The flush then queues its whole lines, and kernels stream them
-out a few at a time while they assemble the next block in the other half, so that memory never waits for either.
+A block is assembled in its thread's scratch, and then flushed. Where the thread's next block continues the same runs,
+the bytes of a run's last, incomplete line wait in the line before the run, and leave with that block.
 """
 
 import ctypes
@@ -13,85 +13,77 @@ from restride.backends.llvm.target import LINE, PAGE
 
 LARGEST_BLOCK = 160 << 10
 
-# The scratch begins with three offsets: of the half that is being filled, and of the queue's next entry and its end.
-_FILLING, _NEXT, _END = range(3)
-_ENTRY = 16  # a line's address in the scratch and in the destination
-_QUEUE_AT = LINE
-_HALVES_AT = _QUEUE_AT + LARGEST_BLOCK // LINE * _ENTRY
-_HALF = LARGEST_BLOCK + PAGE // 2  # a load waits for an earlier store that lies a whole number of pages from it
-
 
 class _Local(threading.local):
     """Not on the stack, of which a thread may have little."""
 
     def __init__(self) -> None:
-        self.scratch = ctypes.create_string_buffer(LINE + _HALVES_AT + 2 * _HALF)
+        self.scratch = ctypes.create_string_buffer(PAGE + LINE + LARGEST_BLOCK)
 
 
 local = _Local()
 
 
-def aligned_scratch(code: Function, memory: str) -> str:
-    return code.offset(memory, _distance_to_line(code, memory))
+def block_address(code: Function, scratch: str) -> str:
+    """One line into a page. A store that crosses a page waits for every streaming store before it."""
+    return code.offset(code.offset(scratch, _distance_to(code, scratch, PAGE)), LINE)
 
 
-def _distance_to_line(code: Function, pointer: str) -> str:
-    return code.op("and", code.op("sub", 0, code.let(f"ptrtoint ptr {pointer} to i64")), LINE - 1)
-
-
-def filling(code: Function) -> str:
-    """Where the block that is being assembled begins."""
-    return code.offset("%scratch", code.op("add", code.word("%scratch", _FILLING), _HALVES_AT))
-
-
-def drain(code: Function, scratch: str, most: int | None = None) -> None:
-    """Stream the next few queued lines, or all."""
-    first, end = code.word(scratch, _NEXT), code.word(scratch, _END)
-    with code.when(code.test("slt", first, end)):
-        stop = end if most is None else code.op("smin", code.op("add", first, most * _ENTRY), end)
-        with code.loop(first, stop, _ENTRY, never_empty=True) as position:
-            entry = code.offset(code.offset(scratch, _QUEUE_AT), position)
-            line = code.let(f"load <{LINE} x i8>, ptr {code.word(entry, 0, 'ptr')}, align 1")
-            code.do(f"store <{LINE} x i8> {line}, ptr {code.word(entry, 1, 'ptr')}, align {LINE}, !nontemporal !0")
-        code.set_word(scratch, _NEXT, stop)
+def _distance_to(code: Function, pointer: str, alignment: int) -> str:
+    return code.op("and", code.op("sub", 0, code.let(f"ptrtoint ptr {pointer} to i64")), alignment - 1)
 
 
 def flush_source() -> str:
-    """The kernel that ends a block, whose runs are at least a line long.
+    """The kernel that copies a block's runs, which are at least a line long, and streams every whole line.
 
-    The lines at each end of a run are shared with a neighbouring block, so they get ordinary stores of their bytes.
+    A line that is shared with another thread's block, or a distant one, gets ordinary stores of exactly its bytes.
     """
     code = Function("kernel", records.KERNEL_PARAMETERS)
-    call = records.CallReader(code, 2, 0)
-    length, dest_ahead = call.field(records.INNER_EXTENT), call.operand_field(0, records.AHEAD)
-    drain(code, "%scratch")
-    block, queued = filling(code), code.variable(0)
-    with call.outer_loops({1: block}) as (dest, source):
+    call = records.CallReader(code, 3, 2)
+    length, onward = call.field(records.INNER_EXTENT), call.operand_field(0, records.AHEAD)
+    adjoins = code.test("eq", onward, length)
+    follows, is_followed = (
+        code.let(f"and i1 {adjoins}, {code.test('ne', code.word('%place', word), 0)}")
+        for word in (records.FOLLOWS, records.IS_FOLLOWED)
+    )
+    pace, upcoming_run, pitch = call.operand_field(2, records.AHEAD), call.tile_stride(2, 0), call.tile_stride(2, 1)
+    half_pace, passed, along = code.op("lshr", pace, 1), code.variable(0), code.variable(0)
+    with call.outer_loops(range(3), staged=1) as addresses:
+        dest, source, upcoming = addresses.values()
+
+        def prefetch_upcoming() -> None:
+            address = code.offset(code.offset(upcoming, passed.get()), along.get())
+            code.prefetch(address)
+            code.prefetch(code.offset(address, half_pace))
+            further = code.op("add", along.get(), pace)
+            within = code.test("slt", further, upcoming_run)
+            along.set(code.select(within, further, 0))
+            passed.advance(code.select(within, 0, pitch))
+
+        def copy(to: str, at: Operand, size: int, hint: str = "align 1") -> None:
+            value = code.let(f"load <{size} x i8>, ptr {code.offset(source, at)}, align 1")
+            code.do(f"store <{size} x i8> {value}, ptr {code.offset(to, at)}, {hint}")
 
         def copy_part_of_line(start: Operand, count: str) -> None:
             done = code.new_label()
-            code.jump_if(code.test("eq", count, 0), done)
-            code.prefetch(code.offset(code.offset(dest, start), dest_ahead), write=True)
+            code.jump_if(code.test("sle", count, 0), done)
+            code.prefetch(code.offset(code.offset(dest, start), onward), write=True)
             for size in (32, 16, 8, 4, 2, 1):
                 with code.when(code.test("sge", count, size)):
-                    for position in (start, code.op("add", start, code.op("sub", count, size))):
-                        value = code.let(f"load <{size} x i8>, ptr {code.offset(source, position)}, align 1")
-                        code.do(f"store <{size} x i8> {value}, ptr {code.offset(dest, position)}, align 1")
+                    copy(dest, start, size)
+                    copy(dest, code.op("add", start, code.op("sub", count, size)), size)
                     code.jump(done)
             code.enter(done)
 
-        head = _distance_to_line(code, dest)
+        head = _distance_to(code, dest, LINE)
         tail = code.op("and", code.op("sub", length, head), LINE - 1)
-        stop = code.op("sub", length, tail)
-        copy_part_of_line(0, head)
-        with code.loop(head, stop, LINE) as position:
-            entry = code.offset(code.offset("%scratch", _QUEUE_AT), queued.get())
-            for word, pointer in enumerate((source, dest)):
-                code.set_word(entry, word, code.offset(pointer, position), "ptr")
-            queued.advance(_ENTRY)
-        copy_part_of_line(stop, tail)
-    code.set_word("%scratch", _FILLING, code.op("xor", code.word("%scratch", _FILLING), _HALF))
-    code.set_word("%scratch", _NEXT, 0)
-    code.set_word("%scratch", _END, queued.get())
-    code.do("ret void")
+        waiting = code.op("and", code.op("sub", 0, head), LINE - 1)
+        start, stop = code.select(follows, code.op("sub", 0, waiting), head), code.op("sub", length, tail)
+        copy_part_of_line(0, start)
+        with code.loop(start, stop, LINE) as position:
+            prefetch_upcoming()
+            copy(dest, position, LINE, f"align {LINE}, !nontemporal !0")
+        copy_part_of_line(stop, code.select(is_followed, 0, tail))
+        with code.when(is_followed):
+            copy(code.offset(source, code.op("sub", 0, length)), code.op("sub", length, LINE), LINE)
     return module(code)

@@ -41,25 +41,28 @@ class Table:
         streams: bool = False,
     ) -> list[Any]:
         """The words that run a box. `outer` lists its loops that are not the tile's, from the inside out."""
+        loops = list(tile.loops)
+        if loops[1] is None and outer:  # the kernel counts this loop in registers
+            loops[1], *outer = outer
         operands = [
             records.Operand(
                 access.buffer,
                 access.offset,
                 ahead[position] if ahead else 0,
-                [0 if loop is None else access.strides[loop] for loop in tile.loops],
+                [0 if loop is None else access.strides[loop] for loop in loops],
                 block_strides[position],
                 [access.strides[loop] for loop in outer],
             )
             for position, access in enumerate(box.accesses)
         ]
-        extents = [1 if loop is None else box.extents[loop] for loop in tile.loops[:2]]
+        extents = [1 if loop is None else box.extents[loop] for loop in loops[:2]]
         steps = [step for access in (box.dest, *box.reads) for _, step in access.lookups]
         outer_extents = [box.extents[loop] for loop in outer]
         return records.call_words(self._address(tile.kernel), extents, outer_extents, operands, steps, streams)
 
-    def flush(self, run: int, rows: Sequence[int], dest: records.Operand, block: records.Operand) -> list[Any]:
+    def flush(self, run: int, rows: Sequence[int], operands: Sequence[records.Operand]) -> list[Any]:
         """The words that send a staged block to the destination, in runs of `run` bytes."""
-        return records.call_words(self._address(None), (run, 1), rows, [dest, block])
+        return records.call_words(self._address(None), (run, 1), rows, operands)
 
     def _address(self, kernel: Kernel | None) -> int:
         """Of a kernel, or for None of the flush."""

@@ -22,7 +22,8 @@ class Kernel(NamedTuple):
 
     `extents` are the tile's: on the inner loop, on the outer loop, then on loops that are unrolled whole. `strides`
     has those loops' strides for the destination, each read and each table, with None for a run-time value. `lookups`
-    names the tables of the destination and of each read.
+    names the tables of the destination and of each read. `guides` names for each operand the first that moves just as
+    it does, through the same buffer; only those need a pointer.
 
     A remainder is covered by moving the last tile back, unless the kernel is `exact`, when it finishes element by
     element. A `spread` kernel computes on the whole span of its reads, and picks the result's elements afterwards.
@@ -34,6 +35,7 @@ class Kernel(NamedTuple):
     extents: tuple[int, ...]
     strides: tuple[tuple[int | None, ...], ...]
     lookups: tuple[tuple[int, ...], ...]
+    guides: tuple[int, ...]
     vector_bytes: int
     exact: bool = False
     spread: bool = False
@@ -188,11 +190,12 @@ def thin_tile(box: Box, vector_bytes: int) -> Tile:
 
 
 def line_tile(box: Box, inner: int | None, vector_bytes: int) -> Tile:
-    """A tile on one loop that suits any extent, and writes nothing twice."""
+    """A tile on one loop that suits any extent and any strides on the others, and writes nothing twice."""
     element = box.dtype.itemsize * box.lanes
     contiguous = inner is not None and box.dest.strides[inner] == element
     length = max(vector_bytes // element, 1) if contiguous else 1
-    return _tile(box, [inner, None], [floor_power_of_two(length), 1], vector_bytes, [], exact=True, spread=False)
+    tile = _tile(box, [inner, None], [floor_power_of_two(length), 1], vector_bytes, [], exact=True, spread=False)
+    return tile._replace(kernel=tile.kernel._replace(guides=tuple(range(len(box.accesses)))))
 
 
 def _tile(
@@ -211,7 +214,16 @@ def _tile(
     reads = [known(read.strides, dtype.itemsize, tile[1] > 1) for read, dtype in zip(box.reads, box.read_dtypes)]
     tables = [known(table.strides, 8, False) for table in box.tables]
     lookups = tuple([tuple([position for position, _ in access.lookups]) for access in (box.dest, *box.reads)])
+    first: dict[object, int] = {}
+    guides = (0, *[first.setdefault((a.buffer, a.strides), at) for at, a in enumerate(box.accesses[1:], 1)])
     kernel = Kernel(
-        box.expression, tuple(tile), (dest, *reads, *tables), lookups, vector_bytes, exact and tile[0] > 1, spread
+        box.expression,
+        tuple(tile),
+        (dest, *reads, *tables),
+        lookups,
+        guides,
+        vector_bytes,
+        exact and tile[0] > 1,
+        spread,
     )
     return Tile(kernel, tuple(loops))
