@@ -125,10 +125,9 @@ class _TileBody:
         self, frame: _Frame, extents: Index, guides: Guides, row_starts: Guides, before_row: list[str]
     ) -> None:
         self._frame, self._code, self._kernel = frame, frame.code, frame.kernel
-        self._extents, self._row_starts, self._before_row = extents, row_starts, before_row
+        self._guides, self._row_starts, self._before_row = guides, row_starts, before_row
         self._indices = indices = list(itertools.product(*map(range, extents)))
         expression, lookups = frame.kernel.expression, frame.kernel.lookups
-        self._guides = guides
         self._entries = [self._code.word(frame.pointer(guides, at)) for at in range(len(lookups), len(frame.strides))]
         pointers = [self._looked_up(frame.pointer(guides, operand), operand) for operand in range(len(lookups))]
         self._dest = _Operand(frame, 0, pointers[0], expression[-1].dtype, indices)
@@ -170,7 +169,7 @@ class _TileBody:
         for number, operand in moving[-1:] if self._kernel.spread else moving:  # spread reads overlap; the last leads
             ahead = operand.moved_to(self._looked_up(frame.ahead(self._guides, number), number))
             for row, span in operand.spans.items() if len(operand.spans) <= LINE else ():
-                for position in span[:: -LINE // operand.dtype.itemsize]:
+                for position in reversed(span[:: -LINE // operand.dtype.itemsize]):
                     code.prefetch(ahead.address(row, position))
             if len(moving) * len(operand.spans) <= _FEW_STREAMS and not self._kernel.lookups[number]:
                 with code.at(self._before_row):  # an unaligned row begins in a line that no tile ends in
@@ -225,24 +224,23 @@ class _TileBody:
         if read in self._invariant:
             with self._code.at(self._before_row):
                 return operand.gather(indices)
-        square, columns = LANE_BYTES // operand.dtype.itemsize, self._extents[1]
-        rows = tuple([operand.places[index][0] for index in indices])
-        along_rows = columns > 1 and abs(operand.known[1] or 0) == operand.dtype.itemsize
-        if not along_rows or len(indices) % square or operand.known.count(None) != len(operand.known) - 1:
+        square = LANE_BYTES // operand.dtype.itemsize
+        rows, positions = zip(*[operand.places[index] for index in indices])
+        span = operand.spans[rows[0]]
+        is_column = len(set(rows)) == len(rows) and len(set(positions)) == 1 and len(span) > 1
+        if not (self._kernel.turned and is_column) or len(indices) % square:
             return operand.gather(indices)
         length = min(len(indices), self._kernel.vector_bytes // operand.dtype.itemsize)
-        position = operand.places[indices[0]][1]
-        column = (position - operand.spans[rows[0]].start) % square
-        squares = [
-            self._transposed(read, rows[at : at + length], position - column) for at in range(0, len(rows), length)
-        ]
-        return self._code.concatenate([vectors[column] for vectors in squares])
+        width = min(square, floor_power_of_two(len(span)))
+        start = min(positions[0] - (positions[0] - span.start) % width, span.stop - width)
+        squares = [self._transposed(read, rows[at : at + length], start, width) for at in range(0, len(rows), length)]
+        return self._code.concatenate([vectors[positions[0] - start] for vectors in squares])
 
-    def _transposed_square(self, read: int, rows: tuple[Index, ...], position: int) -> list[Vector]:
-        """A lane's worth of columns from `position`, each as a vector over `rows`."""
+    def _transposed_square(self, read: int, rows: tuple[Index, ...], position: int, width: int) -> list[Vector]:
+        """Up to a lane's worth of columns from `position`, each as a vector over `rows`."""
         operand, code = self._reads[read], self._code
         square = LANE_BYTES // operand.dtype.itemsize
-        loaded = [code.widened(operand.load(row, position, min(square, self._extents[1])), square) for row in rows]
+        loaded = [code.widened(operand.load(row, position, width), square) for row in rows]
         return transpose(code, [code.concatenate(loaded[first::square]) for first in range(square)])
 
     def _spread(self, part: Sequence[Index]) -> Vector:

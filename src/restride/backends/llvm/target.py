@@ -39,4 +39,6 @@ def host() -> Target:
         if (cache / "type").read_text().strip() != "Instruction"
     }
     caches = (sizes[1], sizes[2], sizes[max(sizes)]) if {1, 2} <= sizes.keys() else ()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), *caches)
+    # SSE4a's shuffles have no AVX encoding, and stall the vector code around them.
+    features = llvm.get_host_cpu_features().flatten().replace("+sse4a", "-sse4a")
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, *caches)

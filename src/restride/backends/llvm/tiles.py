@@ -136,6 +136,13 @@ def _follow_source(box: Box, loops: list[int | None], tile: list[int], others: l
         if rows == 1 and stride == itemsize and apart and wide and not exact and (skip > 4 * itemsize or extent > 4):
             loops[1], tile[1] = loop, min(max(square, 4), floor_power_of_two(extent))
             return
+        pixel = len(tile) == 3 and abs(strides[loops[2] or 0]) == itemsize and tile[2] * itemsize
+        if stride == pixel < LANE_BYTES and skip > MAX_CONSTANT_STEP * itemsize and extent >= 8 and not exact:
+            # A transpose of pixels takes enough from each source row to load a whole lane.
+            loops[1], tile[1] = loop, min(floor_power_of_two(LANE_BYTES * 3 // 2 // stride), 8)
+            whole_lines = LINE // stride if LINE % stride == 0 else 0
+            tile[0] = min(tile[0], max(square, whole_lines) if rows == 1 else 2 * square)
+            return
         if stride > MAX_CONSTANT_STEP * itemsize or rows * extent > MAX_UNROLLED_ROWS:
             return
         if skip > MAX_CONSTANT_STEP * itemsize and extent >= square:
