@@ -303,3 +303,13 @@ def test_boxes_too_large_for_32_bit_offsets_are_split(library, monkeypatch):
 def test_asarray_of_a_tensor_copies_from_the_device(library):
     x = numbers(4, 5)
     assert_same(np.asarray(rs.lazy(library.put(x))[::-1]), x[::-1])
+
+
+def test_a_kernel_of_many_expressions_unrolls_only_the_largest(library, compiles):
+    def stencil(x):
+        padded = np.pad(x, 2, constant_values=3)
+        return sum(padded[i : i + 20, j : j + 31] for i in range(5) for j in range(5))
+
+    x = numbers(20, 31)
+    assert_same(library.get(rs.fuse(stencil)(library.put(x))), stencil(x))
+    assert sum(map(len, compiles)) < 200_000

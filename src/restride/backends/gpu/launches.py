@@ -1,6 +1,7 @@
 """Mapped boxes as launches: the kernel's variants, its arguments, and the table of records."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,13 +9,15 @@ import numpy as np
 
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
-from restride.backends.gpu.mapping import Mapped, linear_variants, map_box, map_pattern, narrowed
+from restride.backends.gpu.mapping import Mapped, linear_variants, map_box, map_pattern, map_plainly, narrowed
 from restride.backends.gpu.patterns import Patterns
 from restride.backends.gpu.variants import GROUP, Family, Variant, magic
 from restride.plan.boxes import canonical
-from restride.plan.model import Box, Plan
+from restride.plan.model import Box, Expression, Plan
 
 MAX_ARGUMENTS = 100  # OpenCL promises room for only 1,024 bytes of them
+# Compile time grows faster than a kernel's length, and dozens of unrolled bodies would take minutes.
+_EXPRESSIONS_PER_KERNEL, _UNROLLED_EXPRESSIONS = 12, 6
 _ROUND_BYTES = 2 << 20
 _MAX_ROUNDS = 65535
 
@@ -34,22 +37,34 @@ class Launch(NamedTuple):
 
 
 def write_launches(plan: Plan, boxes: list[Box], addresses: Mapping[int, int]) -> tuple[list[Launch], Array]:
-    """One launch, unless the boxes use more buffers than a kernel can take, and the contents of one further buffer."""
+    """One launch, unless there are too many buffers or expressions for one, and the contents of a further buffer."""
     patterns = Patterns(len(plan.buffers), addresses[boxes[0].dest.buffer])
     plain, patterned = patterns.rewrite(boxes)
     parts = [canonical(part) for box in plain for part in narrowed(box)]
     parts += [part for box in patterned for part in narrowed(box)]
-    launches = []
-    for batch, buffers in _batches(parts):
-        mapped, spare = [], set()
-        for box, family in zip(batch, families_of(plan, batch, buffers)):
-            if any(access.buffer == len(plan.buffers) for access in box.accesses):
-                mapped.append(map_pattern(box, family))
-            else:
-                mapped += map_box(box, family, addresses)
-                spare.update(linear_variants(family))
-        launches.append(launch_of(mapped, spare, buffers))
+    ranks, launches = _ranked_expressions(parts), []
+    for first in range(0, len(ranks), _EXPRESSIONS_PER_KERNEL):
+        share = [box for box in parts if 0 <= ranks[box.expression] - first < _EXPRESSIONS_PER_KERNEL]
+        for batch, buffers in _batches(share):
+            mapped, spare = [], set()
+            for box, family in zip(batch, families_of(plan, batch, buffers)):
+                if any(access.buffer == len(plan.buffers) for access in box.accesses):
+                    mapped.append(map_pattern(box, family))
+                elif ranks[box.expression] >= _UNROLLED_EXPRESSIONS:
+                    mapped.append(map_plainly(box, family))
+                else:
+                    mapped += map_box(box, family, addresses)
+                    spare.update(linear_variants(family))
+            launches.append(launch_of(mapped, spare, buffers))
     return launches, patterns.contents
+
+
+def _ranked_expressions(boxes: Sequence[Box]) -> dict[Expression, int]:
+    """Each expression's rank by the bytes that it writes, from 0 for the most."""
+    written: Counter[Expression] = Counter()
+    for box in boxes:
+        written[box.expression] += box.bytes_written
+    return {expression: rank for rank, (expression, _) in enumerate(written.most_common())}
 
 
 def _batches(boxes: Sequence[Box]) -> Iterator[tuple[list[Box], list[int]]]:

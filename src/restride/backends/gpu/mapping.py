@@ -65,6 +65,11 @@ def linear_variants(family: Family) -> list[Variant]:
     return [scalar, scalar._replace(width=width, repeats=max(repeats, 1))]
 
 
+def map_plainly(box: Box, family: Family) -> Mapped:
+    """One element for each thread, which is the least code."""
+    return _linear(box, Variant("linear", family))
+
+
 def map_pattern(box: Box, family: Family) -> Mapped:
     """A box from `patterns`. A thread looks up its place in the cell once, and repeats over cells."""
     inner, width = len(box.extents) - 1, max(_PATTERN_BYTES // box.dtype.itemsize, 1)
