@@ -34,7 +34,7 @@ def guarded(rng, x):
 
 
 @contextlib.contextmanager
-def schedule_like_large_work(rng, vector_bytes):
+def schedule_like_large_work(rng, vector_bytes, **fixed):
     """Shrink the CPU scheduler's thresholds, so that small arrays take the paths of large ones."""
     tuning = llvm.tuning_for(llvm.host())._replace(
         unblocked_up_to=0,
@@ -44,15 +44,15 @@ def schedule_like_large_work(rng, vector_bytes):
         shortest_flush=64,
         turned_run=rng.choice([64, 256]),
         accumulate_block=rng.choice([64, 2048]),
-        round=rng.choice([256, 4096]),
-        smallest_chunk=512,
+        round=rng.choice([256, 4096, 1 << 20]),
+        smallest_chunk=rng.choice([512, 8192]),
         small_group=rng.choice([1, 1, 256]),
         lagging_block=rng.choice([256, 4096]),
         largest_block=rng.choice([256, 1 << 17]),
         largest_cell=rng.choice([256, 16384]),
     )
     with (
-        mock.patch.object(llvm, "tuning_for", lambda _: tuning),
+        mock.patch.object(llvm, "tuning_for", lambda _: tuning._replace(**fixed)),
         mock.patch.object(Target, "vector_bytes", vector_bytes),
         mock.patch("restride.runtime.executable._THREADED_FROM_BYTES", 0),
     ):

@@ -17,12 +17,6 @@ EXAMPLES = {"numpy": 70, "llvm": 10, "opencl": 2, "cuda": 10}
 FLOAT64 = np.dtype("float64")
 
 
-@pytest.fixture
-def without_compiling():
-    with rs.config(backend="numpy"):
-        yield
-
-
 def whole(*shape, dtype="float64"):
     return np.random.default_rng([len(shape), *shape]).integers(-9, 10, shape).astype(dtype)
 

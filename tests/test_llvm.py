@@ -12,7 +12,7 @@ from oracle import assert_same
 import restride as rs
 from restride.backends import llvm
 from restride.backends.groups import group_boxes
-from restride.backends.llvm import driver, jit, staging, table
+from restride.backends.llvm import driver, jit, table
 from restride.backends.llvm.target import Target, host
 from restride.plan.model import Access, Box, Step
 
@@ -73,7 +73,7 @@ def test_ir_compiles_for_other_processors_and_calls_no_helper(name, monkeypatch)
     for tensor in (x.transpose(2, 0, 1), x[..., 0].T.astype(np.float32), halves.astype("bfloat16"), rs.fold(x, 258)):
         tensor.compute()
     assert len(sources) >= 4
-    for source in (*sources, driver.driver_source(target), staging.flush_source()):
+    for source in (*sources, driver.driver_source(target)):
         code = jit.compile_object(source, target)
         assert code.startswith(b"\x7fELF")
         assert not [name for name in (b"__trunc", b"__extend", b"__gnu_", b"roundeven", b"memcpy") if name in code]

@@ -19,11 +19,7 @@ ERRORS = (ValueError, IndexError)
 INDEX = np.array([2, -1, 0])
 STARTS = np.array([[1], [0]])
 
-
-@pytest.fixture(autouse=True)
-def without_compiling():
-    with rs.config(backend="numpy"):
-        yield
+pytestmark = pytest.mark.usefixtures("without_compiling")
 
 
 def outcome(function, *args, **kwargs):

@@ -14,12 +14,10 @@ from restride import interop
 from restride._support.cache import BoundedCache, value_key
 from restride._support.trees import map_leaves
 from restride.arrays import adapter, library_of
-from restride.capture import HasTensorError, Slot, Static, Trace, is_data, traced, unwrapped
+from restride.capture import HasTensorError, Slot, Trace, is_data, traced, unwrapped
 from restride.graph import Source
 from restride.runtime import Explanation, current_settings
 from restride.tensor import Tensor, borrowed, lazy
-
-__all__ = ["Fused", "Static", "fuse"]
 
 TRACES_PER_FUNCTION = 128
 

@@ -16,6 +16,10 @@ class BackendError(RuntimeError):
     __module__ = "restride"
 
 
+class RefusalError(TypeError):
+    """A named backend cannot move or compute with a plan's dtypes."""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:

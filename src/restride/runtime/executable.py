@@ -8,7 +8,7 @@ import numpy as np
 from restride import backends
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array, DType
-from restride._support.errors import BackendError
+from restride._support.errors import BackendError, RefusalError
 from restride.arrays import Device, DeviceView, Stored, aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
 from restride.plan import audit
@@ -44,7 +44,7 @@ class Executable:
         self.backend = device.backend if device else settings.backend or "numpy"
         refusal = backends.load(self.backend).refusal(plan, device)
         if refusal:
-            raise TypeError(f"the {self.backend} backend cannot run this: {refusal}")
+            raise RefusalError(f"the {self.backend} backend cannot run this: {refusal}")
         self._may_compile = device is None and settings.backend is None and bool(plan.stages)
         self._expressions = frozenset(box.expression for stage in plan.stages for box in stage.boxes)
         effort = 1 + max(map(len, self._expressions), default=0) // _STEPS_PER_MOVE

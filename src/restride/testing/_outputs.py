@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import Array, DType, is_inexact, is_number
-from restride._support.errors import ShapeError
+from restride._support.errors import RefusalError, ShapeError
 from restride._support.trees import leaves_of
 from restride.fuse import fuse
 from restride.graph import Fold, Node, Paste, Sum, walk
@@ -80,10 +80,8 @@ def _results_on(backend: str, function: Callable[..., Any], arrays: list[Array])
     try:
         with config(backend=backend):
             return list(map(computed, function(*[array.copy(order="K") for array in arrays])))
-    except TypeError as error:
-        if str(error).startswith(f"the {backend} backend cannot run this"):
-            return None
-        raise
+    except RefusalError:
+        return None
 
 
 def _compare(results: list[Array], wanted: list[Array], tolerances: list[tuple[float, float]], context: str) -> None:

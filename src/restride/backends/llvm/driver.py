@@ -19,7 +19,7 @@ _IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which
 
 
 def driver_source(target: Target) -> str:
-    return module(_work(target), _alone(), _together(), _serve())
+    return module(_work(target), _alone(), _together(), _serve(), staging.flush())
 
 
 def _work(target: Target) -> Function:
@@ -70,9 +70,8 @@ def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -
         code.set_word(place, records.FOLLOWS, code.word(place, records.IS_FOLLOWED))
         code.set_word(place, records.IS_FOLLOWED, 0)
         with code.when(code.test("slt", code.op("add", block, 1), stop)):
-            abuts = code.test(
-                "sle", code.op("add", code.word(starts), code.word(loops, STEP)), code.word(loops, LAST_START)
-            )
+            end = code.op("add", code.word(starts), code.word(loops, STEP))
+            abuts = code.test("sle", end, code.word(loops, LAST_START))
             code.set_word(place, records.IS_FOLLOWED, code.select(abuts, 1, 0))
         cursor = code.variable(calls, "ptr")
         with code.forever() as called:

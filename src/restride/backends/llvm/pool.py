@@ -17,11 +17,15 @@ _POINTER, _OBJECT, _COUNT = ctypes.c_void_p, ctypes.py_object, ctypes.c_int64
 
 @functools.cache
 def _driver() -> dict[str, int]:
-    names = "alone", "together", "serve"
+    names = "alone", "together", "serve", "flush"
     code = Code(driver.driver_source(host()), names)
     # Never freed, since a daemon thread may still be in it when the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(_OBJECT(code))
     return dict(zip(names, code.addresses))
+
+
+def flush_address() -> int:
+    return _driver()["flush"]
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """What to prefetch: for a kernel, a fixed distance from each load; for a flush, the source of the next block."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
 from restride._support.layout import ceil_div, reach
@@ -13,6 +14,7 @@ from restride.plan.model import Access, Box
 
 _MANY_READS = 5
 _LONGEST_LAG = 3
+_SHORT_ROW = PAGE // 4
 
 
 def distances(whole: Box, block: Box, tile: Tile, outer: list[int], walked: list[int], tuning: Tuning) -> list[int]:
@@ -30,8 +32,8 @@ def distances(whole: Box, block: Box, tile: Tile, outer: list[int], walked: list
         distance //= 2
     tiles = ceil_div(distance, max(math.prod(kernel.extents) * block.dtype.itemsize, LINE // 4))
     return [
-        _travel([(turns, read.strides[loop] * step) for loop, turns, step in walk], tiles) + lag(block, read, outer[1:])
-        for read in block.reads
+        _travel([(turns, read.strides[loop] * step) for loop, turns, step in walk], tiles) + lag
+        for read, lag in zip(block.reads, lags(block, outer[1:]))
     ]
 
 
@@ -51,17 +53,24 @@ def _travel(levels: Iterable[tuple[int, int]], tiles: int) -> int:
     return 0
 
 
-def lag(box: Box, read: Access, loops: Iterable[int]) -> int:
-    """How far a read is behind one that takes another part of the same short rows, a few turns of a loop earlier.
+def lags(box: Box, loops: Sequence[int]) -> list[int]:
+    """How far each read is behind one that takes another part of the same short rows, a few turns of a loop earlier.
 
     That is how small windows overlap. Memory is much faster when asked for whole rows, so each read prefetches its
     part of the row that the foremost is reading.
     """
-    others = [other.offset for other in box.reads if other.buffer == read.buffer and other is not read]
-    strides = [read.strides[loop] for loop in loops if others and abs(read.strides[loop]) > PAGE]
-    shifts = [turns * stride for stride in strides for turns in range(1, _LONGEST_LAG + 1)]
-    near = [shift for shift in shifts if any(abs(read.offset + shift - other) < PAGE // 4 for other in others)]
-    return max(near, key=abs, default=0)
+    places = sorted((read.buffer, read.offset) for read in box.reads)
+
+    def lands_beside_another(read: Access, shift: int) -> bool:
+        low, high = ((read.buffer, read.offset + shift + side * _SHORT_ROW) for side in (-1, 1))
+        return bisect_right(places, low) < bisect_left(places, high)
+
+    def lag(read: Access) -> int:
+        strides = [read.strides[loop] for loop in loops if abs(read.strides[loop]) > PAGE]
+        shifts = [turns * stride for stride in strides for turns in range(1, _LONGEST_LAG + 1)]
+        return max((shift for shift in shifts if lands_beside_another(read, shift)), key=abs, default=0)
+
+    return [lag(read) for read in box.reads] if len(places) > 1 else [0]
 
 
 def next_block(block: Box, walked: Sequence[int], written: int) -> records.Operand:

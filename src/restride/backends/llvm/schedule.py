@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from restride._support.layout import ceil_div
 from restride.backends.groups import Group, alone, group_boxes
-from restride.backends.llvm import prefetch, records, staging
+from restride.backends.llvm import pool, prefetch, records, staging
 from restride.backends.llvm.blocks import BlockShape
 from restride.backends.llvm.table import Table
 from restride.backends.llvm.target import LINE, PAGE
@@ -107,8 +107,7 @@ class Scheduler(NamedTuple):
 
     def _job(self, group: Group, tiles: list[Tile], stores: Stores) -> Job:
         lead, tuning = group.boxes[0], self.tuning
-        loops = () if stores is Stores.STREAMED else range(len(lead.extents))
-        lagging = any(prefetch.lag(lead, read, loops) for read in lead.reads)
+        lagging = stores is not Stores.STREAMED and any(prefetch.lags(lead, range(len(lead.extents))))
         # Each call sets up every read, so sums of many want larger blocks.
         staged = min(tuning.staged_block * ceil_div(len(lead.reads), 2), tuning.block)
         size = tuning.lagging_block if lagging else staged if stores is Stores.STAGED else tuning.block
@@ -167,7 +166,7 @@ class Scheduler(NamedTuple):
             records.Operand(records.SCRATCH, 0, 0, (0, 0), [0] * len(walked), [layout.strides[loop] for loop in rows]),
             prefetch.next_block(job.in_block(lead), walked, job.block_bytes),
         ]
-        return self.table.flush(layout.run, [job.block[loop] for loop in rows], operands)
+        return records.call_words(pool.flush_address(), (layout.run, 1), [job.block[loop] for loop in rows], operands)
 
 
 def _writes_whole_lines(box: Box, tile: Tile, misalignment: int) -> bool:

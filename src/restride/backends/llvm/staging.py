@@ -8,7 +8,7 @@ import ctypes
 import threading
 
 from restride.backends.llvm import records
-from restride.backends.llvm.ir import Function, Operand, module
+from restride.backends.llvm.ir import Function, Operand
 from restride.backends.llvm.target import LINE, PAGE
 
 LARGEST_BLOCK = 160 << 10
@@ -33,12 +33,12 @@ def _distance_to(code: Function, pointer: str, alignment: int) -> str:
     return code.op("and", code.op("sub", 0, code.let(f"ptrtoint ptr {pointer} to i64")), alignment - 1)
 
 
-def flush_source() -> str:
+def flush() -> Function:
     """The kernel that copies a block's runs, which are at least a line long, and streams every whole line.
 
     A line that is shared with another thread's block, or a distant one, gets ordinary stores of exactly its bytes.
     """
-    code = Function("kernel", records.KERNEL_PARAMETERS)
+    code = Function("flush", records.KERNEL_PARAMETERS)
     call = records.CallReader(code, 3, 2)
     length, onward = call.field(records.INNER_EXTENT), call.operand_field(0, records.AHEAD)
     adjoins = code.test("eq", onward, length)
@@ -86,4 +86,4 @@ def flush_source() -> str:
         copy_part_of_line(stop, code.select(is_followed, 0, tail))
         with code.when(is_followed):
             copy(code.offset(source, code.op("sub", 0, length)), code.op("sub", length, LINE), LINE)
-    return module(code)
+    return code

@@ -29,7 +29,7 @@ class Table:
         self._jobs: list[Array] = []
         self._data: list[Array] = []
         self._length = self._bytes = 0
-        self._code: dict[Kernel | None, Code] = {}
+        self._code: dict[Kernel, Code] = {}
 
     def call(
         self,
@@ -60,18 +60,10 @@ class Table:
         outer_extents = [box.extents[loop] for loop in outer]
         return records.call_words(self._address(tile.kernel), extents, outer_extents, operands, steps, streams)
 
-    def flush(self, run: int, rows: Sequence[int], operands: Sequence[records.Operand]) -> list[Any]:
-        """The words that send a staged block to the destination, in runs of `run` bytes."""
-        return records.call_words(self._address(None), (run, 1), rows, operands)
-
-    def _address(self, kernel: Kernel | None) -> int:
-        """Of a kernel, or for None of the flush."""
+    def _address(self, kernel: Kernel) -> int:
         code = self._code.get(kernel) or _kernels.get(kernel)
-        if code is None:
-            source = staging.flush_source() if kernel is None else kernel_source(kernel)
-            code = _kernels.add(kernel, Code(source, ["kernel"]))
-        self._code[kernel] = code
-        return code.addresses[0]
+        self._code[kernel] = code or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
+        return self._code[kernel].addresses[0]
 
     def add_jobs(self, words: Any, edges: Any, loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
         """One job for each stretch of `words` between two `edges`. `loops` are (extent, block), from the inside out."""

@@ -14,8 +14,6 @@ MAX_CONSTANT_STEP = 16  # elements; larger strides are run-time values, so that 
 MAX_SPREAD_BYTES = 32
 MAX_TILE_LOADS = 1024
 
-_COMMUTING = ("add", "maximum", "minimum")
-
 
 class Kernel(NamedTuple):
     """All that generated code is specialised on.
@@ -162,29 +160,27 @@ def _computes_on_spans(box: Box, inner: int) -> bool:
 
 
 def _sharing_loads(kernel: Kernel, box: Box, inner: int) -> Kernel:
-    """Integers may be combined in any order, so taps that lie side by side can share the loads of their span."""
-    steps = [step for step in box.expression if step.op != "read"]
-    uses = sorted(arg for step in steps for arg in step.args)
-    regroups = box.dtype.kind in "iu" and {(step.op, step.dtype) for step in steps} in (
-        {(op, box.dtype)} for op in _COMMUTING
-    )
-    alike = len({read._replace(offset=0) for read in box.reads}) == 1 and not box.tables
-    if not (regroups and alike and uses == list(range(len(box.expression) - 1))):
+    """Where reads come in like groups of neighbours, as the rows of a window do, each group can share its loads."""
+    if not _combines_in_any_order(box) or len({read._replace(offset=0) for read in box.reads}) > 1:
         return kernel
     groups: dict[int, list[int]] = {}
-    leader, reached = 0, -math.inf
+    leader, reached, itemsize = 0, -math.inf, box.dtype.itemsize
     for offset, position in sorted((read.offset, position) for position, read in enumerate(box.reads)):
         leader = position if offset - reached > abs(box.reads[0].strides[inner]) else leader
         groups.setdefault(leader, []).append(offset - box.reads[leader].offset)
         reached = offset
-    distances = groups[leader]
-    if (
-        len(groups) == 1
-        or any(own != distances for own in groups.values())
-        or any(d % box.dtype.itemsize for d in distances)
-    ):
+    distances, *others = set(map(tuple, groups.values()))
+    if len(groups) == 1 or others or any(distance % itemsize for distance in distances):
         return kernel
-    return kernel._replace(leaders=tuple(sorted(groups)), taps=tuple([d // box.dtype.itemsize for d in distances]))
+    return kernel._replace(leaders=tuple(sorted(groups)), taps=tuple([distance // itemsize for distance in distances]))
+
+
+def _combines_in_any_order(box: Box) -> bool:
+    """Whether the expression is a sum, maximum or minimum of integers, in which each read stands once."""
+    last, steps = box.expression[-1], [step for step in box.expression if step.op != "read"]
+    uses = sorted(arg for step in steps for arg in step.args)
+    uniform = last.op in ("add", "maximum", "minimum") and all(step[:2] == last[:2] for step in steps)
+    return uniform and last.dtype.kind in "iu" and uses == list(range(len(box.expression) - 1))
 
 
 def thin_tile(box: Box, vector_bytes: int) -> Tile:

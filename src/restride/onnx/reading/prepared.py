@@ -9,7 +9,8 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from restride._support.dtypes import Array, DType, is_integer, native
 from restride._support.errors import ShapeError
-from restride.fuse import Static, fuse
+from restride.capture import Static
+from restride.fuse import fuse
 from restride.onnx.reading.steps import Step, array_of, step_of
 from restride.runtime import Explanation, config
 from restride.tensor import Tensor, input, lazy

@@ -10,7 +10,7 @@ import onnx
 from restride import graph
 from restride._support.dtypes import Array
 from restride._support.errors import ShapeError
-from restride.arrays import Stored, library_of
+from restride.arrays import Stored, adapter
 from restride.dialects.mnn import Var
 from restride.graph import Dim, Guard, Node, Source, dims
 from restride.onnx.writing import arithmetic, merges, movement, windows
@@ -259,7 +259,7 @@ def _with_output_names(builder: Builder, results: dict[str, Value]) -> list[Any]
 
 
 def _data(source: Source) -> Array:
-    view = library_of(source.data).view(source.data)  # type: ignore[union-attr]
+    view = adapter(source.data).view(source.data)
     if isinstance(view, Stored):
         return view.read(tuple(slice(0, extent) for extent in view.shape))
     if not isinstance(view, np.ndarray):
