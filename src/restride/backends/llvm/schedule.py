@@ -70,8 +70,8 @@ class Scheduler(NamedTuple):
 
     def add_blocked(self, boxes: list[Box]) -> None:
         tuning, small = self.tuning, []
-        wanted = tuning.staged_block * max(len(box.reads) for box in boxes)
-        for group in map(alone, boxes) if self.in_place else group_boxes(boxes, tuning.largest_cell, wanted):
+        groups = map(alone, boxes) if self.in_place else group_boxes(boxes, tuning.largest_cell, tuning.staged_block)
+        for group in groups:
             if sum(box.bytes_written for box in group.boxes) <= tuning.small_group:
                 small += group.boxes
             else:
@@ -108,9 +108,7 @@ class Scheduler(NamedTuple):
     def _job(self, group: Group, tiles: list[Tile], stores: Stores) -> Job:
         lead, tuning = group.boxes[0], self.tuning
         lagging = stores is not Stores.STREAMED and any(prefetch.lags(lead, range(len(lead.extents))))
-        # Each call sets up every read, so sums of many want larger blocks.
-        staged = min(tuning.staged_block * ceil_div(len(lead.reads), 2), tuning.block)
-        size = tuning.lagging_block if lagging else staged if stores is Stores.STAGED else tuning.block
+        size = tuning.lagging_block if lagging else tuning.staged_block if stores is Stores.STAGED else tuning.block
         shape = BlockShape(group, tiles, tuning)
         block = shape.choose(size)
         return Job(group, tiles, stores, block, shape.order, lagging)
