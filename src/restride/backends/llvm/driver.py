@@ -19,12 +19,12 @@ _IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which
 
 
 def driver_source(target: Target) -> str:
-    return module(_work(target), _alone(), _together(), _serve(), staging.flush())
+    return module(_work(target), _blocks(), _alone(), _together(), _serve(), staging.flush())
 
 
 def _work(target: Target) -> Function:
     """Claim chunks until none is left. Chunks only grow, so the search for their team never turns back."""
-    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory")
+    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory", hot=False)
     scratch = staging.block_address(code, "%memory")
     team, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
     with code.forever() as finished:
@@ -56,31 +56,40 @@ def _blocks_before(code: Function, job: str, turn: str, rounds: str) -> str:
 
 
 def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -> None:
-    place = code.allocate(f"[{records.STARTS + records.MAX_LOOPS} x i64]")
-    starts = code.word_at(place, records.STARTS)
-    arrays, rank, rest = code.offset("%tuple", _TUPLE_ITEMS), code.word(job, RANK), code.variable(first)
-    calls, calls_end, loops = (code.word_at("%table", code.word(job, field)) for field in (CALLS, CALLS_END, LOOPS))
-    with code.loop(0, rank) as level:
+    place, rest = code.allocate(f"[{records.STARTS + records.MAX_LOOPS} x i64]"), code.variable(first)
+    loops = code.word_at("%table", code.word(job, LOOPS))
+    with code.loop(0, code.word(job, RANK)) as level:
         number, loop = rest.get(), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
         start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
-        code.set_word(starts, level, code.op("smin", start, code.word(loop, LAST_START)))
+        code.set_word(code.word_at(place, records.STARTS), level, code.op("smin", start, code.word(loop, LAST_START)))
         rest.set(code.op("udiv", number, code.word(loop, COUNT)))
-    code.set_word(place, records.IS_FOLLOWED, 0)
-    with code.loop(first, stop) as block:
-        code.set_word(place, records.FOLLOWS, code.word(place, records.IS_FOLLOWED))
-        code.set_word(place, records.IS_FOLLOWED, 0)
-        with code.when(code.test("slt", code.op("add", block, 1), stop)):
+    arrays, count = code.offset("%tuple", _TUPLE_ITEMS), code.op("sub", stop, first)
+    code.do(f"call void @blocks(ptr %table, ptr {job}, ptr {place}, ptr {arrays}, ptr {scratch}, i64 {count})")
+
+
+def _blocks() -> Function:
+    """Make a job's calls for `count` blocks, from the one at `place`."""
+    code = Function("blocks", "ptr %table, ptr %job, ptr %place, ptr %arrays, ptr %scratch, i64 %count")
+    calls, calls_end, loops = (code.word_at("%table", code.word("%job", field)) for field in (CALLS, CALLS_END, LOOPS))
+    starts = code.word_at("%place", records.STARTS)
+    code.set_word("%place", records.IS_FOLLOWED, 0)
+    with code.loop(0, "%count") as done:
+        code.set_word("%place", records.FOLLOWS, code.word("%place", records.IS_FOLLOWED))
+        code.set_word("%place", records.IS_FOLLOWED, 0)
+        with code.when(code.test("slt", code.op("add", done, 1), "%count")):
             end = code.op("add", code.word(starts), code.word(loops, STEP))
             abuts = code.test("sle", end, code.word(loops, LAST_START))
-            code.set_word(place, records.IS_FOLLOWED, code.select(abuts, 1, 0))
+            code.set_word("%place", records.IS_FOLLOWED, code.select(abuts, 1, 0))
         cursor = code.variable(calls, "ptr")
         with code.forever() as called:
             call = cursor.get()
             code.jump_if(code.let(f"icmp eq ptr {call}, {calls_end}"), called)
             kernel = code.word(call, records.ADDRESS, "ptr")
-            code.do(f"call void {kernel}(ptr {call}, ptr {place}, ptr {arrays}, ptr {scratch})")
+            code.do(f"call void {kernel}(ptr {call}, ptr %place, ptr %arrays, ptr %scratch)")
             cursor.set(code.word_at(call, code.word(call, records.SIZE)))
-        _count_up(code, starts, loops, rank)
+        _count_up(code, starts, loops, code.word("%job", RANK))
+    code.do("ret void")
+    return code
 
 
 def _count_up(code: Function, starts: str, loops: str, rank: str) -> None:
