@@ -9,6 +9,7 @@ from restride.plan.boxes import canonical, factored, section
 from restride.plan.model import Box
 
 _MAX_BAND_PARTS = 256
+_MAX_BAND_SEARCH = 4 * _MAX_BAND_PARTS  # pairs of a band and a box, which bounds the time to find the parts
 
 
 class Group(NamedTuple):
@@ -27,7 +28,7 @@ def alone(box: Box) -> Group:
 def group_boxes(boxes: list[Box], max_cell: int, wanted_cell: int, shared: int = 0) -> list[Group]:
     """Group boxes that walk the destination forward, and already have `shared` loops in common.
 
-    A cell above `wanted_cell` is divided into rows where it has any.
+    No cell is above `max_cell`, and one above `wanted_cell` is divided into rows where it has any.
     """
     groups = []
     for cluster, low, high in _overlapping(boxes, max_cell, shared):
@@ -78,7 +79,7 @@ def _bands(boxes: list[Box], loop: int, origin: int) -> list[list[Box]] | None:
             return None
         placed.append((rows, range(first, first + rows.extents[loop])))
     edges = sorted({edge for _, rows in placed for edge in (rows.start, rows.stop)})
-    if len(edges) > 2 and len(edges) * len(boxes) > _MAX_BAND_PARTS * 4:
+    if len(edges) > 2 and len(edges) * len(boxes) > _MAX_BAND_SEARCH:
         return None
     bands = [
         [section(box, loop, start - rows.start, stop - rows.start) for box, rows in placed if start in rows]

@@ -11,7 +11,8 @@ from restride._support.layout import ceil_div
 from restride._support.reductions import COMBINERS, identity_of
 from restride.plan.model import AccumulateStage, Box, MergedAxis, Step
 
-_LONG_RUN = 32
+LONG_RUN = 32
+"""So many contiguous taps are walked window by window, even where the windows are more."""
 
 
 def windows_region(node: Any, region: Sequence[range]) -> tuple[range, ...]:
@@ -104,7 +105,7 @@ def _runs(stage: AccumulateStage, axis: MergedAxis, strides: Array) -> Patches:
     """
     windows, taps = stage.box.extents[axis.window_loop], stage.box.extents[axis.tap_loop]
     window_stride, tap_stride = strides[axis.window_loop], strides[axis.tap_loop]
-    contiguous = axis is stage.axes[-1] and taps >= _LONG_RUN and abs(tap_stride).max() < abs(window_stride).max()
+    contiguous = axis is stage.axes[-1] and taps >= LONG_RUN and abs(tap_stride).max() < abs(window_stride).max()
     regular = 0 if windows <= taps or contiguous else min(windows, axis.last // axis.step + 1)
     tap, window = np.arange(taps if regular else 0)[::-1], np.arange(regular, windows)
     by_tap = np.arange(len(tap) + len(window)) < len(tap)

@@ -38,7 +38,8 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
     boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=target.native_half)]
     written = plan.buffers[stage.buffer].nbytes
     traffic = written + audit.bytes_read(plan._replace(stages=(stage,)))
-    if traffic < tuning.streams_from or not written * 4 // 3 < traffic < written * 4:
+    balanced = written * 4 // 3 < traffic < written * 4  # reads and writes are each over a quarter of the traffic
+    if traffic < tuning.streams_from or not balanced:
         # Small blocks let reads overlap streaming stores, and only cost calls unless there is much of both.
         tuning = tuning._replace(staged_block=tuning.block)
 

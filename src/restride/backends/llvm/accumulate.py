@@ -8,18 +8,29 @@ import numpy as np
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
 from restride.backends.llvm import records
+from restride.backends.llvm.ir import WORD
 from restride.backends.llvm.table import Table
 from restride.backends.llvm.target import Target
 from restride.backends.llvm.tiles import line_tile
 from restride.backends.llvm.tuning import Tuning
 from restride.backends.lowering import lower
-from restride.plan.accumulate import Patches, binned, combining, identity, patches
+from restride.plan.accumulate import LONG_RUN, Patches, binned, combining, identity, patches
 from restride.plan.boxes import canonical
 from restride.plan.model import Access, AccumulateStage, Box, Step
 
 _SMALL_WINDOW_BYTES = 256
-_LEAST_BIN_EXTENT = 16
+_LEAST_BIN_EXTENT = 16  # on a merged axis; thinner bins would cut each window into too many calls
+_LEAST_INNER_BLOCK = 64  # of an innermost free loop, which is otherwise taken whole
+_LEAST_INNER_EXTENT = 4  # of the loop that a kernel runs along
+_MOST_SHRINKING = 32  # of a bin, to leave room in the cache for its source
 _VARIES = 1 << 40  # stands for a stride that differs between patches, and is too large to be compiled in
+
+
+class _Loop(NamedTuple):
+    """A loop of the patches' calls. Its extent, and its stride for each access, may be columns over the patches."""
+
+    extent: Any
+    strides: list[Any]
 
 
 class Accumulator(NamedTuple):
@@ -33,7 +44,7 @@ class Accumulator(NamedTuple):
     def table(self, starts: Array | None) -> Table:
         stage = self.stage
         steps = [combining(stage)]
-        if identity(stage).tobytes() != stage.fill.tobytes():
+        if identity(stage).tobytes() != stage.fill.tobytes():  # then the cells that windows cover are reset first
             steps.insert(0, self._constant(self.buffers + 1))
         table = Table(self.tuning.accumulate_block)
         if starts is not None and self._has_small_whole_windows(starts):
@@ -72,8 +83,8 @@ class Accumulator(NamedTuple):
         dest = Access(
             stage.buffer, -sum(axis.origin * axis.dest_stride for axis in stage.axes), tuple(strides), lookups
         )
-        row = (8 * len(stage.axes),) + (0,) * (len(extents) - 1)
-        columns = tuple(Access(self.buffers + 2, 8 * column, row) for column in range(len(stage.axes)))
+        row = (WORD * len(stage.axes),) + (0,) * (len(extents) - 1)
+        columns = tuple(Access(self.buffers + 2, WORD * column, row) for column in range(len(stage.axes)))
         boxes = [canonical(self._lowered(canvas))]
         for step in steps:
             reads = tuple(dest if read.buffer == stage.buffer else read for read in step.reads)
@@ -83,15 +94,16 @@ class Accumulator(NamedTuple):
             loops = [loop for loop, extent in enumerate(box.extents) if extent > 1]
             tile = line_tile(box, loops.pop() if loops else None, self.target.vector_bytes)
             words += table.call(tile, box, loops[::-1], [()] * len(box.accesses))
-        table.add_jobs(words, [0, len(words)], [], 1)
+        table.add_job(words, [], block_bytes=1)  # windows may overlap, so one thread adds them all
 
     def _by_bins(self, table: Table, steps: list[Box], starts: Array | None) -> None:
+        """A job for each bin, whose calls are the fill and then each step's patches, all padded to one width."""
         stage = self.stage
         sizes = [axis.size for axis in stage.axes]
         cell, blocked, block_bytes = self._bin_shape()
         fill = self._lowered(self._constant(self.buffers))
         ones, zeros = np.ones((1, len(sizes)), np.int64), np.zeros((1, len(sizes), 1), np.int64)
-        phases = [(fill, Patches(0 * ones, ones * sizes, ones, zeros[:, 0], zeros))]
+        phases = [(fill, Patches(start=0 * ones, count=ones * sizes, step=ones, offset=zeros[:, 0], stride=zeros))]
         phases += [(box, patches(stage._replace(box=box), starts)) for box in map(self._lowered, steps)]
         calls, owners = [], []
         for box, found in phases:
@@ -117,8 +129,8 @@ class Accumulator(NamedTuple):
         loops += [(abs(box.dest.strides[loop]), loop, box.extents[loop]) for loop in stage.free_loops]
         # Patches that walk over windows share source lines, which must stay in cache as well.
         overlap = math.prod(box.extents) // math.prod(extent for *_, extent in loops)
-        by_taps = stage.table is None and box.extents[stage.axes[-1].tap_loop] < 32
-        budget = self.tuning.accumulate_block // (min(max(overlap, 1), 32) if by_taps else 1)
+        by_taps = stage.table is None and box.extents[stage.axes[-1].tap_loop] < LONG_RUN
+        budget = self.tuning.accumulate_block // (min(max(overlap, 1), _MOST_SHRINKING) if by_taps else 1)
         size, chosen = box.dtype.itemsize, {}
         for position, (_, loop, extent) in enumerate(sorted(loops)):
             wanted = max(budget // size, 1)
@@ -127,7 +139,7 @@ class Accumulator(NamedTuple):
                 chosen[loop] = ceil_div(extent, ceil_div(extent, wanted))
             else:  # blocks must not overlap here, so their size divides the extent
                 divisor = next(n for n in range(min(wanted, extent), 0, -1) if extent % n == 0)
-                chosen[loop] = extent if position == 0 and divisor < 64 else divisor
+                chosen[loop] = extent if position == 0 and divisor < _LEAST_INNER_BLOCK else divisor
             size *= chosen[loop]
         blocked = {loop: n for loop, n in chosen.items() if loop not in axes and n < box.extents[loop]}
         return [chosen[loop] for loop in axes], blocked, size
@@ -135,33 +147,46 @@ class Accumulator(NamedTuple):
     def _calls(self, table: Table, box: Box, found: Patches, blocked: dict[int, int]) -> list[Any]:
         """One call for each patch, as columns. The box's reads of the destination move with it."""
         stage = self.stage
-        moves = [access.buffer == stage.buffer for access in box.accesses]
         landing = found.start @ np.array([axis.dest_stride for axis in stage.axes])
         offsets: list[Any] = [
-            a.offset + landing if moves[at] else found.offset[:, at - 1] for at, a in enumerate(box.accesses)
+            a.offset + landing if a.buffer == stage.buffer else found.offset[:, at - 1]
+            for at, a in enumerate(box.accesses)
         ]
-        loops: list[tuple[int, Any, list[Any]]] = [
-            (abs(box.dest.strides[loop]), blocked.get(loop, box.extents[loop]), [a.strides[loop] for a in box.accesses])
-            for loop in stage._replace(box=box).free_loops
-        ]
-        for index, axis in enumerate(stage.axes):
-            steps = found.step[:, index] * axis.dest_stride
-            strides = [steps if moved else found.stride[:, index, at - 1] for at, moved in enumerate(moves)]
-            loops.append((abs(axis.dest_stride), found.count[:, index], strides))
-        loops = sorted((loop for loop in loops if np.max(loop[1]) > 1), key=lambda loop: -loop[0])
-        while len(loops) > 1 and all(np.all(a == b * loops[-1][1]) for a, b in zip(loops[-2][2], loops[-1][2])):
-            loops[-2:] = [(0, loops[-2][1] * loops[-1][1], loops[-1][2])]
+        loops = self._patch_loops(box, found, blocked)
 
         def with_strides(convert: Any) -> list[Access]:
             return [
-                Access(a.buffer, offsets[at], tuple(convert(loop[2][at]) for loop in loops))
+                Access(a.buffer, offsets[at], tuple(convert(loop.strides[at]) for loop in loops))
                 for at, a in enumerate(box.accesses)
             ]
 
         typical = with_strides(lambda stride: int(np.min(stride)) if np.ptp(stride) == 0 else _VARIES)
         order = list(reversed(range(len(loops))))
-        inner = next((loop for loop in order if np.max(loops[loop][1]) >= 4), order[0] if order else None)
+        long_enough = (loop for loop in order if np.max(loops[loop].extent) >= _LEAST_INNER_EXTENT)
+        inner = next(long_enough, order[0] if order else None)
         tile = line_tile(box.with_accesses((), typical), inner, self.target.vector_bytes)
-        actual = box.with_accesses(tuple(loop[1] for loop in loops), with_strides(lambda stride: stride))
+        actual = box.with_accesses(tuple(loop.extent for loop in loops), with_strides(lambda stride: stride))
         block_strides = [[access.strides[loop] for loop in blocked] for access in box.accesses]
         return table.call(tile, actual, [loop for loop in order if loop != inner], block_strides)
+
+    def _patch_loops(self, box: Box, found: Patches, blocked: dict[int, int]) -> list[_Loop]:
+        """In the destination's order, with the innermost joined where every patch runs straight through them."""
+        stage = self.stage
+        by_pitch = []
+        for loop in stage._replace(box=box).free_loops:
+            strides: list[Any] = [access.strides[loop] for access in box.accesses]
+            by_pitch.append((abs(box.dest.strides[loop]), _Loop(blocked.get(loop, box.extents[loop]), strides)))
+        for index, axis in enumerate(stage.axes):
+            steps = found.step[:, index] * axis.dest_stride
+            strides = [
+                steps if access.buffer == stage.buffer else found.stride[:, index, at - 1]
+                for at, access in enumerate(box.accesses)
+            ]
+            by_pitch.append((abs(axis.dest_stride), _Loop(found.count[:, index], strides)))
+        loops = [loop for _, loop in sorted(by_pitch, key=lambda item: -item[0]) if np.max(loop.extent) > 1]
+        while len(loops) > 1:
+            outer, inner = loops[-2:]
+            if not all(np.all(a == b * inner.extent) for a, b in zip(outer.strides, inner.strides)):
+                break
+            loops[-2:] = [_Loop(outer.extent * inner.extent, inner.strides)]
+        return loops

@@ -10,6 +10,11 @@ from restride.backends.llvm.tiles import Tile
 from restride.backends.llvm.tuning import Tuning
 from restride.plan.boxes import main_read
 
+_LONG_SOURCE_RUN = 4 * LINE  # a block that reads this far at a stretch need not turn
+_FULL_RUN_ITEMSIZE = 4  # narrower elements take shorter source runs, of as many elements
+_MOST_EXTRA_BLOCKS = 8  # by which a loop's count of blocks may differ from the wanted one, either way
+_WASTE_STEPS = 64  # waste is compared in such parts of a loop, so that among near equals the wanted size wins
+
 
 class BlockShape:
     """How many indices of each shared loop one block takes, and the order in which blocks are walked."""
@@ -17,7 +22,7 @@ class BlockShape:
     def __init__(self, group: Group, tiles: list[Tile], tuning: Tuning) -> None:
         lead = group.boxes[0]
         self._group, self._lead, self._tuning = group, lead, tuning
-        self._grain = [1] * group.shared
+        self._grain = [1] * group.shared  # the least that holds every tile
         for tile in tiles:
             for loop, size in zip(tile.loops, tile.kernel.extents):
                 if loop is not None and loop < group.shared:
@@ -33,9 +38,10 @@ class BlockShape:
     def choose(self, size: int) -> list[int]:
         """A block of about `size` bytes, or a larger one where it has to turn."""
         straight = self._filled(list(self._grain), size)
-        source_run = self._tuning.turned_run * min(self._itemsize, 4) // 4
+        source_run = self._tuning.turned_run * min(self._itemsize, _FULL_RUN_ITEMSIZE) // _FULL_RUN_ITEMSIZE
         reaches = self._source_run(straight)
-        if reaches >= 4 * LINE or self._source_run(self._along_source(list(self._grain), source_run)) <= reaches:
+        could_reach = self._source_run(self._along_source(list(self._grain), source_run))
+        if reaches >= min(_LONG_SOURCE_RUN, could_reach):
             return self._balanced(straight)
         # The destination's order skips about in the source, so the block must reach some way along both.
         self.order.sort(key=lambda loop: self._source[loop] or math.inf)
@@ -92,8 +98,8 @@ class BlockShape:
         """A size near the wanted one that wastes little, since the last block is moved back over the one before."""
         extent, grain = self._lead.extents[loop], self._grain[loop]
         count = max(round(extent / wanted), 1)
-        counts = sorted(
-            range(max(count * 2 // 3, count - 8, 1), min(count * 4 // 3, count + 8) + 1), key=lambda n: abs(n - count)
-        )
+        fewest = max(count * 2 // 3, count - _MOST_EXTRA_BLOCKS, 1)
+        most = min(count * 4 // 3, count + _MOST_EXTRA_BLOCKS)
+        counts = sorted(range(fewest, most + 1), key=lambda n: abs(n - count))
         sizes = [min(ceil_div(ceil_div(extent, n), grain) * grain, extent) for n in counts]
-        return min(sizes, key=lambda size: -extent % size * 64 // extent)
+        return min(sizes, key=lambda size: -extent % size * _WASTE_STEPS // extent)

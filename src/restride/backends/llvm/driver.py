@@ -1,7 +1,7 @@
 """The native code that is the same for every plan: the walk over jobs, and the threads' handshake."""
 
 from restride.backends.llvm import records, staging
-from restride.backends.llvm.ir import Function, module
+from restride.backends.llvm.ir import WORD, Function, module
 from restride.backends.llvm.target import LINE, Target
 
 # A table begins with the number of chunks, and then has one of these records for each job. Consecutive jobs form a
@@ -34,7 +34,7 @@ def _work(target: Target) -> Function:
             end = code.word(team.get(), CHUNKS_END)
             code.jump_if(code.test("slt", chunk, end), found)
             passed.set(end)
-            team.advance(8 * JOB_SIZE)
+            team.advance(WORD * JOB_SIZE)
         rounds, per_chunk, members = (code.word(team.get(), field) for field in (ROUNDS, CHUNK_ROUNDS, TEAM))
         first = code.op("mul", code.op("sub", chunk, passed.get()), per_chunk)
         with code.loop(first, code.op("add", first, per_chunk)) as turn, code.loop(0, members) as member:
@@ -68,7 +68,10 @@ def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -
 
 
 def _blocks() -> Function:
-    """Make a job's calls for `count` blocks, from the one at `place`."""
+    """Make a job's calls for `count` blocks, from the one at `place`.
+
+    A block is followed if this call does the next one too, and that begins where it ends on the innermost block loop.
+    """
     code = Function("blocks", "ptr %table, ptr %job, ptr %place, ptr %arrays, ptr %scratch, i64 %count")
     calls, calls_end, loops = (code.word_at("%table", code.word("%job", field)) for field in (CALLS, CALLS_END, LOOPS))
     starts = code.word_at("%place", records.STARTS)

@@ -7,6 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 Operand: TypeAlias = str | int
 
+WORD = 8
+"""The bytes of an i64, of which all tables are made."""
+
 
 class Vector(NamedTuple):
     name: str

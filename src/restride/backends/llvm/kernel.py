@@ -14,7 +14,8 @@ from restride.backends.llvm.shuffles import Rows, assemble, floor_power_of_two
 from restride.backends.llvm.target import LINE
 from restride.backends.llvm.tiles import Kernel
 
-_FEW_STREAMS, _MOST_STREAMS = 8, 64
+_MOST_STREAMS = 64  # a read with more rows in a tile is not prefetched
+_FEW_STREAMS = 8  # up to so many in all, the first line of each row is prefetched too
 
 
 class _Row(NamedTuple):

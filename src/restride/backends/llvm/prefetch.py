@@ -13,7 +13,10 @@ from restride.plan.boxes import main_read
 from restride.plan.model import Access, Box
 
 _MANY_READS = 5
-_LONGEST_LAG = 3
+_LEAST_TILE_BYTES = LINE // 4  # a smaller tile takes as long as one of this size
+_NEAR = 4 * LINE  # a level with steps this short runs on into the next, if that begins within a step of its end
+_LONG_LEVEL = 4  # in prefetch distances; on a shorter level, too many prefetches would fall beyond its end
+_LONGEST_LAG = 3  # turns of a loop
 _SHORT_ROW = PAGE // 4
 
 
@@ -22,15 +25,14 @@ def distances(whole: Box, block: Box, tile: Tile, outer: list[int], walked: list
     kernel = tile.kernel
     tiled = [(loop, size) for loop, size in zip(tile.loops[: 1 + kernel.turned], kernel.extents) if loop is not None]
     # Each level of the walk, from the inside out: its loop, its number of turns, and the indices in one turn.
-    walk = [(loop, ceil_div(block.extents[loop], size), -size if kernel.backward else size) for loop, size in tiled][
-        ::-1
-    ]
+    direction = -1 if kernel.backward else 1
+    walk = [(loop, ceil_div(block.extents[loop], size), direction * size) for loop, size in reversed(tiled)]
     walk += [(loop, block.extents[loop], 1) for loop in outer]
     walk += [(loop, ceil_div(whole.extents[loop], block.extents[loop]), block.extents[loop]) for loop in walked]
     distance = tuning.turned_prefetch if kernel.turned else tuning.prefetch
     if len(block.reads) >= _MANY_READS:  # every read has its own stream in flight
         distance //= 2
-    tiles = ceil_div(distance, max(math.prod(kernel.extents) * block.dtype.itemsize, LINE // 4))
+    tiles = ceil_div(distance, max(math.prod(kernel.extents) * block.dtype.itemsize, _LEAST_TILE_BYTES))
     return [
         _travel([(turns, read.strides[loop] * step) for loop, turns, step in walk], tiles) + lag
         for read, lag in zip(block.reads, lags(block, outer[1:]))
@@ -41,13 +43,13 @@ def _travel(levels: Iterable[tuple[int, int]], tiles: int) -> int:
     """How far an address moves over about `tiles` tiles, along the innermost level that is long enough to matter."""
     joined: list[tuple[int, int]] = []
     for count, step in levels:
-        if joined and abs(step - joined[-1][0] * joined[-1][1]) <= abs(joined[-1][1]) <= 4 * LINE:
+        if joined and abs(step - joined[-1][0] * joined[-1][1]) <= abs(joined[-1][1]) <= _NEAR:
             inner, step = joined.pop()
             count *= inner
         if count > 1:
             joined.append((count, step))
     for count, step in joined:
-        if count >= 4 * tiles or (count, step) == joined[-1]:
+        if count >= _LONG_LEVEL * tiles or (count, step) == joined[-1]:
             return tiles * step
         tiles = ceil_div(tiles, count)
     return 0

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from restride._support.layout import ARRAY_DATA
-from restride.backends.llvm.ir import Function, Variable
+from restride.backends.llvm.ir import WORD, Function, Variable
 
 SCRATCH = -1
 """The buffer that stands for the running thread's own staging block."""
@@ -100,7 +100,7 @@ class CallReader:
             start = code.word(code.word_at("%place", STARTS), level)
             for operand, pointer in pointers.items():
                 pointer.advance(code.op("mul", start, code.word(cursor.get(), operand)))
-            cursor.advance(8 * count)
+            cursor.advance(WORD * count)
         loops, rank, counters = cursor.get(), self.field(OUTER_RANK), code.allocate(f"[{MAX_LOOPS} x i64]")
         with code.loop(0, rank) as level:
             code.set_word(counters, level, 0)

@@ -66,7 +66,7 @@ class Scheduler(NamedTuple):
             for box in batch:
                 tile = self._tile(box)
                 words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
-            self.table.add_jobs(words, [0, len(words)], [], sum(box.bytes_written for box in batch))
+            self.table.add_job(words, [], sum(box.bytes_written for box in batch))
 
     def add_blocked(self, boxes: list[Box]) -> None:
         tuning, small = self.tuning, []
@@ -88,14 +88,17 @@ class Scheduler(NamedTuple):
             self._add_job(self._streaming_job(group.boxes[0], tiles[0]))
             return
         job = self._job(group, tiles, stores)
-        for loop, size in enumerate(job.block) if self.in_place else ():
-            # A block that is moved back would be computed twice, so each remainder becomes a box of its own.
+        self._add_job(self._without_remainders(job) if self.in_place else job)
+
+    def _without_remainders(self, job: Job) -> Job:
+        """In place, a block that is moved back would be computed twice, so each remainder is added by itself."""
+        for loop, size in enumerate(job.block):
             (box,) = job.group.boxes
             whole = box.extents[loop] - box.extents[loop] % size
             if whole < box.extents[loop]:
                 self._add_group(alone(canonical(section(box, loop, whole, box.extents[loop]))))
                 job = job._replace(group=alone(section(box, loop, 0, whole)))
-        self._add_job(job)
+        return job
 
     def _stores(self, group: Group, tiles: list[Tile]) -> Stores:
         if self.misalignment is None:
@@ -153,9 +156,10 @@ class Scheduler(NamedTuple):
         if layout:
             words += self._flush(job, layout)
         loops = [(group.boxes[0].extents[loop], job.block[loop]) for loop in walked]
-        self.table.add_jobs(words, [0, len(words)], loops, job.block_bytes)
+        self.table.add_job(words, loops, job.block_bytes)
 
     def _flush(self, job: Job, layout: "_StagedLayout") -> list[int]:
+        """The call that follows a staged block's kernels. `staging.flush` says what its operands mean."""
         lead, walked, rows = job.group.boxes[0], job.walked, layout.rows
         steps, row_steps = ([lead.dest.strides[loop] for loop in loops] for loops in (walked, rows))
         onward = steps[0] * job.block[walked[0]] if walked else 0

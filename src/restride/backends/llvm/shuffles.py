@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from restride.backends.llvm.ir import Function, Vector
 
 LANE_BYTES = 16
+_FEW_WINDOWS = 4  # so many loads for each lane are still worth shuffling, even if each gives one element
 
 Place = tuple[Any, int]
 """A row, and the position of an element in it."""
@@ -97,7 +98,7 @@ def _remove_singles(lanes: list[list[_Window]], places: Sequence[Place]) -> dict
     """Where no run gives more than one element, inserting each from memory is cheaper than shuffling."""
     if any(len(window.positions) > 1 for lane in lanes for window in lane):
         return {}
-    if all(window.length > 1 for lane in lanes for window in lane) and max(map(len, lanes)) <= 4:
+    if all(window.length > 1 for lane in lanes for window in lane) and max(map(len, lanes)) <= _FEW_WINDOWS:
         return {}
     for lane in lanes:
         lane.clear()

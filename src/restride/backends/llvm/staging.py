@@ -37,6 +37,8 @@ def flush() -> Function:
     """The kernel that copies a block's runs, which are at least a line long, and streams every whole line.
 
     A line that is shared with another thread's block, or a distant one, gets ordinary stores of exactly its bytes.
+    The operands are the destination, whose `ahead` is the distance to the next block, the scratch, and the source
+    to prefetch meanwhile, from `prefetch.next_block`.
     """
     code = Function("flush", records.KERNEL_PARAMETERS)
     call = records.CallReader(code, 3, 2)
@@ -65,6 +67,7 @@ def flush() -> Function:
             code.do(f"store <{size} x i8> {value}, ptr {code.offset(to, at)}, {hint}")
 
         def copy_part_of_line(start: Operand, count: str) -> None:
+            """Two copies of a power of two, which may overlap. A count below 1 copies nothing."""
             done = code.new_label()
             code.jump_if(code.test("sle", count, 0), done)
             code.prefetch(code.offset(code.offset(dest, start), onward), write=True)
@@ -75,6 +78,8 @@ def flush() -> Function:
                     code.jump(done)
             code.enter(done)
 
+        # Of a run, `head` bytes come before its first line boundary and `tail` after its last. The block before has
+        # left `waiting` bytes in front of it, which complete the head to a line.
         head = _distance_to(code, dest, LINE)
         tail = code.op("and", code.op("sub", length, head), LINE - 1)
         waiting = code.op("and", code.op("sub", 0, head), LINE - 1)

@@ -15,10 +15,10 @@ from restride.backends.llvm.kernel import kernel_source
 from restride.backends.llvm.tiles import Kernel, Tile
 from restride.plan.model import Box
 
-KERNELS_KEPT = 512
-_LARGEST_TEAM = 64
+_KERNELS_KEPT = 512
+_LARGEST_TEAM = 64  # every round visits every job of its team
 
-_kernels: BoundedCache[Code] = BoundedCache(KERNELS_KEPT)
+_kernels: BoundedCache[Code] = BoundedCache(_KERNELS_KEPT)
 
 
 class Table:
@@ -65,13 +65,17 @@ class Table:
         self._code[kernel] = code or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
         return self._code[kernel].addresses[0]
 
+    def add_job(self, words: list[int], loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
+        self.add_jobs(words, [0, len(words)], loops, block_bytes)
+
     def add_jobs(self, words: Any, edges: Any, loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
         """One job for each stretch of `words` between two `edges`. `loops` are (extent, block), from the inside out."""
         blocks = math.prod([ceil_div(extent, block) for extent, block in loops])
         chunks = min(ceil_div(blocks * block_bytes, self._chunk_bytes), blocks)
         nest = [word for extent, block in loops for word in (ceil_div(extent, block), block, extent - block)]
         jobs = np.empty((len(edges) - 1, driver.JOB_SIZE), np.int64)
-        jobs[:] = chunks, chunks, 1, 1, blocks, self._length, self._length, len(loops), self._length + len(words)
+        jobs[:, : driver.BLOCKS] = chunks, chunks, 1, 1  # a team of one, with a round for each chunk
+        jobs[:, driver.BLOCKS :] = blocks, self._length, self._length, len(loops), self._length + len(words)
         jobs[:, driver.CALLS] += edges[:-1]
         jobs[:, driver.CALLS_END] += edges[1:]
         self._jobs.append(jobs)

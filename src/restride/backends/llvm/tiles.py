@@ -1,18 +1,30 @@
 """The tile of a box: the elements that one turn of a kernel's inner loop reads as vectors and writes as vectors."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from restride.backends.llvm.ir import WORD
 from restride.backends.llvm.shuffles import LANE_BYTES, floor_power_of_two
 from restride.backends.llvm.target import LINE
 from restride.plan.boxes import main_read
-from restride.plan.model import Box, Expression
+from restride.plan.model import Access, Box, Expression
 
-MAX_UNROLLED_RUN = 64  # elements
-MAX_UNROLLED_ROWS = 16
-MAX_CONSTANT_STEP = 16  # elements; larger strides are run-time values, so that they cause no compile
-MAX_SPREAD_BYTES = 32
-MAX_TILE_LOADS = 1024
+_MAX_CONSTANT_STEP = 16  # elements; larger strides are run-time values, so that they cause no compile
+_MAX_SPREAD_BYTES = 32  # the longest step between the elements that a spread kernel keeps
+
+# What bounds a kernel's length, and so the time to compile it.
+_MAX_UNROLLED_RUN = 64  # elements
+_MAX_UNROLLED_ROWS = 16
+_MAX_RAGGED_EXTENT = 8  # of a loop that is unrolled only because it ends within a lane
+_MAX_RUN_BYTES = 4 * LINE  # to which a run grows for the sake of whole lines
+_MAX_LOADED_BYTES = 1024 * LANE_BYTES
+
+_LEAST_VECTOR_BYTES = 8
+_LEAST_THIN_EXTENT = 8  # a shorter loop costs more to enter than to run
+_FEW_CHANNELS = 4  # so many interleaved elements are shuffled apart, not transposed
+_LEAST_TRANSPOSED = 4  # elements from each source row
+_MOST_PIXELS = 8  # from each source row
 
 
 class Kernel(NamedTuple):
@@ -66,6 +78,19 @@ class Tile(NamedTuple):
     loops: tuple[int | None, ...]
 
 
+class _Shape(NamedTuple):
+    """A tile in the making: `length` indices of its inner loop, `height` of its outer, and all of the `unrolled`."""
+
+    inner: int | None
+    length: int
+    unrolled: tuple[int, ...] = ()
+    outer: int | None = None
+    height: int = 1
+
+    def extents(self, box: Box) -> tuple[int, ...]:
+        return self.length, self.height, *[box.extents[loop] for loop in self.unrolled]
+
+
 def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
     """The tile for a lowered box in canonical form."""
     extents, dest = box.extents, box.dest.strides
@@ -87,26 +112,25 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
     narrowest = min([step.dtype.itemsize for step in box.expression if step.op == "read"] + [box.dtype.itemsize])
     length = _inner_length(run, run // box.dtype.itemsize * narrowest, vector_bytes if exact else LINE)
     length = 1 if inner in looked_up else min(length, floor_power_of_two(extents[inner]))
-    if length * run < 8 and not unrolled:
+    if length * run < _LEAST_VECTOR_BYTES and not unrolled:
         return thin_tile(box, vector_bytes)
 
-    loops: list[int | None] = [inner, None, *unrolled]
-    tile = [length, 1, *[extents[loop] for loop in unrolled]]
-    others = [loop for loop in range(inner) if loop not in looked_up]
+    shape = _Shape(inner, length, tuple(unrolled))
     if length > 1:
-        _follow_source(box, loops, tile, others, exact)
-    spread = len(tile) == 2 and tile[1] == 1 < length and _computes_on_spans(box, inner)
-    while len(box.reads) * math.prod(tile) * narrowest > MAX_TILE_LOADS * LANE_BYTES and tile[0] > 1:
-        tile[0] //= 2
-    if spread:
-        tile[0] = min(length, vector_bytes // narrowest)
-    chosen = _tile(box, loops, tile, vector_bytes, unrolled, exact, spread)
-    return chosen._replace(kernel=_sharing_loads(chosen.kernel, box, inner)) if spread else chosen
+        shape = _follow_source(box, shape, [loop for loop in range(inner) if loop not in looked_up], exact)
+        if shape.outer is None and not shape.unrolled and _computes_on_spans(box, inner):
+            shape = shape._replace(length=min(length, vector_bytes // narrowest))
+            tile = _tile(box, shape, vector_bytes, exact=exact, spread=True)
+            return tile._replace(kernel=_sharing_loads(tile.kernel, box, inner))
+    while len(box.reads) * math.prod(shape.extents(box)) * narrowest > _MAX_LOADED_BYTES and shape.length > 1:
+        shape = shape._replace(length=shape.length // 2)
+    return _tile(box, shape, vector_bytes, in_run=unrolled, exact=exact)
 
 
 def _is_short(extent: int, run: int, element: int) -> bool:
     size = extent * run
-    return size <= MAX_UNROLLED_RUN * element and (size < 2 * LANE_BYTES or (extent <= 8 and size % LANE_BYTES != 0))
+    ragged = extent <= _MAX_RAGGED_EXTENT and size % LANE_BYTES != 0
+    return size <= _MAX_UNROLLED_RUN * element and (size < 2 * LANE_BYTES or ragged)
 
 
 def _inner_length(run: int, narrowest_run: int, least: int) -> int:
@@ -115,39 +139,46 @@ def _inner_length(run: int, narrowest_run: int, least: int) -> int:
     while length * run < least or length * narrowest_run % LANE_BYTES:
         length *= 2
     whole_lines = max(length, least // math.gcd(run, least))
-    return whole_lines if whole_lines * run <= 4 * LINE else length
+    return whole_lines if whole_lines * run <= _MAX_RUN_BYTES else length
 
 
-def _follow_source(box: Box, loops: list[int | None], tile: list[int], others: list[int], exact: bool) -> None:
-    """Where the inner loop skips through the source, add the loops that use the elements in between."""
+def _follow_source(box: Box, shape: _Shape, free: list[int], exact: bool) -> _Shape:
+    """Where the inner loop skips through the source, add those of the `free` loops that use the elements in between.
+
+    Short loops are unrolled, from the source's innermost. A long one ends the search, and may turn the tile.
+    """
     position = main_read(box)
-    strides, itemsize = box.reads[position].strides, box.read_dtypes[position].itemsize
-    skip, square = abs(strides[loops[0] or 0]), LANE_BYTES // itemsize
-    between = sorted((abs(strides[loop]), loop) for loop in others if 0 < abs(strides[loop]) < skip)
+    strides, itemsize = [abs(stride) for stride in box.reads[position].strides], box.read_dtypes[position].itemsize
+    per_lane, skip = LANE_BYTES // itemsize, strides[shape.inner or 0]
+    skips_far = skip > _MAX_CONSTANT_STEP * itemsize
+    # A transpose of elements takes each one of the destination's run from a source row of its own.
+    own_rows = all(strides[loop] > _FEW_CHANNELS * itemsize for loop in shape.unrolled)
+    fills_squares = own_rows and math.prod(shape.extents(box)) % per_lane == 0
     rows = 1
-    # A transpose takes each element of the destination's run from a source row of its own.
-    run = tile[0] * math.prod(tile[2:])
-    apart = all(abs(strides[loop or 0]) > 4 * itemsize for loop in loops[2:]) and run % square == 0
-    for stride, loop in between:
+    for stride, loop in sorted((strides[loop], loop) for loop in free if 0 < strides[loop] < skip):
         extent = box.extents[loop]
-        wide = extent >= square or (extent >= 4 and skip > MAX_CONSTANT_STEP * itemsize)
-        if rows == 1 and stride == itemsize and apart and wide and not exact and (skip > 4 * itemsize or extent > 4):
-            loops[1], tile[1] = loop, min(max(square, 4), floor_power_of_two(extent))
-            return
-        pixel = len(tile) == 3 and abs(strides[loops[2] or 0]) == itemsize and tile[2] * itemsize
-        if stride == pixel < LANE_BYTES and skip > MAX_CONSTANT_STEP * itemsize and extent >= 8 and not exact:
-            # A transpose of pixels takes enough from each source row to load a whole lane.
-            loops[1], tile[1] = loop, min(floor_power_of_two(LANE_BYTES * 3 // 2 // stride), 8)
-            whole_lines = LINE // stride if LINE % stride == 0 else 0
-            tile[0] = min(tile[0], max(square, whole_lines) if rows == 1 else 2 * square)
-            return
-        if stride > MAX_CONSTANT_STEP * itemsize or rows * extent > MAX_UNROLLED_ROWS:
-            return
-        if skip > MAX_CONSTANT_STEP * itemsize and extent >= square:
-            return
-        loops.append(loop)
-        tile.append(extent)
-        rows *= extent
+        if not exact and stride == itemsize and fills_squares and rows == 1:
+            wide = extent >= per_lane or (extent >= _LEAST_TRANSPOSED and skips_far)
+            if wide and (skip > _FEW_CHANNELS * itemsize or extent > _FEW_CHANNELS):
+                height = min(max(per_lane, _LEAST_TRANSPOSED), floor_power_of_two(extent))
+                return shape._replace(outer=loop, height=height)
+        if not exact and skips_far and extent >= _MOST_PIXELS and stride < LANE_BYTES:
+            channels = [(strides[channel], box.extents[channel] * itemsize) for channel in shape.unrolled]
+            if channels == [(itemsize, stride)]:
+                return _transposing_pixels(shape._replace(outer=loop), stride, per_lane, into_planes=rows > 1)
+        too_long = rows * extent > _MAX_UNROLLED_ROWS or (skips_far and extent >= per_lane)
+        if too_long or stride > _MAX_CONSTANT_STEP * itemsize:
+            break
+        shape, rows = shape._replace(unrolled=(*shape.unrolled, loop)), rows * extent
+    return shape
+
+
+def _transposing_pixels(shape: _Shape, pixel_bytes: int, per_lane: int, *, into_planes: bool) -> _Shape:
+    """About a lane of pixels from each source row. Where pixels stay whole, enough rows to write a line if they can."""
+    height = min(floor_power_of_two(LANE_BYTES * 3 // 2 // pixel_bytes), _MOST_PIXELS)
+    per_line = 0 if LINE % pixel_bytes else LINE // pixel_bytes
+    longest = 2 * per_lane if into_planes else max(per_lane, per_line)
+    return shape._replace(length=min(shape.length, longest), height=height)
 
 
 def _computes_on_spans(box: Box, inner: int) -> bool:
@@ -156,7 +187,7 @@ def _computes_on_spans(box: Box, inner: int) -> bool:
     itemsize = box.dtype.itemsize
     alike = len(steps) > 1 and len(set(steps)) == 1 and steps[0] % itemsize == 0 and steps[0] != itemsize
     uniform = box.lanes == 1 and all(step.dtype.itemsize == itemsize for step in box.expression)
-    return alike and uniform and abs(steps[0]) <= min(MAX_SPREAD_BYTES, len(steps) * itemsize * 2)
+    return alike and uniform and abs(steps[0]) <= min(_MAX_SPREAD_BYTES, len(steps) * itemsize * 2)
 
 
 def _sharing_loads(kernel: Kernel, box: Box, inner: int) -> Kernel:
@@ -186,10 +217,9 @@ def _combines_in_any_order(box: Box) -> bool:
 def thin_tile(box: Box, vector_bytes: int) -> Tile:
     """One kernel serves every thin box of an expression. It runs along the innermost loop that is not tiny."""
     order = range(len(box.extents))[::-1]
-    inner = next(
-        (loop for loop in order if box.extents[loop] >= 8), max(order, key=box.extents.__getitem__, default=None)
-    )
-    return _tile(box, [inner, None], [1, 1], vector_bytes, [], exact=False, spread=False)
+    longest = max(order, key=box.extents.__getitem__, default=None)
+    inner = next((loop for loop in order if box.extents[loop] >= _LEAST_THIN_EXTENT), longest)
+    return _tile(box, _Shape(inner, 1), vector_bytes)
 
 
 def line_tile(box: Box, inner: int | None, vector_bytes: int) -> Tile:
@@ -197,36 +227,31 @@ def line_tile(box: Box, inner: int | None, vector_bytes: int) -> Tile:
     element = box.dtype.itemsize * box.lanes
     contiguous = inner is not None and box.dest.strides[inner] == element
     length = max(vector_bytes // element, 1) if contiguous else 1
-    tile = _tile(box, [inner, None], [floor_power_of_two(length), 1], vector_bytes, [], exact=True, spread=False)
+    tile = _tile(box, _Shape(inner, floor_power_of_two(length)), vector_bytes, exact=True)
     return tile._replace(kernel=tile.kernel._replace(guides=tuple(range(len(box.accesses)))))
 
 
 def _tile(
-    box: Box, loops: list[int | None], tile: list[int], vector_bytes: int, in_run: list[int], exact: bool, spread: bool
+    box: Box, shape: _Shape, vector_bytes: int, *, in_run: Sequence[int] = (), exact: bool = False, spread: bool = False
 ) -> Tile:
-    def known(strides: tuple[int, ...], itemsize: int, transposed: bool) -> tuple[int | None, ...]:
-        limit = max(MAX_CONSTANT_STEP * itemsize, MAX_SPREAD_BYTES * spread)
-        found = [None if loop is None or extent == 1 else strides[loop] for loop, extent in zip(loops, tile)]
+    """`in_run` are the unrolled loops that lie inside the inner loop in the destination."""
+    loops, extents = (shape.inner, shape.outer, *shape.unrolled), shape.extents(box)
+
+    def compiled_in(access: Access, itemsize: int) -> tuple[int | None, ...]:
+        limit = max(_MAX_CONSTANT_STEP * itemsize, _MAX_SPREAD_BYTES * spread)
+        found = [None if loop is None or n == 1 else access.strides[loop] for loop, n in zip(loops, extents)]
         found = [None if stride is None or abs(stride) > limit or stride % itemsize else stride for stride in found]
-        if transposed and abs(found[1] or 0) == itemsize and found[0] not in (0, itemsize):
-            return None, found[1], *[None] * len(found[2:])
+        if abs(found[1] or 0) == itemsize and found[0] not in (0, itemsize):
+            return None, found[1], *[None] * len(shape.unrolled)  # every other loop picks a row of the square
         return tuple(found)
 
-    contiguous = {*in_run, loops[0]} if tile[0] > 1 else set(in_run)
+    contiguous = {*in_run, shape.inner} if shape.length > 1 else set(in_run)
     dest = tuple([box.dest.strides[loop] if loop is not None and loop in contiguous else None for loop in loops])
-    reads = [known(read.strides, dtype.itemsize, tile[1] > 1) for read, dtype in zip(box.reads, box.read_dtypes)]
-    tables = [known(table.strides, 8, False) for table in box.tables]
+    reads = [compiled_in(read, dtype.itemsize) for read, dtype in zip(box.reads, box.read_dtypes)]
+    tables = [compiled_in(table, WORD) for table in box.tables]
     lookups = tuple([tuple([position for position, _ in access.lookups]) for access in (box.dest, *box.reads)])
     first: dict[object, int] = {}
     guides = (0, *[first.setdefault((a.buffer, a.strides), at) for at, a in enumerate(box.accesses[1:], 1)])
-    kernel = Kernel(
-        box.expression,
-        tuple(tile),
-        (dest, *reads, *tables),
-        lookups,
-        guides,
-        vector_bytes,
-        exact and tile[0] > 1,
-        spread,
-    )
-    return Tile(kernel, tuple(loops))
+    exact = exact and shape.length > 1
+    kernel = Kernel(box.expression, extents, (dest, *reads, *tables), lookups, guides, vector_bytes, exact, spread)
+    return Tile(kernel, loops)
