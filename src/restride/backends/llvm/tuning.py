@@ -20,7 +20,7 @@ class Tuning(NamedTuple):
     block: int
     """What a block writes straight to the destination."""
     staged_block: int
-    """What a block writes before it is flushed. Under a page, even once evened out, so that no store crosses one."""
+    """What a block writes before it is flushed. Under a page, since a store that crosses one stalls the flush."""
     lagging_block: int
     """What a block of small overlapping windows writes, so that it reads some way through each."""
     accumulate_block: int
