@@ -1,6 +1,7 @@
 """The CPU backend's special tiles and walks, which random chains reach too seldom. Arrays touch guard pages."""
 
 import itertools
+import math
 import mmap
 import random
 import threading
@@ -71,6 +72,13 @@ def test_transposes_of_pixels(dtype, channels, axes, jobs, scale):
         x = np.flip(x, [axis for axis in range(3) if seed and rng.random() < 0.5])
         check(rng, lambda x: x.transpose(axes), x, x.transpose(axes))
     assert any(tile.kernel.turned for job in jobs for tile in job.tiles)
+
+
+def test_a_transpose_of_many_short_axes_keeps_its_kernel_short(jobs):
+    rng = random.Random(0)
+    x = noise(rng, (21, 7, 15, 7), "u1")
+    check(rng, lambda x: x.transpose(2, 0, 3, 1), x, x.transpose(2, 0, 3, 1))
+    assert [math.prod(tile.kernel.extents) <= 4096 for job in jobs for tile in job.tiles] == [True]
 
 
 def test_staged_blocks_hand_on_their_last_line_at_every_alignment(jobs):
