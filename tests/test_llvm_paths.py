@@ -78,7 +78,7 @@ def test_a_transpose_of_many_short_axes_keeps_its_kernel_short(jobs):
     rng = random.Random(0)
     x = noise(rng, (21, 7, 15, 7), "u1")
     check(rng, lambda x: x.transpose(2, 0, 3, 1), x, x.transpose(2, 0, 3, 1))
-    assert [math.prod(tile.kernel.extents) <= 4096 for job in jobs for tile in job.tiles] == [True]
+    assert [math.prod(tile.kernel.extents) <= 1024 for job in jobs for tile in job.tiles] == [True]
 
 
 def test_staged_blocks_hand_on_their_last_line_at_every_alignment(jobs):

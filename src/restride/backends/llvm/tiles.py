@@ -19,7 +19,7 @@ _MAX_UNROLLED_ROWS = 16
 _MAX_RAGGED_EXTENT = 8  # of a loop that is unrolled only because it ends within a lane
 _MAX_RUN_BYTES = 4 * LINE  # to which a run grows for the sake of whole lines
 _MAX_LOADED_BYTES = 1024 * LANE_BYTES
-_MAX_SHUFFLED = 4096  # elements of a tile that deals its reads out to several rows, which compiles slowest
+_MAX_SHUFFLED = 512  # elements that a tile deals out to several rows; more compile slowly, and spill registers
 
 _LEAST_VECTOR_BYTES = 8
 _LEAST_THIN_EXTENT = 8  # a shorter loop costs more to enter than to run
@@ -123,10 +123,10 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
             shape = shape._replace(length=min(length, vector_bytes // narrowest))
             tile = _tile(box, shape, vector_bytes, exact=exact, spread=True)
             return tile._replace(kernel=_sharing_loads(tile.kernel, box, inner))
-    most = _MAX_LOADED_BYTES // narrowest
+    most = _MAX_LOADED_BYTES // narrowest // len(box.reads)
     if shape.outer is None and len(shape.unrolled) > len(unrolled):
-        most = min(most, _MAX_SHUFFLED)
-    while len(box.reads) * math.prod(shape.extents(box)) > most and shape.length > 1:
+        most = min(most, _MAX_SHUFFLED // sum(read.strides[inner] != 0 for read in box.reads))
+    while math.prod(shape.extents(box)) > most and shape.length > 1:
         shape = shape._replace(length=shape.length // 2)
     return _tile(box, shape, vector_bytes, in_run=unrolled, exact=exact)
 
