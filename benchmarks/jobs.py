@@ -151,6 +151,7 @@ def awkward():
         job(pad_reflect, (9, 3, 1021, 1019), "float16", width=13),
         job(transpose, (4099, 3001)),
         job(transpose, (7001, 6007), "uint8", name="transpose_bytes"),
+        job(transpose, (2999, 4001, 3), "uint8", name="transpose_pixels", axes=(1, 0, 2)),
         job(transpose, (17, 61, 111, 113), "float64", name="nchw_to_nhwc", axes=(0, 2, 3, 1)),
         job(transpose, (5, 1079, 1917, 4), "uint8", name="hwc_to_chw", axes=(0, 3, 1, 2)),
         job(transpose, (5, 3, 1079, 1917), "int16", name="chw_to_hwc", axes=(0, 2, 3, 1)),

@@ -5,6 +5,7 @@ import math
 import mmap
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import oracle
@@ -138,3 +139,18 @@ def test_a_thread_with_a_small_stack_can_stage_blocks(jobs):
         threading.stack_size(usual)
     assert_same(results[1], x.T)
     assert [job.stores for job in jobs] == [schedule.Stores.STAGED]
+
+
+def test_callers_that_stage_at_once_have_a_scratch_each(jobs):
+    fused, start = rs.fuse(lambda x: np.pad(x, 1)), threading.Barrier(4)
+
+    def work(seed):
+        x = noise(random.Random(seed), (700, 301), "f4")
+        start.wait()
+        with rs.config(backend="llvm"):
+            for result in [fused(x) for _ in range(30)]:
+                assert_same(result, np.pad(x, 1))
+
+    with schedule_like_large_work(random.Random(0), 32, streams_from=0), ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert any(job.stores is schedule.Stores.STAGED for job in jobs)
