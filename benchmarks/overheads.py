@@ -119,7 +119,8 @@ def long_graphs():
         ("a chain of 1,000 operations", steps, 1000),
         ("a join of 10,000 arrays", joined, 10_000),
     ):
-        compare(what, "ms", seconds(make(count)), "a tenth of it", min(seconds(make(count // 10)) for _ in range(3)))
+        whole, tenth = (min(seconds(make(size)) for _ in range(3)) for size in (count, count // 10))
+        compare(what, "ms", whole, "a tenth of it", tenth)
 
 
 def main():

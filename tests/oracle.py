@@ -98,6 +98,10 @@ def merge(windows, shape, dtype, reduce, weights, fill):
             total = np.array(
                 [round(Fraction(int(a), int(b))) for a, b in zip(total.flat, divisor.flat)], object
             ).reshape(shape)
+        elif exact and dtype.kind != "b":  # the greatest 64-bit integers round up to a float that they cannot hold
+            limits = np.iinfo(dtype)
+            greatest = limits.max - (limits.max >> 53)
+            total = np.rint(total / divisor).clip(limits.min, greatest)
         else:
             total = np.rint(total / divisor) if exact else total / divisor
     return np.where(covered, total.astype(dtype), np.array(fill, dtype))
