@@ -54,3 +54,9 @@ def without_compiling():
     """For tests of argument rules, whose many small calls would each wait for a kernel."""
     with rs.config(backend="numpy"):
         yield
+
+
+@pytest.fixture
+def on_llvm():
+    with rs.config(backend="llvm"):
+        yield

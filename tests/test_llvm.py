@@ -24,11 +24,7 @@ TARGETS = {
 }
 REAL = [dtype for dtype in dict.fromkeys(chains.NUMBERS) if dtype.kind != "c"]
 
-
-@pytest.fixture(autouse=True)
-def on_llvm():
-    with rs.config(backend="llvm"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_llvm")
 
 
 @pytest.fixture

@@ -16,11 +16,7 @@ from oracle import assert_same
 import restride as rs
 from restride.backends.llvm import schedule
 
-
-@pytest.fixture(autouse=True)
-def on_llvm():
-    with rs.config(backend="llvm"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_llvm")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from restride._support.dtypes import Array
-from restride._support.layout import reach
+from restride._support.layout import address_of, reach
 from restride.arrays import DeviceView, Stored, View
 
 
@@ -25,7 +25,7 @@ def aliased_sources(views: Sequence[View], targets: Sequence[View]) -> tuple[int
 def _identity(view: View) -> object:
     if isinstance(view, Stored):
         return object()
-    start = (view.memory, view.offset) if isinstance(view, DeviceView) else view.ctypes.data
+    start = (view.memory, view.offset) if isinstance(view, DeviceView) else address_of(view)
     return start, view.shape, view.strides, view.dtype.itemsize
 
 
@@ -103,7 +103,7 @@ def any_two_overlap(views: Sequence[View]) -> bool:
         if isinstance(array, DeviceView) and 0 not in array.shape:
             by_memory[array.device.key, array.memory].append(_footprint(array, array.offset))
         elif isinstance(array, np.ndarray) and array.nbytes:
-            by_memory[None].append(_footprint(array, array.ctypes.data))
+            by_memory[None].append(_footprint(array, address_of(array)))
     return any(
         np.shares_memory(a.stand_in(), b.stand_in())
         for footprints in by_memory.values()
