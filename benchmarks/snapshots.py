@@ -50,9 +50,9 @@ def plan_text(plan):
 
 def generated_code(plan):
     """The LLVM IR and the GPU source of a plan's stages, for aligned buffers. Nothing is compiled or run."""
-    from restride.backends import llvm
-    from restride.backends.gpu import runner
-    from restride.backends.llvm import table
+    from restride.backend import llvm
+    from restride.backend.gpu import runner
+    from restride.backend.llvm import table
 
     kernels, launcher, device = [], mock.Mock(native_half=True), mock.Mock()
     arrays = tuple(mock.Mock(offset=0, device=device) for _ in plan.buffers)
@@ -92,7 +92,7 @@ def snapshot(commit):
             if commit:
                 archive = subprocess.check_output(["git", "archive", name], cwd=ROOT)
                 subprocess.run(["tar", "-x", "-C", copy], input=archive, check=True)
-            environment = os.environ | {"PYTHONPATH": os.pathsep.join(["src", "tests"])}
+            environment = os.environ | {"PYTHONPATH": os.pathsep.join(["src", "tests/support", "tests"])}
             command = [sys.executable, "-m", "benchmarks.snapshots", "--record", path]
             subprocess.run(command, cwd=copy if commit else ROOT, env=environment, check=True)
     return json.loads(path.read_text())

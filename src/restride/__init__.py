@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from restride._support.errors import BackendError, ShapeError
-from restride.functions import (
+from restride.frontend.functions import (
     array_split,
     astype,
     broadcast_to,
@@ -34,11 +34,11 @@ from restride.functions import (
     unfold,
     unstack,
 )
-from restride.fuse import Fused, fuse
-from restride.gradient import vjp
+from restride.frontend.fused import Fused, fuse
+from restride.frontend.gradient import vjp
+from restride.frontend.tensor import Tensor, input, lazy
 from restride.graph import Dim
 from restride.runtime import Explanation, backends, config
-from restride.tensor import Tensor, input, lazy
 
 if TYPE_CHECKING:
     from restride.tiling import map_tiles

@@ -12,8 +12,8 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType, is_inexact
 from restride._support.errors import ShapeError
+from restride.frontend.tensor import Tensor
 from restride.graph import Node, Source, constant, walk
-from restride.tensor import Tensor
 
 
 class Info(NamedTuple):

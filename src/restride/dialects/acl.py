@@ -8,10 +8,10 @@ from typing import Any
 from restride._support.dtypes import DType, as_dtype, is_number
 from restride._support.errors import ShapeError
 from restride.dialects._arguments import not_empty, vector
-from restride.functions import lift
+from restride.frontend.functions import lift
+from restride.frontend.tensor import input
 from restride.graph import Extent, Node, Shape, dims, movement, require
 from restride.ops.indexing import checked_step, from_the_end, span_between
-from restride.tensor import input
 
 __all__ = ["Status", "strided_slice", "validate"]
 

@@ -5,7 +5,7 @@ from typing import Any
 from restride import ops
 from restride._support.errors import ShapeError
 from restride.dialects._arguments import not_empty, per_axis
-from restride.functions import lift
+from restride.frontend.functions import lift
 from restride.graph import Node, dims, require
 
 __all__ = ["sliding_window", "sliding_window_transpose"]

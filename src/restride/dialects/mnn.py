@@ -13,10 +13,10 @@ from restride import ops
 from restride._support.dtypes import as_dtype, is_integer, native
 from restride._support.errors import ShapeError
 from restride.dialects._variables import Info, Input, Var, is_written
+from restride.frontend.tensor import Tensor
 from restride.graph import Node, constant, movement
 from restride.ops.arguments import choice, index_operand, integers, one_axis
 from restride.ops.joining import part_count
-from restride.tensor import Tensor
 
 __all__ = ["Info", "Var", "const", "pad", "placeholder", "reshape", "shape", "split", "unstack"]
 

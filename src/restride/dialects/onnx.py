@@ -3,7 +3,7 @@
 from typing import Any
 
 from restride.dialects._onnx_slice import onnx_slice
-from restride.functions import lift
+from restride.frontend.functions import lift
 from restride.graph import Node
 
 __all__ = ["slice"]

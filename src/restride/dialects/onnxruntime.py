@@ -4,7 +4,7 @@ from typing import Any
 
 from restride._support.errors import ShapeError
 from restride.dialects._onnx_slice import onnx_slice
-from restride.functions import lift
+from restride.frontend.functions import lift
 from restride.graph import Node
 
 __all__ = ["dynamic_slice", "slice"]

@@ -6,7 +6,7 @@ from typing import Any
 from restride import ops
 from restride._support.errors import ShapeError
 from restride.dialects._arguments import equally_long, vector
-from restride.functions import lift
+from restride.frontend.functions import lift
 from restride.graph import Extent, Node, dims, require
 from restride.ops.indexing import checked_step
 

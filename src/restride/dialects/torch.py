@@ -11,7 +11,7 @@ from restride import ops
 from restride._support.dtypes import DType, is_integer
 from restride._support.errors import ShapeError
 from restride.dialects._arguments import not_empty, per_axis, vector
-from restride.functions import lift
+from restride.frontend.functions import lift
 from restride.graph import Extent, Node, dims, movement, require
 from restride.ops.arguments import choice, known, nested
 from restride.ops.windows import lay_grids

@@ -5,7 +5,7 @@ from restride.graph.binding import Binding, bind, unknowns
 from restride.graph.casts import Cast, cast, constant
 from restride.graph.dims import Dim, Extent, Shape
 from restride.graph.elementwise import Map, apply
-from restride.graph.movement import Broadcast, Concat, Reshape, Slice, Sum, Transpose, broadcast, full, reshape
+from restride.graph.movement import Broadcast, Concat, Reduce, Reshape, Slice, Transpose, broadcast, full, reshape
 from restride.graph.node import Guard, Iota, Node, Source, rebuild, require, walk
 from restride.graph.windows import Crops, Fold, Grid, Paste, Unfold
 
@@ -24,11 +24,11 @@ __all__ = [
     "Map",
     "Node",
     "Paste",
+    "Reduce",
     "Reshape",
     "Shape",
     "Slice",
     "Source",
-    "Sum",
     "Transpose",
     "Unfold",
     "apply",

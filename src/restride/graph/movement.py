@@ -113,14 +113,18 @@ class Broadcast(Node):
         return self.extents, self.x.dtype
 
     def adjoint(self, gradient: Node, position: int) -> Node:
-        return Sum((gradient,), self.x.shape)
+        return Reduce((gradient,), self.x.shape)
 
 
 @dataclass(eq=False, repr=False)
-class Sum(Node):
-    """The sum over each axis that has extent 1 in `extents`. Half floats accumulate in float32."""
+class Reduce(Node):
+    """`op`, which is add, maximum or minimum, over each axis that has extent 1 in `extents`.
+
+    Floats are added in a wider type, and rounded once.
+    """
 
     extents: Shape
+    op: str = "add"
 
     def result(self) -> tuple[Shape, DType]:
         return self.extents, self.x.dtype

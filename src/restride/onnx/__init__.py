@@ -4,7 +4,7 @@ from restride._support.errors import import_extra
 
 import_extra("onnx", "onnx")
 
+from restride.onnx.exporting import export  # noqa: E402
 from restride.onnx.reading.backend import Backend  # noqa: E402
-from restride.onnx.writing.model import export  # noqa: E402
 
 __all__ = ["Backend", "export"]

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from restride._support.dtypes import accumulator
-from restride.graph import Iota, Node, Sum, apply, broadcast, cast, rebuild
+from restride.graph import Iota, Node, Reduce, apply, broadcast, cast, rebuild
 from restride.graph.movement import concat, sliced
 
 RADIX = 16
 
 
 def expand_sums(outputs: Sequence[Node]) -> tuple[list[Node], set[Node]]:
-    """The graph without `Sum` nodes, and the partial sums in it that are to be stored."""
+    """The graph without `Reduce` nodes, and the partial sums in it that are to be stored."""
     stored: set[Node] = set()
 
     def expand(node: Any) -> Node:
-        if not isinstance(node, Sum):
+        if not isinstance(node, Reduce):
             return node
         if 0 in node.x.shape:
             return broadcast(cast(Iota((), 1), node.dtype), node.shape)  # a zero that needs no new source

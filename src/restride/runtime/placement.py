@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from restride import backends
+from restride import backend as backends
 from restride._support.dtypes import DType
 from restride._support.errors import BackendError, ShapeError
 from restride.arrays import Device, DeviceView, Stored, View, library_of

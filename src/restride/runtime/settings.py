@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from restride import backends
+from restride import backend as backends
 
 
 class Settings(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 from restride._support.dtypes import Array, DType, is_inexact, native
 from restride._support.trees import leaves_of, map_leaves
 from restride.arrays import is_array
+from restride.frontend.tensor import Tensor, lazy
 from restride.graph import Node
-from restride.tensor import Tensor, lazy
 
 
 class Call:

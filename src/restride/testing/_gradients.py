@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import FLOAT64, Array, is_inexact
-from restride.gradient import vjp
+from restride.frontend.gradient import vjp
 from restride.graph import walk
 from restride.testing._calls import Call, computed, epsilon
 

@@ -9,10 +9,10 @@ import numpy as np
 from restride._support.dtypes import Array, DType, is_inexact, is_number
 from restride._support.errors import RefusalError, ShapeError
 from restride._support.trees import leaves_of
-from restride.fuse import fuse
-from restride.graph import Fold, Node, Paste, Sum, walk
+from restride.frontend.fused import fuse
+from restride.frontend.tensor import input, lazy
+from restride.graph import Fold, Node, Paste, Reduce, walk
 from restride.runtime import backends, config
-from restride.tensor import input, lazy
 from restride.testing._calls import Call, computed, difference, epsilon, is_array_or_tensor
 
 
@@ -97,7 +97,7 @@ def _rounding(node: Node, expected: Array) -> tuple[float, float]:
         step.dtype
         for step in walk([node])
         if is_inexact(step.dtype)
-        and (isinstance(step, Sum) or (isinstance(step, Fold | Paste) and step.reduce == "sum"))
+        and (isinstance(step, Reduce) or (isinstance(step, Fold | Paste) and step.reduce == "sum"))
     ]
     if not sums or not is_inexact(expected.dtype):
         return 0, 0

@@ -10,13 +10,13 @@ import numpy as np
 from restride._support.dtypes import FLOAT64, INT64, Array, DType, accumulator, is_inexact, is_number
 from restride._support.errors import ShapeError
 from restride._support.reductions import REDUCTIONS, identity_of, is_defined
-from restride.functions import copy
-from restride.fuse import fuse
+from restride.frontend.functions import copy
+from restride.frontend.fused import fuse
+from restride.frontend.tensor import Tensor, as_array, call
 from restride.graph import Node, apply, broadcast, full
 from restride.ops.arguments import choice
 from restride.ops.merging import window_weights
 from restride.runtime import to_host
-from restride.tensor import Tensor, as_array, call
 from restride.tiling.layout import OP, Cuts, Places, spread
 
 _HALF = 2**32

@@ -10,9 +10,9 @@ from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
 from restride.arrays import describe
 from restride.arrays.dask import Chunks
-from restride.interop.dask import write
-from restride.interop.dask_chunks import regular
-from restride.interop.dask_layer import Needs, lazy_array
+from restride.targets.dask import write
+from restride.targets.dask.chunks import regular
+from restride.targets.dask.layer import Needs, lazy_array
 from restride.tiling.blending import Blend
 from restride.tiling.layout import Cuts, Places, replaced
 from restride.tiling.stitching import Job, Product, stitch

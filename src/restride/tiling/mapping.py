@@ -6,12 +6,12 @@ from typing import Any
 from restride._support.errors import ShapeError, import_extra
 from restride.arrays import Stored, adapter, describe
 from restride.arrays.stored import same_storage
+from restride.frontend.tensor import Tensor, as_array, to_nodes
 from restride.graph import Source
-from restride.interop import hidden_from_dynamo
 from restride.ops.arguments import integer
 from restride.runtime import placement
 from restride.runtime.overlap import aliased_sources
-from restride.tensor import Tensor, as_array, to_nodes
+from restride.targets import hidden_from_dynamo
 from restride.tiling.blending import checked_weights
 from restride.tiling.home import Home
 from restride.tiling.layout import OP, cut_axes

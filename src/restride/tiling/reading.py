@@ -8,9 +8,9 @@ import numpy as np
 
 from restride._support.dtypes import INT64, Array
 from restride.arrays import Stored, adapter, describe
-from restride.functions import crops, pad
+from restride.frontend.functions import crops, pad
+from restride.frontend.tensor import Tensor, input, to_nodes
 from restride.graph import unknowns
-from restride.tensor import Tensor, input, to_nodes
 from restride.tiling.home import Home
 from restride.tiling.layout import OP, Cuts, replaced, spread
 

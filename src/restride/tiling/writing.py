@@ -6,8 +6,8 @@ from typing import Any
 from restride._support.dtypes import DType
 from restride._support.errors import ShapeError
 from restride.arrays import Stored, adapter, describe, is_array
+from restride.frontend.tensor import Tensor
 from restride.runtime import placement
-from restride.tensor import Tensor
 from restride.tiling.canvas import Canvas
 from restride.tiling.home import Home
 from restride.tiling.layout import OP, Places, replaced

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from restride._support.dtypes import DType, is_float, is_integer
-from restride.tensor import Tensor
+from restride.frontend.tensor import Tensor
 
 _EXPONENT_ONLY = "float8_e8m0fnu"
 

@@ -14,13 +14,13 @@ import numpy as np
 import onnx
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from restride import functions as rs
 from restride._support.dtypes import Array
 from restride._support.errors import ShapeError
 from restride.dialects import onnx as specification
 from restride.dialects import onnxruntime
+from restride.frontend import functions as rs
+from restride.frontend.tensor import Tensor, lazy
 from restride.onnx.reading import arithmetic
-from restride.tensor import Tensor, lazy
 
 Ints = Sequence[int]
 

@@ -9,11 +9,11 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from restride._support.dtypes import Array, DType, is_integer, native
 from restride._support.errors import ShapeError
-from restride.capture import Static
-from restride.fuse import fuse
+from restride.frontend.capture import Static
+from restride.frontend.fused import fuse
+from restride.frontend.tensor import Tensor, input, lazy
 from restride.onnx.reading.steps import Step, array_of, step_of
 from restride.runtime import Explanation, config
-from restride.tensor import Tensor, input, lazy
 
 _COPIED_BYTES = 1 << 16
 

@@ -1,0 +1,43 @@
+"""Ways to run a plan. Each is a module that is imported when first needed."""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias, cast
+
+from restride._support.dtypes import Array
+from restride.plan.model import Plan, Stage
+
+StageRunner: TypeAlias = Callable[[tuple[Any, ...], Sequence[Array]], None]
+"""Runs one stage, given a view of each of the plan's buffers and a host copy of each of its tables."""
+
+_MODULES = {"numpy": "numpy", "llvm": "llvm", "opencl": "gpu.opencl", "cuda": "gpu.cuda"}
+NAMES = tuple(_MODULES)
+
+
+class Backend(Protocol):
+    def open_device(self, choice: Any) -> Any:
+        """The device to which host arrays are copied, or None for a backend that runs on the host. May raise."""
+
+    def refusal(self, plan: Plan, device: Any) -> str | None:
+        """Why this backend cannot run the plan, if it cannot."""
+
+    def prepare(self, plan: Plan, stage: Stage, device: Any, threads: int) -> StageRunner:
+        """Compile and schedule one stage."""
+
+
+@functools.cache
+def load(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f"restride.backend.{_MODULES[name]}"))
+
+
+def backends() -> list[str]:
+    """The backends that are usable here, of "numpy", "llvm", "opencl" and "cuda"."""
+    usable = []
+    for name in NAMES:
+        try:
+            load(name).open_device(None)
+        except Exception:  # drivers fail in many ways, and all of them mean "not here"
+            continue
+        usable.append(name)
+    return usable

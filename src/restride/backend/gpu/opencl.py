@@ -1,0 +1,120 @@
+"""The OpenCL launcher."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from restride._support.errors import BackendError, import_extra
+from restride.arrays import DeviceView
+from restride.backend import StageRunner
+from restride.backend.gpu.runner import StageOnDevice
+from restride.backend.gpu.variants import GROUP
+from restride.backend.lowering import lower, unsupported
+from restride.plan.accumulate import combining
+from restride.plan.model import Plan, Stage, WriteStage
+
+cl = import_extra("pyopencl", "opencl")
+
+from restride.arrays.opencl import OpenCLDevice, errors_named  # noqa: E402
+
+PRELUDE = """
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
+#endif
+typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
+typedef char i8; typedef short i16; typedef int i32; typedef long i64; typedef float f32;
+#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define GLOBAL __global
+#define SHARED __local
+#define SHARED_POINTER __local
+#define RESTRICT restrict
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define THREAD (u32)get_local_id(0)
+#define GROUP_X (u32)get_group_id(0)
+#define GROUP_Y (u32)get_group_id(1)
+#define HIGH_PRODUCT mul_hi
+#define AS_f32 as_float
+#define AS_f64 as_double
+#define AS_u32 as_uint
+#define AS_u64 as_ulong
+#define ARGUMENT(name) __global char *name, const i64 name##_offset
+#define OPEN(name) name += name##_offset;
+"""
+
+
+@functools.lru_cache(16)
+def open_device(choice: Any) -> OpenCLDevice:
+    """A queue, a device, an index, part of a name, or None for the first GPU and else the first device."""
+    if isinstance(choice, cl.CommandQueue):
+        return OpenCLDevice(choice)
+    with errors_named("no OpenCL device could be opened; is a driver installed?"):
+        device = choice if isinstance(choice, cl.Device) else _find_device(choice)
+        return OpenCLDevice(cl.CommandQueue(cl.Context([device])))
+
+
+def _find_device(choice: int | str | None) -> Any:
+    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    if choice is None:
+        matches = sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+    elif isinstance(choice, str):
+        matches = [device for device in devices if choice.lower() in f"{device.platform.name} {device.name}".lower()]
+    else:
+        matches = [device for index, device in enumerate(devices) if index == choice]
+    if not matches:
+        raise BackendError(f"no OpenCL device matches {choice!r}; there are {[device.name for device in devices]}")
+    return matches[0]
+
+
+def refusal(plan: Plan, device: OpenCLDevice) -> str | None:
+    reason, hardware = unsupported(plan), device.queue.device
+    if reason:
+        return reason
+    boxes = [box for s in plan.stages for box in (s.boxes if isinstance(s, WriteStage) else [combining(s)])]
+    distinct = {box.expression: box for box in boxes}.values()
+    steps = {step[:2] for box in distinct for part in lower(box, native_half=False) for step in part.expression}
+    if not hardware.double_fp_config and any(dtype == np.float64 for _, dtype in steps):
+        return f"{hardware.name} has no float64 arithmetic"
+    if ("divide", np.dtype(np.float32)) in steps and not _divides_exactly(hardware):
+        return f"{hardware.name} cannot round a float32 division correctly"
+    return f"{hardware.name} cannot run groups of {GROUP} threads" if hardware.max_work_group_size < GROUP else None
+
+
+def prepare(plan: Plan, stage: Stage, device: OpenCLDevice, threads: int) -> StageRunner:
+    return StageOnDevice(_Launcher(), plan, stage)
+
+
+def _divides_exactly(hardware: Any) -> bool:
+    return bool(hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+
+
+class _Launcher:
+    native_half = False  # integer arithmetic needs no cl_khr_fp16
+
+    def compile(self, source: str, device: OpenCLDevice) -> Any:
+        queue = device.queue
+        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * _divides_exactly(queue.device)]
+        with (
+            errors_named("the OpenCL driver could not build a kernel"),
+            warnings.catch_warnings(action="ignore", category=cl.CompilerWarning),
+        ):
+            program = cl.Program(queue.context, PRELUDE + source).build(options, [queue.device], cache_dir=False)
+        return cl.Kernel(program, "move"), threading.Lock()
+
+    def launch(
+        self, kernel: Any, table: DeviceView, views: Sequence[DeviceView], grid: tuple[int, int], dest: DeviceView
+    ) -> None:
+        (function, lock), queue = kernel, dest.device.queue  # type: ignore[attr-defined]
+        waits = [event for view in (table, *views) for event in view.array.events]
+        with lock, errors_named("an OpenCL kernel could not be launched"):  # a kernel object holds its arguments
+            function.set_arg(0, table.memory)
+            for position, view in enumerate(views):
+                function.set_arg(2 * position + 1, view.memory)
+                function.set_arg(2 * position + 2, np.int64(view.offset))
+            event = cl.enqueue_nd_range_kernel(queue, function, (grid[0] * GROUP, grid[1]), (GROUP, 1), wait_for=waits)
+        dest.array.add_event(event)

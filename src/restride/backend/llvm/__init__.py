@@ -1,0 +1,71 @@
+"""The CPU backend: kernels generated as LLVM IR, walked block by block on a pool of threads."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from restride._support.dtypes import Array
+from restride._support.layout import address_of
+from restride.backend import StageRunner
+from restride.backend.llvm import pool, staging
+from restride.backend.llvm.accumulate import Accumulator
+from restride.backend.llvm.schedule import Scheduler
+from restride.backend.llvm.table import Table
+from restride.backend.llvm.target import LINE, host
+from restride.backend.llvm.tuning import tuning_for
+from restride.backend.lowering import lower, unsupported
+from restride.plan import audit
+from restride.plan.accumulate import identity
+from restride.plan.boxes import canonical
+from restride.plan.model import AccumulateStage, Plan, Stage, WriteStage
+
+
+def open_device(choice: Any) -> None:
+    return None
+
+
+def refusal(plan: Plan, device: None) -> str | None:
+    return unsupported(plan)
+
+
+def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
+    return _writer(plan, stage, threads) if isinstance(stage, WriteStage) else _accumulator(plan, stage, threads)
+
+
+def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
+    target = host()
+    tuning = tuning_for(target)
+    boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=target.native_half)]
+    written = plan.buffers[stage.buffer].nbytes
+    traffic = written + audit.bytes_read(plan._replace(stages=(stage,)))
+    balanced = written * 4 // 3 < traffic < written * 4  # reads and writes are each over a quarter of the traffic
+    if traffic < tuning.streams_from or not balanced:
+        # Small blocks let reads overlap streaming stores, and only cost calls unless there is much of both.
+        tuning = tuning._replace(staged_block=tuning.block)
+
+    @functools.cache
+    def table_for(misalignment: int | None) -> Table:
+        table = Table(max(written // (threads * tuning.chunks_per_thread), tuning.smallest_chunk * written // traffic))
+        scheduler = Scheduler(table, tuning, target.vector_bytes, plan.in_place, misalignment)
+        (scheduler.add_unblocked if traffic <= tuning.unblocked_up_to else scheduler.add_blocked)(boxes)
+        return table.finish(tuning.round * written // traffic)
+
+    if traffic >= tuning.streams_from and not plan.in_place:
+        return lambda arrays, tables: table_for(address_of(arrays[stage.buffer]) % LINE).run(arrays, threads)
+    table = table_for(None)
+    if traffic > tuning.unblocked_up_to:
+        return lambda arrays, tables: table.run(arrays, threads)
+    run = pool.run_alone(False)  # for a microsecond of work, taking the GIL back could cost far more
+    return lambda arrays, tables: run(table.address, arrays, staging.local.scratch)
+
+
+def _accumulator(plan: Plan, stage: AccumulateStage, threads: int) -> StageRunner:
+    accumulator = Accumulator(stage, len(plan.buffers), host(), tuning_for(host()))
+    constants = stage.fill, identity(stage)
+    fixed = accumulator.table(None) if stage.table is None else None
+
+    def run(arrays: tuple[Any, ...], tables: Sequence[Array]) -> None:
+        starts = None if stage.table is None else tables[stage.table]
+        (fixed or accumulator.table(starts)).run((*arrays, *constants, starts), threads)
+
+    return run

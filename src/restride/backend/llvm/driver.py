@@ -1,0 +1,174 @@
+"""The native code that is the same for every plan: the walk over jobs, and the threads' handshake."""
+
+from restride.backend.llvm import records, staging
+from restride.backend.llvm.ir import WORD, Function, module
+from restride.backend.llvm.target import LINE, Target
+
+# A table begins with the number of chunks, and then has one of these records for each job. Consecutive jobs form a
+# team, of which the first holds the first four words. Each of a team's rounds does the same share of each job's
+# blocks. A chunk is the run of rounds that a thread claims at once, and `CHUNKS_END` counts from the first team.
+CHUNKS_END, ROUNDS, CHUNK_ROUNDS, TEAM, BLOCKS, CALLS, CALLS_END, RANK, LOOPS, JOB_SIZE = range(10)
+# A block loop. The last block is moved back to start at `LAST_START`, so all blocks have one size.
+COUNT, STEP, LAST_START, LOOP_SIZE = range(4)
+
+# The words of the mailbox through which a caller invites the pool's threads.
+OWNED, SEATS, ACTIVE, TABLE, ARRAYS, COUNTER, SPINNING, YIELD, MAILBOX_SIZE = range(9)
+
+_TUPLE_ITEMS = tuple.__basicsize__
+_IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which a thread sleeps
+
+
+def driver_source(target: Target) -> str:
+    return module(_work(target), _blocks(), _alone(), _together(), _serve(), staging.flush())
+
+
+def _work(target: Target) -> Function:
+    """Claim chunks until none is left. Chunks only grow, so the search for their team never turns back."""
+    code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory", hot=False)
+    scratch = staging.block_address(code, "%memory")
+    team, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
+    with code.forever() as finished:
+        chunk = code.let("atomicrmw add ptr %counter, i64 1 monotonic")
+        code.jump_if(code.test("sge", chunk, code.word("%table")), finished)
+        with code.forever() as found:
+            end = code.word(team.get(), CHUNKS_END)
+            code.jump_if(code.test("slt", chunk, end), found)
+            passed.set(end)
+            team.advance(WORD * JOB_SIZE)
+        rounds, per_chunk, members = (code.word(team.get(), field) for field in (ROUNDS, CHUNK_ROUNDS, TEAM))
+        first = code.op("mul", code.op("sub", chunk, passed.get()), per_chunk)
+        with code.loop(first, code.op("add", first, per_chunk)) as turn, code.loop(0, members) as member:
+            job = code.word_at(team.get(), code.op("mul", member, JOB_SIZE))
+            edges = [_blocks_before(code, job, at, rounds) for at in (turn, code.op("add", turn, 1))]
+            _run_blocks(code, job, scratch, *edges)
+    if target.is_x86:  # streaming stores are ordered by nothing else
+        code.call("void", "llvm.x86.sse.sfence")
+    code.do("ret void")
+    return code
+
+
+def _blocks_before(code: Function, job: str, turn: str, rounds: str) -> str:
+    """What is left falls with the square of the rounds left: threads begin far apart, and finish together."""
+    blocks = left = code.word(job, BLOCKS)
+    for _ in range(2):
+        left = code.op("udiv", code.op("mul", left, code.op("sub", rounds, turn)), rounds)
+    return code.op("sub", blocks, left)
+
+
+def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -> None:
+    place, rest = code.allocate(f"[{records.STARTS + records.MAX_LOOPS} x i64]"), code.variable(first)
+    loops = code.word_at("%table", code.word(job, LOOPS))
+    with code.loop(0, code.word(job, RANK)) as level:
+        number, loop = rest.get(), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
+        start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
+        code.set_word(code.word_at(place, records.STARTS), level, code.op("smin", start, code.word(loop, LAST_START)))
+        rest.set(code.op("udiv", number, code.word(loop, COUNT)))
+    arrays, count = code.offset("%tuple", _TUPLE_ITEMS), code.op("sub", stop, first)
+    code.do(f"call void @blocks(ptr %table, ptr {job}, ptr {place}, ptr {arrays}, ptr {scratch}, i64 {count})")
+
+
+def _blocks() -> Function:
+    """Make a job's calls for `count` blocks, from the one at `place`.
+
+    A block is followed if this call does the next one too, and that begins where it ends on the innermost block loop.
+    """
+    code = Function("blocks", "ptr %table, ptr %job, ptr %place, ptr %arrays, ptr %scratch, i64 %count")
+    calls, calls_end, loops = (code.word_at("%table", code.word("%job", field)) for field in (CALLS, CALLS_END, LOOPS))
+    starts = code.word_at("%place", records.STARTS)
+    code.set_word("%place", records.IS_FOLLOWED, 0)
+    with code.loop(0, "%count") as done:
+        code.set_word("%place", records.FOLLOWS, code.word("%place", records.IS_FOLLOWED))
+        code.set_word("%place", records.IS_FOLLOWED, 0)
+        with code.when(code.test("slt", code.op("add", done, 1), "%count")):
+            end = code.op("add", code.word(starts), code.word(loops, STEP))
+            abuts = code.test("sle", end, code.word(loops, LAST_START))
+            code.set_word("%place", records.IS_FOLLOWED, code.select(abuts, 1, 0))
+        cursor = code.variable(calls, "ptr")
+        with code.forever() as called:
+            call = cursor.get()
+            code.jump_if(code.let(f"icmp eq ptr {call}, {calls_end}"), called)
+            kernel = code.word(call, records.ADDRESS, "ptr")
+            code.do(f"call void {kernel}(ptr {call}, ptr %place, ptr %arrays, ptr %scratch)")
+            cursor.set(code.word_at(call, code.word(call, records.SIZE)))
+        _count_up(code, starts, loops, code.word("%job", RANK))
+    code.do("ret void")
+    return code
+
+
+def _count_up(code: Function, starts: str, loops: str, rank: str) -> None:
+    done = code.new_label()
+    with code.loop(0, rank) as level:
+        start, loop = code.word(starts, level), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
+        following = code.op("smin", code.op("add", start, code.word(loop, STEP)), code.word(loop, LAST_START))
+        fits = code.test("slt", start, following)
+        code.set_word(starts, level, code.select(fits, following, 0))
+        code.jump_if(fits, done)
+    code.enter(done)
+
+
+def _alone() -> Function:
+    code = Function("alone", "ptr %table, ptr %tuple, ptr %memory", hot=False)
+    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {code.variable(0).slot}, ptr %memory)")
+    code.do("ret void")
+    return code
+
+
+def _atomic_load(code: Function, field: int) -> str:
+    return code.let(f"load atomic i64, ptr {code.word_at('%mailbox', field)} seq_cst, align 8")
+
+
+def _atomic(code: Function, operation: str, field: int, value: str | int) -> str:
+    return code.let(f"atomicrmw {operation} ptr {code.word_at('%mailbox', field)}, i64 {value} seq_cst")
+
+
+def _yield(code: Function) -> None:
+    code.do(f"call i32 {code.word('%mailbox', YIELD, 'ptr')}()")
+
+
+def _together() -> Function:
+    """Offer seats, work, and return only when no guest is left inside. A caller that finds the pool taken works alone.
+
+    All of it is one native call, so no exception can free the arrays while another thread writes to them.
+    """
+    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, ptr %memory, i64 %seats", hot=False)
+    counter = code.allocate(f"[{LINE} x i8]", LINE)
+    code.do(f"store i64 0, ptr {counter}")
+    owner = code.test("eq", _atomic(code, "xchg", OWNED, 1), 0)
+    with code.when(owner):
+        for field, value in ((TABLE, "%table"), (ARRAYS, "%tuple"), (COUNTER, counter)):
+            code.set_word("%mailbox", field, value, "ptr")
+        _atomic(code, "xchg", SEATS, "%seats")
+    code.do(f"call void @work(ptr %table, ptr %tuple, ptr {counter}, ptr %memory)")
+    with code.when(owner):
+        _atomic(code, "xchg", SEATS, 0)
+        with code.forever() as alone:
+            code.jump_if(code.test("eq", _atomic_load(code, ACTIVE), 0), alone)
+            _yield(code)
+        _atomic(code, "xchg", OWNED, 0)
+    code.do("ret void")
+    return code
+
+
+def _serve() -> Function:
+    """Take seats as they are offered, and return after a short while without one."""
+    code = Function("serve", "ptr %mailbox, ptr %memory", hot=False)
+    _atomic(code, "add", SPINNING, 1)
+    idle = code.variable(0)
+    with code.forever() as tired:
+        seats = _atomic_load(code, SEATS)
+        with code.when(code.test("sgt", seats, 0)):
+            # Active before seated: the caller waits for whoever may still win a seat.
+            _atomic(code, "add", ACTIVE, 1)
+            fewer = code.op("sub", seats, 1)
+            swap = code.let(f"cmpxchg ptr {code.word_at('%mailbox', SEATS)}, i64 {seats}, i64 {fewer} seq_cst seq_cst")
+            with code.when(code.let(f"extractvalue {{ i64, i1 }} {swap}, 1")):
+                table, arrays, counter = (code.word("%mailbox", field, "ptr") for field in (TABLE, ARRAYS, COUNTER))
+                code.do(f"call void @work(ptr {table}, ptr {arrays}, ptr {counter}, ptr %memory)")
+                idle.set(0)
+            _atomic(code, "sub", ACTIVE, 1)
+        idle.advance(1)
+        code.jump_if(code.test("sgt", idle.get(), _IDLE_SPINS), tired)
+        _yield(code)
+    _atomic(code, "sub", SPINNING, 1)
+    code.do("ret void")
+    return code

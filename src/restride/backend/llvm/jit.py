@@ -1,0 +1,80 @@
+"""LLVM IR text to machine code in this process."""
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from restride.backend.llvm.target import Target, host
+
+# An engine keeps about 9 kB for every library that it has ever linked, so engines are retired with their code.
+_LINKS_PER_ENGINE = 32
+
+_lock = threading.RLock()
+_serials = itertools.count()
+
+
+class Code:
+    """Loaded functions. The code is freed with this object, so whatever holds an address holds this too."""
+
+    def __init__(self, source: str, names: Sequence[str]) -> None:
+        with _lock:
+            builder = llvm.JITLibraryBuilder().add_object_img(compile_object(source, host()))
+            for name in names:
+                builder.export_symbol(name)
+            # No other library is linked, so a call to a missing helper fails here instead of crashing later.
+            serial = next(_serials)
+            self._engine = _engine(serial // _LINKS_PER_ENGINE)
+            self._library = builder.link(self._engine, f"restride_{serial}")
+        self.addresses: list[int] = [self._library[name] for name in names]
+
+
+def compile_object(source: str, target: Target) -> bytes:
+    """An object file. The only pass turns variables into registers: the IR is already what should run."""
+    with _lock:
+        machine, passes = _toolchain(target)
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            # A pass builder collects callbacks from each run, so none is used twice.
+            with (
+                llvm.create_pipeline_tuning_options(0) as options,
+                llvm.create_pass_builder(machine, options) as builder,
+            ):
+                passes.run(module, builder)
+            return machine.emit_object(module)
+
+
+@functools.cache
+def _toolchain(target: Target) -> tuple[Any, Any]:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_verifier()
+    passes.add_sroa_pass()
+    return machine, passes
+
+
+@functools.lru_cache(1)
+def _engine(generation: int) -> Any:
+    return llvm.create_lljit_compiler()
+
+
+def _before_fork() -> None:
+    # A child that inherits a lock from a thread that it does not have would wait for ever.
+    _lock.acquire()
+    llvm.ffi.lib._lock._lock.acquire()
+
+
+def _after_fork() -> None:
+    llvm.ffi.lib._lock._lock.release()
+    _lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,0 +1,175 @@
+"""The one generic kernel: load a tile's source runs, shuffle them into the destination's order, compute, store."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from restride.backend.llvm import records
+from restride.backend.llvm.arithmetic import compute, literal
+from restride.backend.llvm.ir import Function, Vector, module
+from restride.backend.llvm.operands import Elements, Frame, Guides, Index
+from restride.backend.llvm.shuffles import Rows, assemble, floor_power_of_two
+from restride.backend.llvm.target import LINE
+from restride.backend.llvm.tiles import Kernel
+
+_MOST_STREAMS = 64  # a read with more rows in a tile is not prefetched
+_FEW_STREAMS = 8  # up to so many in all, the first line of each row is prefetched too
+
+
+class _Row(NamedTuple):
+    """A row of tiles: its first pointers, and the place in the code just before its loop."""
+
+    starts: Guides
+    before: list[str]
+
+
+def kernel_source(kernel: Kernel) -> str:
+    code = Function("kernel", records.KERNEL_PARAMETERS)
+    call = records.CallReader(code, len(kernel.strides), len(kernel.extents), sum(map(len, kernel.lookups)))
+    frame = Frame(code, kernel, call)
+    along, across = (1, 0) if kernel.turned else (0, 1)
+    row_extent, row_count = (call.field(records.INNER_EXTENT + loop) for loop in (along, across))
+    height = kernel.extents[across]
+    with call.outer_loops(sorted(set(kernel.guides)), staged=0) as origins:
+        cursors = {guide: code.variable(origin, "ptr") for guide, origin in origins.items()}
+        with code.loop(0, row_count, height, never_empty=True) as done:
+            starts = {guide: cursor.get() for guide, cursor in cursors.items()}
+            _write_row(frame, _Row(starts, code.bookmark()), along, row_extent)
+            left = code.op("sub", code.op("sub", row_count, height), done)
+            step = 1 if height == 1 else code.op("smin", height, left)
+            for guide, pointer in frame.moved(starts, across, step).items():
+                cursors[guide].set(pointer)
+    return module(code)
+
+
+def _write_row(frame: Frame, row: _Row, along: int, extent: str) -> None:
+    code, kernel, length = frame.code, frame.kernel, frame.kernel.extents[along]
+    whole, last = code.op("and", extent, -length) if kernel.exact else extent, code.op("sub", extent, length)
+    with code.loop(0, whole, length, never_empty=not kernel.exact) as index:
+        index = index if kernel.exact or length == 1 else code.op("smin", index, last)
+        index = code.op("sub", last, index) if kernel.backward else index
+        _TileBody(frame, row, frame.moved(row.starts, along, index), kernel.extents).write()
+    if kernel.exact:
+        with code.loop(whole, extent) as index:
+            _TileBody(frame, row, frame.moved(row.starts, along, index), (1, *kernel.extents[1:])).write()
+
+
+class _TileBody:
+    def __init__(self, frame: Frame, row: _Row, guides: Guides, extents: Index) -> None:
+        self._frame, self._code, self._kernel, self._row, self._guides = frame, frame.code, frame.kernel, row, guides
+        self._indices = indices = list(itertools.product(*map(range, extents)))
+        kernel = frame.kernel
+        self._dest = Elements(frame, 0, frame.pointer(guides, 0), kernel.expression[-1].dtype, indices)
+        self._reads: dict[int, Elements] = {}
+        self._invariant: set[int] = set()  # reads that are the same all along the row, and loaded before it
+        for read, dtype in ((step.args[0], step.dtype) for step in kernel.expression if step.op == "read"):
+            if kernel.strides[read + 1][kernel.turned] == 0 and not kernel.lookups[read + 1]:
+                self._invariant.add(read)
+                with self._code.at(row.before):
+                    pointer = frame.pointer(row.starts, read + 1)
+            else:
+                pointer = frame.pointer(guides, read + 1)
+            self._reads[read] = Elements(frame, read + 1, pointer, dtype, indices)
+        self._width = kernel.vector_bytes // min(each.dtype.itemsize for each in (self._dest, *self._reads.values()))
+
+    def write(self) -> None:
+        code, dest = self._code, self._dest
+        if len(self._indices) > 1:
+            self._prefetch()
+        runs: dict[Any, list[Index]] = {}
+        for index in sorted(self._indices, key=dest.places.__getitem__):
+            runs.setdefault(dest.places[index][0], []).append(index)
+        stores = [(dest.address(row, start), vector) for row, run in runs.items() for start, vector in self._run(run)]
+        done = code.new_label()
+        if self._kernel.run_bytes % LINE == 0 and not self._kernel.exact:
+            with code.when(self._frame.streams):
+                for address, vector in stores:
+                    align = min(vector.length * dest.dtype.itemsize, LINE)
+                    code.do(f"store {vector}, ptr {address}, align {align}, !nontemporal !0")
+                code.jump(done)
+        for address, vector in stores:
+            code.do(f"store {vector}, ptr {address}, align 1")
+        code.enter(done)
+
+    def _prefetch(self) -> None:
+        moving = [(read + 1, elements) for read, elements in self._reads.items() if read not in self._invariant]
+        for operand, elements in moving[-1:] if self._kernel.spread else moving:  # spread reads overlap; the last leads
+            if len(elements.spans) <= _MOST_STREAMS:
+                elements.prefetch(self._frame.pointer(self._guides, operand, ahead=True))
+            if len(moving) * len(elements.spans) <= _FEW_STREAMS:
+                with self._code.at(self._row.before):  # an unaligned row begins in a line that no tile ends in
+                    elements.prefetch_first(self._frame.pointer(self._row.starts, operand, ahead=True))
+
+    def _run(self, run: list[Index]) -> list[tuple[int, Vector]]:
+        """The vectors of one contiguous run of the destination, each after its position in the run."""
+        stores, start = [], 0
+        while start < len(run):
+            part = run[start : start + min(self._width, floor_power_of_two(len(run) - start))]
+            if self._kernel.spread and len(part) > 1:
+                lanes = [self._spread(part)]
+            else:
+                lanes = self._evaluate(functools.partial(self._read, indices=part), len(part))
+            if len(lanes) == 1:
+                stores.append((start, lanes[0]))
+            else:
+                rows = self._held({lane: {0: vector} for lane, vector in enumerate(lanes)})
+                places = [(lane, position) for position in range(len(part)) for lane in range(len(lanes))]
+                for first in range(0, len(places), len(part)):
+                    vector = assemble(self._code, rows, places[first : first + len(part)])
+                    stores.append((start * len(lanes) + first, vector))
+            start += len(part)
+        return stores
+
+    def _evaluate(self, read: Callable[[int], Vector], length: int) -> list[Vector]:
+        """The value of each lane of the expression."""
+        values: list[Vector] = []
+        expression = self._kernel.expression
+        for step in expression:
+            if step.op == "read":
+                values.append(read(step.args[0]))
+            elif step.op == "literal":
+                values.append(literal(self._code, step, length))
+            elif step.op == "interleave":
+                return [values[arg] for arg in step.args]
+            else:
+                args = [values[arg] for arg in step.args]
+                values.append(compute(self._code, step.op, step.dtype, expression[step.args[-1]].dtype, args))
+        return values[-1:]
+
+    def _read(self, read: int, indices: Sequence[Index]) -> Vector:
+        with self._code.at(self._row.before) if read in self._invariant else contextlib.nullcontext():
+            return self._reads[read].gather(indices)
+
+    def _spread(self, part: Sequence[Index]) -> Vector:
+        """Compute on every element between the ends of the reads, then pick those of the result."""
+        skipping = next(elements for elements in self._reads.values() if elements.known[0])
+        places = [skipping.places[index] for index in part]
+        row, (low, high) = places[0][0], sorted((places[0][1], places[-1][1]))
+        kernel, last = self._kernel, self._kernel.expression[-1]
+
+        def combined(vectors: list[Vector]) -> Vector:
+            return functools.reduce(lambda *pair: compute(self._code, last.op, last.dtype, last.dtype, pair), vectors)
+
+        def at(start: int) -> Vector:
+            def read(position: int) -> Vector:
+                elements = self._reads[position]
+                return elements.load(row, start, len(part)) if elements.known[0] else self._read(position, part)
+
+            return combined([*map(read, kernel.leaders)]) if kernel.leaders else self._evaluate(read, len(part))[0]
+
+        stop = high + kernel.taps[-1] + 1
+        starts = [min(start, stop - len(part)) for start in range(low, stop, len(part))]
+        span = self._held({row: {start: at(start) for start in starts}})
+        return combined([assemble(self._code, span, [(row, at + tap) for row, at in places]) for tap in kernel.taps])
+
+    def _held(self, vectors: dict[Any, dict[int, Vector]]) -> Rows:
+        """Rows whose elements are in vectors already, each vector under the position where it starts."""
+
+        def fetch(row: Any, start: int, length: int) -> Vector:
+            first, vector = next((at, v) for at, v in vectors[row].items() if at <= start <= at + v.length - length)
+            return self._code.shuffle(vector, None, range(start - first, start - first + length))
+
+        spans = {row: range(min(held), max(held) + held[max(held)].length) for row, held in vectors.items()}
+        return Rows(functools.cache(fetch), spans, self._dest.dtype.itemsize, in_registers=True)

@@ -1,0 +1,117 @@
+"""Where a kernel's operands lie, and how one tile's elements of each are loaded as vectors."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from restride._support.dtypes import DType
+from restride.backend.llvm import records
+from restride.backend.llvm.arithmetic import element_type
+from restride.backend.llvm.ir import Function, Operand, Vector
+from restride.backend.llvm.shuffles import LANE_BYTES, Place, Rows, assemble, floor_power_of_two, transpose
+from restride.backend.llvm.target import LINE
+from restride.backend.llvm.tiles import Kernel
+
+Index: TypeAlias = tuple[int, ...]
+"""A place in a tile."""
+Guides: TypeAlias = dict[int, str]
+"""The pointer of each guide."""
+
+
+class Frame:
+    """What a kernel reads from its call, once. Only guides have pointers, and other operands lie at fixed distances."""
+
+    def __init__(self, code: Function, kernel: Kernel, call: records.CallReader) -> None:
+        self.code, self.kernel = code, kernel
+        field, tile_stride = functools.cache(call.operand_field), functools.cache(call.tile_stride)
+        self.strides: list[list[Operand]] = [
+            [tile_stride(guide, loop) if stride is None else stride for loop, stride in enumerate(strides)]
+            for guide, strides in zip(kernel.guides, kernel.strides)
+        ]
+        self._distances = [
+            0 if guide == operand else code.op("sub", field(operand, records.OFFSET), field(guide, records.OFFSET))
+            for operand, guide in enumerate(kernel.guides)
+        ]
+        self._ahead = [code.op("add", at, field(operand, records.AHEAD)) for operand, at in enumerate(self._distances)]
+        positions = itertools.count()
+        self._lookup_steps = [[call.lookup_step(next(positions)) for _ in tables] for tables in kernel.lookups]
+        self.streams = code.test("ne", call.field(records.STREAMS), 0)
+
+    def moved(self, guides: Guides, loop: int, count: Operand) -> Guides:
+        """The pointers, `count` indices further along one of the tile's loops."""
+        distance = functools.cache(lambda stride: stride and self.code.op("mul", count, stride))
+        return {guide: self.code.offset(at, distance(self.strides[guide][loop])) for guide, at in guides.items()}
+
+    def pointer(self, guides: Guides, operand: int, *, ahead: bool = False) -> str:
+        """The address of an operand's first element, or that from which it prefetches."""
+        code, lookups = self.code, self.kernel.lookups
+        pointer = code.offset(guides[self.kernel.guides[operand]], (self._ahead if ahead else self._distances)[operand])
+        for table, step in zip(lookups[operand], self._lookup_steps[operand]) if operand < len(lookups) else ():
+            pointer = code.offset(pointer, code.op("mul", code.word(self.pointer(guides, len(lookups) + table)), step))
+        return pointer
+
+
+class Elements:
+    """One operand within one tile. Loops with a run-time stride pick a row, and the others a position in it."""
+
+    def __init__(self, frame: Frame, operand: int, pointer: str, dtype: DType, indices: list[Index]) -> None:
+        self._code, self._kernel, self._pointer, self.dtype = frame.code, frame.kernel, pointer, dtype
+        self._strides, self.known = frame.strides[operand], frame.kernel.strides[operand]
+        self.places = {index: self._place(index) for index in indices}
+        positions: dict[Any, list[int]] = {}
+        for row, position in self.places.values():
+            positions.setdefault(row, []).append(position)
+        self.spans = {row: range(min(found), max(found) + 1) for row, found in positions.items()}
+        self.load = functools.cache(self._load)
+        self._row_pointer = functools.cache(self._step_to_row)
+        self._columns = functools.cache(self._transposed)
+
+    def _place(self, index: Index) -> Place:
+        row = tuple([0 if stride is not None else at for at, stride in zip(index, self.known)])
+        return row, sum([at * stride for at, stride in zip(index, self.known) if stride]) // self.dtype.itemsize
+
+    def _step_to_row(self, origin: str, row: Index) -> str:
+        """Each row is a step from the one before, which keeps few addresses in registers."""
+        loop = next((loop for loop, at in enumerate(row) if at), None)
+        if loop is None:
+            return origin
+        before = self._row_pointer(origin, (*row[:loop], row[loop] - 1, *row[loop + 1 :]))
+        return self._code.offset(before, self._strides[loop])
+
+    def address(self, row: Index, position: int, origin: str | None = None) -> str:
+        return self._code.offset(self._row_pointer(origin or self._pointer, row), position * self.dtype.itemsize)
+
+    def prefetch(self, origin: str) -> None:
+        """The tile's lines as seen from `origin`, but for a first one that the tile before ends in."""
+        for row, span in self.spans.items():
+            for position in reversed(span[:: -LINE // self.dtype.itemsize]):
+                self._code.prefetch(self.address(row, position, origin))
+
+    def prefetch_first(self, origin: str) -> None:
+        for row, span in self.spans.items():
+            self._code.prefetch(self.address(row, span[0], origin))
+
+    def _load(self, row: Index, start: int, length: int) -> Vector:
+        vector = Vector("", length, element_type(self.dtype))
+        return vector._replace(name=self._code.let(f"load {vector.type}, ptr {self.address(row, start)}, align 1"))
+
+    def gather(self, indices: Sequence[Index]) -> Vector:
+        """The elements at `indices`. One from each of many rows is a column, and comes from a transposed square."""
+        square, places = LANE_BYTES // self.dtype.itemsize, [self.places[index] for index in indices]
+        rows, positions = zip(*places)
+        span = self.spans[rows[0]]
+        is_column = len(set(rows)) == len(rows) and len(set(positions)) == 1 and len(span) > 1
+        if not (self._kernel.turned and is_column) or len(rows) % square:
+            return assemble(self._code, Rows(self.load, self.spans, self.dtype.itemsize), places)
+        length = min(len(rows), self._kernel.vector_bytes // self.dtype.itemsize)
+        width = min(square, floor_power_of_two(len(span)))
+        start = min(positions[0] - (positions[0] - span.start) % width, span.stop - width)
+        squares = [self._columns(rows[at : at + length], start, width) for at in range(0, len(rows), length)]
+        return self._code.concatenate([columns[positions[0] - start] for columns in squares])
+
+    def _transposed(self, rows: tuple[Index, ...], start: int, width: int) -> list[Vector]:
+        """Up to a lane's worth of columns from `start`, each as a vector over `rows`."""
+        code, square = self._code, LANE_BYTES // self.dtype.itemsize
+        loaded = [code.widened(self.load(row, start, width), square) for row in rows]
+        return transpose(code, [code.concatenate(loaded[first::square]) for first in range(square)])

@@ -1,0 +1,106 @@
+"""Collecting jobs into a table, and keeping alive the kernels that it points to."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from restride._support.cache import BoundedCache
+from restride._support.dtypes import Array
+from restride._support.layout import ceil_div
+from restride.backend.llvm import driver, pool, records, staging
+from restride.backend.llvm.jit import Code
+from restride.backend.llvm.kernel import kernel_source
+from restride.backend.llvm.tiles import Kernel, Tile
+from restride.plan.model import Box
+
+_KERNELS_KEPT = 512
+_LARGEST_TEAM = 64  # every round visits every job of its team
+
+_kernels: BoundedCache[Code] = BoundedCache(_KERNELS_KEPT)
+
+
+class Table:
+    """What one native call does. Work is dealt to threads in chunks that write about `chunk_bytes`."""
+
+    def __init__(self, chunk_bytes: int) -> None:
+        self._chunk_bytes = max(chunk_bytes, 1)
+        self._jobs: list[Array] = []
+        self._data: list[Array] = []
+        self._length = self._bytes = 0
+        self._code: dict[Kernel, Code] = {}
+
+    def call(
+        self,
+        tile: Tile,
+        box: Box,
+        outer: Sequence[int],
+        block_strides: Sequence[Sequence[int]],
+        ahead: Sequence[int] | None = None,
+        streams: bool = False,
+    ) -> list[Any]:
+        """The words that run a box. `outer` lists its loops that are not the tile's, from the inside out."""
+        loops = list(tile.loops)
+        if loops[1] is None and outer:  # the kernel counts this loop in registers
+            loops[1], *outer = outer
+        operands = [
+            records.Operand(
+                access.buffer,
+                access.offset,
+                ahead[position] if ahead else 0,
+                [0 if loop is None else access.strides[loop] for loop in loops],
+                block_strides[position],
+                [access.strides[loop] for loop in outer],
+            )
+            for position, access in enumerate(box.accesses)
+        ]
+        extents = [1 if loop is None else box.extents[loop] for loop in loops[:2]]
+        steps = [step for access in (box.dest, *box.reads) for _, step in access.lookups]
+        outer_extents = [box.extents[loop] for loop in outer]
+        return records.call_words(self._address(tile.kernel), extents, outer_extents, operands, steps, streams)
+
+    def _address(self, kernel: Kernel) -> int:
+        code = self._code.get(kernel) or _kernels.get(kernel)
+        self._code[kernel] = code or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
+        return self._code[kernel].addresses[0]
+
+    def add_job(self, words: list[int], loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
+        self.add_jobs(words, [0, len(words)], loops, block_bytes)
+
+    def add_jobs(self, words: Any, edges: Any, loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
+        """One job for each stretch of `words` between two `edges`. `loops` are (extent, block), from the inside out."""
+        blocks = math.prod([ceil_div(extent, block) for extent, block in loops])
+        chunks = min(ceil_div(blocks * block_bytes, self._chunk_bytes), blocks)
+        nest = [word for extent, block in loops for word in (ceil_div(extent, block), block, extent - block)]
+        jobs = np.empty((len(edges) - 1, driver.JOB_SIZE), np.int64)
+        jobs[:, : driver.BLOCKS] = chunks, chunks, 1, 1  # a team of one, with a round for each chunk
+        jobs[:, driver.BLOCKS :] = blocks, self._length, self._length, len(loops), self._length + len(words)
+        jobs[:, driver.CALLS] += edges[:-1]
+        jobs[:, driver.CALLS_END] += edges[1:]
+        self._jobs.append(jobs)
+        self._data += np.asarray(words, np.int64), np.array(nest, np.int64)
+        self._length += len(words) + len(nest)
+        self._bytes += len(jobs) * blocks * block_bytes
+
+    def finish(self, round_bytes: int | None = None) -> "Table":
+        """With `round_bytes`, the jobs advance together, so that the lines they share are still in cache."""
+        jobs = np.concatenate(self._jobs)
+        if round_bytes and 1 < len(jobs) <= _LARGEST_TEAM:
+            chunks = ceil_div(self._bytes, self._chunk_bytes)
+            rounds = ceil_div(self._chunk_bytes, round_bytes)
+            jobs[:, driver.CHUNKS_END] = 0
+            jobs[0, : driver.BLOCKS] = chunks, chunks * rounds, rounds, len(jobs)
+        jobs[:, driver.CHUNKS_END] = jobs[:, driver.CHUNKS_END].cumsum()
+        jobs[:, driver.CALLS : driver.CALLS_END + 1] += 1 + jobs.size
+        jobs[:, driver.LOOPS] += 1 + jobs.size
+        self._words = np.concatenate([jobs[-1:, driver.CHUNKS_END], jobs.reshape(-1), *self._data])
+        self.address, self.chunks = self._words.ctypes.data, int(self._words[0])
+        del self._jobs, self._data
+        return self
+
+    def run(self, arrays: tuple[Any, ...], threads: int) -> None:
+        if threads > 1 and self.chunks > 1:
+            pool.run_together(self.address, arrays, min(threads, self.chunks))
+        else:
+            pool.run_alone(True)(self.address, arrays, staging.local.scratch)

@@ -1,0 +1,261 @@
+"""The tile of a box: the elements that one turn of a kernel's inner loop reads as vectors and writes as vectors."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from restride.backend.llvm.ir import WORD
+from restride.backend.llvm.shuffles import LANE_BYTES, floor_power_of_two
+from restride.backend.llvm.target import LINE
+from restride.plan.boxes import main_read
+from restride.plan.model import Access, Box, Expression
+
+_MAX_CONSTANT_STEP = 16  # elements; larger strides are run-time values, so that they cause no compile
+_MAX_SPREAD_BYTES = 32  # the longest step between the elements that a spread kernel keeps
+
+# What bounds a kernel's length, and so the time to compile it.
+_MAX_UNROLLED_RUN = 64  # elements
+_MAX_UNROLLED_ROWS = 16
+_MAX_RAGGED_EXTENT = 8  # of a loop that is unrolled only because it ends within a lane
+_MAX_RUN_BYTES = 4 * LINE  # to which a run grows for the sake of whole lines
+_MAX_LOADED_BYTES = 1024 * LANE_BYTES
+_MAX_SHUFFLED = 512  # elements that a tile deals out to several rows; more compile slowly, and spill registers
+
+_LEAST_VECTOR_BYTES = 8
+_LEAST_THIN_EXTENT = 8  # a shorter loop costs more to enter than to run
+_FEW_CHANNELS = 4  # so many interleaved elements are shuffled apart, not transposed
+_LEAST_TRANSPOSED = 4  # elements from each source row
+_MOST_PIXELS = 8  # from each source row
+
+
+class Kernel(NamedTuple):
+    """All that generated code is specialised on.
+
+    `extents` are the tile's: on the inner loop, on the outer loop, then on loops that are unrolled whole. `strides`
+    has those loops' strides for the destination, each read and each table, with None for a run-time value. `lookups`
+    names the tables of the destination and of each read. `guides` names for each operand the first that moves just as
+    it does, through the same buffer; only those need a pointer.
+
+    A remainder is covered by moving the last tile back, unless the kernel is `exact`, when it finishes element by
+    element. A `spread` kernel computes on the whole span of its reads, and picks the result's elements afterwards.
+    Where its reads come in groups of neighbours, it combines only the spans of the `leaders`, and picks from that once
+    for each of the `taps`, which are the neighbours' distances from their leader in elements.
+    """
+
+    expression: Expression
+    extents: tuple[int, ...]
+    strides: tuple[tuple[int | None, ...], ...]
+    lookups: tuple[tuple[int, ...], ...]
+    guides: tuple[int, ...]
+    vector_bytes: int
+    exact: bool = False
+    spread: bool = False
+    leaders: tuple[int, ...] = ()
+    taps: tuple[int, ...] = (0,)
+
+    @property
+    def run_bytes(self) -> int:
+        """The length of each contiguous run of the destination that a tile writes."""
+        last = self.expression[-1]
+        element = last.dtype.itemsize * (len(last.args) if last.op == "interleave" else 1)
+        return element * math.prod([n for n, stride in zip(self.extents, self.strides[0]) if stride is not None])
+
+    @property
+    def backward(self) -> bool:
+        """Whether the inner loop runs from its end, because that reads the source forward."""
+        steps = [strides[0] for strides in self.strides[1:] if strides[0]]
+        return bool(steps) and max(steps) < 0 and not (self.exact or self.turned)
+
+    @property
+    def turned(self) -> bool:
+        """Whether the kernel transposes. It then moves along the source first, to finish each line that it loads."""
+        return self.extents[1] > 1
+
+
+class Tile(NamedTuple):
+    """A kernel, and which of a box's loops its tile lies on. A loop that the box lacks is None."""
+
+    kernel: Kernel
+    loops: tuple[int | None, ...]
+
+
+class _Shape(NamedTuple):
+    """A tile in the making: `length` indices of its inner loop, `height` of its outer, and all of the `unrolled`."""
+
+    inner: int | None
+    length: int
+    unrolled: tuple[int, ...] = ()
+    outer: int | None = None
+    height: int = 1
+
+    def extents(self, box: Box) -> tuple[int, ...]:
+        return self.length, self.height, *[box.extents[loop] for loop in self.unrolled]
+
+
+def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
+    """The tile for a lowered box in canonical form."""
+    extents, dest = box.extents, box.dest.strides
+    element = box.dtype.itemsize * box.lanes
+    looked_up = {loop for table in box.tables for loop, stride in enumerate(table.strides) if stride}
+    if not extents or dest[-1] != element or len(extents) - 1 in looked_up:
+        return thin_tile(box, vector_bytes)
+
+    # Short innermost loops are unrolled, until a loop is long enough to fill vectors.
+    inner, run, unrolled = len(extents) - 1, element, []
+    while (
+        inner
+        and inner not in looked_up
+        and dest[inner - 1] == run * extents[inner]
+        and _is_short(extents[inner], run, element)
+    ):
+        unrolled.append(inner)
+        inner, run = inner - 1, run * extents[inner]
+    narrowest = min([step.dtype.itemsize for step in box.expression if step.op == "read"] + [box.dtype.itemsize])
+    length = _inner_length(run, run // box.dtype.itemsize * narrowest, vector_bytes if exact else LINE)
+    length = 1 if inner in looked_up else min(length, floor_power_of_two(extents[inner]))
+    if length * run < _LEAST_VECTOR_BYTES and not unrolled:
+        return thin_tile(box, vector_bytes)
+
+    shape = _Shape(inner, length, tuple(unrolled))
+    if length > 1:
+        shape = _follow_source(box, shape, [loop for loop in range(inner) if loop not in looked_up], exact)
+        if shape.outer is None and not shape.unrolled and _computes_on_spans(box, inner):
+            shape = shape._replace(length=min(length, vector_bytes // narrowest))
+            tile = _tile(box, shape, vector_bytes, exact=exact, spread=True)
+            return tile._replace(kernel=_sharing_loads(tile.kernel, box, inner))
+    most = _MAX_LOADED_BYTES // narrowest // len(box.reads)
+    if shape.outer is None and len(shape.unrolled) > len(unrolled):
+        most = min(most, _MAX_SHUFFLED // sum(read.strides[inner] != 0 for read in box.reads))
+    while math.prod(shape.extents(box)) > most and shape.length > 1:
+        shape = shape._replace(length=shape.length // 2)
+    return _tile(box, shape, vector_bytes, in_run=unrolled, exact=exact)
+
+
+def _is_short(extent: int, run: int, element: int) -> bool:
+    size = extent * run
+    ragged = extent <= _MAX_RAGGED_EXTENT and size % LANE_BYTES != 0
+    return size <= _MAX_UNROLLED_RUN * element and (size < 2 * LANE_BYTES or ragged)
+
+
+def _inner_length(run: int, narrowest_run: int, least: int) -> int:
+    """Enough runs to fill whole lanes of the narrowest type, and whole cache lines where that takes few."""
+    length = 1
+    while length * run < least or length * narrowest_run % LANE_BYTES:
+        length *= 2
+    whole_lines = max(length, least // math.gcd(run, least))
+    return whole_lines if whole_lines * run <= _MAX_RUN_BYTES else length
+
+
+def _follow_source(box: Box, shape: _Shape, free: list[int], exact: bool) -> _Shape:
+    """Where the inner loop skips through the source, add those of the `free` loops that use the elements in between.
+
+    Short loops are unrolled, from the source's innermost. A long one ends the search, and may turn the tile.
+    """
+    position = main_read(box)
+    strides, itemsize = [abs(stride) for stride in box.reads[position].strides], box.read_dtypes[position].itemsize
+    per_lane, skip = LANE_BYTES // itemsize, strides[shape.inner or 0]
+    skips_far = skip > _MAX_CONSTANT_STEP * itemsize
+    # A transpose of elements takes each one of the destination's run from a source row of its own.
+    own_rows = all(strides[loop] > _FEW_CHANNELS * itemsize for loop in shape.unrolled)
+    fills_squares = own_rows and math.prod(shape.extents(box)) % per_lane == 0
+    rows = 1
+    for stride, loop in sorted((strides[loop], loop) for loop in free if 0 < strides[loop] < skip):
+        extent = box.extents[loop]
+        if not exact and stride == itemsize and fills_squares and rows == 1:
+            wide = extent >= per_lane or (extent >= _LEAST_TRANSPOSED and skips_far)
+            if wide and (skip > _FEW_CHANNELS * itemsize or extent > _FEW_CHANNELS):
+                height = min(max(per_lane, _LEAST_TRANSPOSED), floor_power_of_two(extent))
+                return shape._replace(outer=loop, height=height)
+        if not exact and skips_far and extent >= _MOST_PIXELS and stride < LANE_BYTES:
+            channels = [(strides[channel], box.extents[channel] * itemsize) for channel in shape.unrolled]
+            if channels == [(itemsize, stride)]:
+                return _transposing_pixels(shape._replace(outer=loop), stride, per_lane, into_planes=rows > 1)
+        too_long = rows * extent > _MAX_UNROLLED_ROWS or (skips_far and extent >= per_lane)
+        if too_long or stride > _MAX_CONSTANT_STEP * itemsize:
+            break
+        shape, rows = shape._replace(unrolled=(*shape.unrolled, loop)), rows * extent
+    return shape
+
+
+def _transposing_pixels(shape: _Shape, pixel_bytes: int, per_lane: int, *, into_planes: bool) -> _Shape:
+    """About a lane of pixels from each source row. Where pixels stay whole, enough rows to write a line if they can."""
+    height = min(floor_power_of_two(LANE_BYTES * 3 // 2 // pixel_bytes), _MOST_PIXELS)
+    per_line = 0 if LINE % pixel_bytes else LINE // pixel_bytes
+    longest = 2 * per_lane if into_planes else max(per_lane, per_line)
+    return shape._replace(length=min(shape.length, longest), height=height)
+
+
+def _computes_on_spans(box: Box, inner: int) -> bool:
+    """Reads that all skip alike can be combined first and picked from once, instead of once each."""
+    steps = [read.strides[inner] for read in box.reads if read.strides[inner]]
+    itemsize = box.dtype.itemsize
+    alike = len(steps) > 1 and len(set(steps)) == 1 and steps[0] % itemsize == 0 and steps[0] != itemsize
+    uniform = box.lanes == 1 and all(step.dtype.itemsize == itemsize for step in box.expression)
+    return alike and uniform and abs(steps[0]) <= min(_MAX_SPREAD_BYTES, len(steps) * itemsize * 2)
+
+
+def _sharing_loads(kernel: Kernel, box: Box, inner: int) -> Kernel:
+    """Where reads come in like groups of neighbours, as the rows of a window do, each group can share its loads."""
+    if not _combines_in_any_order(box) or len({read._replace(offset=0) for read in box.reads}) > 1:
+        return kernel
+    groups: dict[int, list[int]] = {}
+    leader, reached, itemsize = 0, -math.inf, box.dtype.itemsize
+    for offset, position in sorted((read.offset, position) for position, read in enumerate(box.reads)):
+        leader = position if offset - reached > abs(box.reads[0].strides[inner]) else leader
+        groups.setdefault(leader, []).append(offset - box.reads[leader].offset)
+        reached = offset
+    distances, *others = set(map(tuple, groups.values()))
+    if len(groups) == 1 or others or any(distance % itemsize for distance in distances):
+        return kernel
+    return kernel._replace(leaders=tuple(sorted(groups)), taps=tuple([distance // itemsize for distance in distances]))
+
+
+def _combines_in_any_order(box: Box) -> bool:
+    """Whether the expression is a sum, maximum or minimum of integers, in which each read stands once."""
+    last, steps = box.expression[-1], [step for step in box.expression if step.op != "read"]
+    uses = sorted(arg for step in steps for arg in step.args)
+    uniform = last.op in ("add", "maximum", "minimum") and all(step[:2] == last[:2] for step in steps)
+    return uniform and last.dtype.kind in "iu" and uses == list(range(len(box.expression) - 1))
+
+
+def thin_tile(box: Box, vector_bytes: int) -> Tile:
+    """One kernel serves every thin box of an expression. It runs along the innermost loop that is not tiny."""
+    order = range(len(box.extents))[::-1]
+    longest = max(order, key=box.extents.__getitem__, default=None)
+    inner = next((loop for loop in order if box.extents[loop] >= _LEAST_THIN_EXTENT), longest)
+    return _tile(box, _Shape(inner, 1), vector_bytes)
+
+
+def line_tile(box: Box, inner: int | None, vector_bytes: int) -> Tile:
+    """A tile on one loop that suits any extent and any strides on the others, and writes nothing twice."""
+    element = box.dtype.itemsize * box.lanes
+    contiguous = inner is not None and box.dest.strides[inner] == element
+    length = max(vector_bytes // element, 1) if contiguous else 1
+    tile = _tile(box, _Shape(inner, floor_power_of_two(length)), vector_bytes, exact=True)
+    return tile._replace(kernel=tile.kernel._replace(guides=tuple(range(len(box.accesses)))))
+
+
+def _tile(
+    box: Box, shape: _Shape, vector_bytes: int, *, in_run: Sequence[int] = (), exact: bool = False, spread: bool = False
+) -> Tile:
+    """`in_run` are the unrolled loops that lie inside the inner loop in the destination."""
+    loops, extents = (shape.inner, shape.outer, *shape.unrolled), shape.extents(box)
+
+    def compiled_in(access: Access, itemsize: int) -> tuple[int | None, ...]:
+        limit = max(_MAX_CONSTANT_STEP * itemsize, _MAX_SPREAD_BYTES * spread)
+        found = [None if loop is None or n == 1 else access.strides[loop] for loop, n in zip(loops, extents)]
+        found = [None if stride is None or abs(stride) > limit or stride % itemsize else stride for stride in found]
+        if abs(found[1] or 0) == itemsize and found[0] not in (0, itemsize):
+            return None, found[1], *[None] * len(shape.unrolled)  # every other loop picks a row of the square
+        return tuple(found)
+
+    contiguous = {*in_run, shape.inner} if shape.length > 1 else set(in_run)
+    dest = tuple([box.dest.strides[loop] if loop is not None and loop in contiguous else None for loop in loops])
+    reads = [compiled_in(read, dtype.itemsize) for read, dtype in zip(box.reads, box.read_dtypes)]
+    tables = [compiled_in(table, WORD) for table in box.tables]
+    lookups = tuple([tuple([position for position, _ in access.lookups]) for access in (box.dest, *box.reads)])
+    first: dict[object, int] = {}
+    guides = (0, *[first.setdefault((a.buffer, a.strides), at) for at, a in enumerate(box.accesses[1:], 1)])
+    exact = exact and shape.length > 1
+    kernel = Kernel(box.expression, extents, (dest, *reads, *tables), lookups, guides, vector_bytes, exact, spread)
+    return Tile(kernel, loops)

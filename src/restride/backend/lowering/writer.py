@@ -1,0 +1,180 @@
+"""Scalar operations on any number type, written as steps on the types that hardware has."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from restride._support.dtypes import FLOAT32, FLOAT64, INT64, DType
+from restride.plan.boxes import ExpressionBuilder
+from restride.plan.model import Expression
+
+UINT8, UINT16, UINT32, UINT64, INT32 = map(np.dtype, ("uint8", "uint16", "uint32", "uint64", "int32"))
+HALVES = ("float16", "bfloat16")
+
+
+def storage(dtype: DType) -> DType:
+    if dtype.kind == "c":
+        return np.dtype(f"f{dtype.itemsize // 2}")
+    return UINT8 if dtype.kind == "b" else UINT16 if dtype.name in HALVES else dtype
+
+
+class Value(NamedTuple):
+    position: int
+    dtype: DType
+
+
+class Writer:
+    """Writes lowered steps. Beside NumPy's functions they use `literal` (args: the bits), `bitcast`, `and`, `or`,
+    `shift_left`, `shift_right`, and where the hardware has them `widen_half` and `narrow_half`."""
+
+    def __init__(self, native_half: bool) -> None:
+        self.builder = ExpressionBuilder()
+        self._native_half = native_half
+
+    def finished(self, lanes: tuple[Value, ...]) -> Expression:
+        if len(lanes) > 1:
+            self.op("interleave", *lanes)
+        elif lanes[0].position != len(self.builder.expression) - 1:
+            self.op("bitcast", lanes[0])
+        return self.builder.expression
+
+    def op(self, name: str, *operands: Any, to: DType | None = None) -> Value:
+        """Python numbers among the operands take the dtype of the last value."""
+        dtype = [operand.dtype for operand in operands if isinstance(operand, Value)][-1]
+        args = [(x if isinstance(x, Value) else self.literal(x, dtype)).position for x in operands]
+        result = UINT8 if name in ("equal", "less") else dtype if to is None else to
+        return Value(self.builder.step(name, result, args), result)
+
+    def literal(self, number: float, dtype: DType) -> Value:
+        bits = int(np.array(number, dtype).view(f"u{dtype.itemsize}"))
+        return Value(self.builder.step("literal", dtype, (bits,)), dtype)
+
+    def compute(self, op: str, operands: list[tuple[Value, ...]], dtype: DType) -> tuple[Value, ...]:
+        if op == "where":
+            return tuple(self.op(op, operands[0][0], a, b) for a, b in zip(*operands[1:]))
+        if dtype.kind == "c":
+            return self._complex(op, operands)
+        values = [self._number(value, dtype) for (value,) in operands]
+        if dtype.kind == "b":
+            op = {"add": "maximum", "multiply": "minimum"}.get(op, op)
+        result = self.op(op, *values)
+        return (self._to_half(result, dtype) if dtype.name in HALVES and result.dtype == FLOAT32 else result,)
+
+    def cast(self, parts: tuple[Value, ...], source: DType, target: DType) -> tuple[Value, ...]:
+        values = [self._number(part, source) for part in parts]
+        if target.kind == "b":
+            return (self._any(self._nonzero(value) for value in values),)
+        if target.name in HALVES:
+            return (self._to_half(values[0], target),)
+        part = storage(target)
+        real = self._converted(values[0], part)
+        if target.kind != "c":
+            return (real,)
+        return real, self._converted(values[1], part) if len(values) > 1 else self.literal(0, part)
+
+    def _any(self, flags: Iterable[Value]) -> Value:
+        return functools.reduce(functools.partial(self.op, "or"), flags)
+
+    def _nonzero(self, value: Value) -> Value:
+        return self.op("equal", self.op("equal", value, 0), 0)
+
+    def _converted(self, value: Value, target: DType) -> Value:
+        if value.dtype.kind == "f" and target.kind in "iu" and (target.itemsize < 4 or target == UINT32):
+            # A wider signed integer first: out of range, NumPy wraps where the hardware would saturate.
+            value = self.op("cast", value, to=INT64 if target == UINT32 else INT32)
+        return value if value.dtype == target else self.op("cast", value, to=target)
+
+    def _number(self, value: Value, dtype: DType) -> Value:
+        """The number that a stored value stands for."""
+        if dtype.kind == "b":
+            return self.op("minimum", value, 1)
+        if dtype.name not in HALVES:
+            return value
+        if dtype.name == "float16" and self._native_half:
+            return self.op("widen_half", value, to=FLOAT32)
+        bits = self.op("cast", value, to=UINT32)
+        if dtype.name == "bfloat16":
+            return self.op("bitcast", self.op("shift_left", bits, 16), to=FLOAT32)
+        # In a float32's place, the exponent is 112 too low; the product is exact, for subnormals too.
+        magnitude = self.op("shift_left", self.op("and", bits, 0x7FFF), 13)
+        scaled = self._bits(self.op("multiply", self.op("bitcast", magnitude, to=FLOAT32), 2.0**112))
+        unsigned = self.op(
+            "where", self.op("less", magnitude, 0x7C00 << 13), scaled, self.op("or", magnitude, 0xFF << 23)
+        )
+        return self.op(
+            "bitcast", self.op("or", unsigned, self.op("shift_left", self.op("and", bits, 0x8000), 16)), to=FLOAT32
+        )
+
+    def _bits(self, value: Value) -> Value:
+        return self.op("bitcast", value, to=np.dtype(f"u{value.dtype.itemsize}"))
+
+    def _magnitude(self, value: Value) -> Value:
+        return self.op("maximum", value, self.op("negative", value))
+
+    def _to_half(self, value: Value, target: DType) -> Value:
+        if value.dtype.kind != "f":
+            exact_enough = target.name == "float16" or value.dtype.itemsize < 4
+            value = self._converted(value, FLOAT32) if exact_enough else self._integer_to_odd(value)
+        if value.dtype == FLOAT64:
+            value = self._float_to_odd(value)
+        if target.name == "float16" and self._native_half:
+            return self.op("narrow_half", value, to=UINT16)
+        bits = self._bits(value)
+        magnitude, sign = self.op("and", bits, 0x7FFFFFFF), self.op("and", self.op("shift_right", bits, 16), 0x8000)
+        if target.name == "bfloat16":
+            rounded, quiet_nan = self._shifted_to_even(magnitude, 16), 0x7FC0
+        else:
+            normal = self.op("minimum", self._shifted_to_even(self.op("subtract", magnitude, 112 << 23), 13), 0x7C00)
+            # Adding 0.5 leaves a subnormal half, correctly rounded, in the low bits.
+            lifted = self._bits(self.op("add", self.op("bitcast", magnitude, to=FLOAT32), 0.5))
+            tiny = self.op("less", magnitude, 113 << 23)
+            rounded, quiet_nan = self.op("where", tiny, self.op("subtract", lifted, 126 << 23), normal), 0x7E00
+        unsigned = self.op("where", self.op("less", 0xFF << 23, magnitude), quiet_nan, rounded)
+        return self.op("cast", self.op("or", unsigned, sign), to=UINT16)
+
+    def _shifted_to_even(self, bits: Value, places: int) -> Value:
+        odd = self.op("and", self.op("shift_right", bits, places), 1)
+        return self.op("shift_right", self.op("add", self.op("add", bits, (1 << places - 1) - 1), odd), places)
+
+    def _float_to_odd(self, value: Value) -> Value:
+        """A float32 whose last bit records any loss, so that rounding it again gives the once-rounded half."""
+        nearest = self.op("cast", value, to=FLOAT32)
+        back, bits = self.op("cast", nearest, to=FLOAT64), self._bits(nearest)
+        overshot = self.op("cast", self.op("less", self._magnitude(value), self._magnitude(back)), to=UINT32)
+        odd = self.op("or", self.op("subtract", bits, overshot), 1)
+        return self.op("bitcast", self.op("where", self.op("equal", back, value), bits, odd), to=FLOAT32)
+
+    def _integer_to_odd(self, value: Value) -> Value:
+        """The same for integers: bits that a float64 would lose collapse into one that it keeps."""
+        if value.dtype.itemsize == 8:
+            sticky = self.op(
+                "and",
+                self.op("or", value, self.op("add", self.op("and", value, 0x7FF), 0x7FF)),
+                ~0x7FF & (2**64 - 1 if value.dtype == UINT64 else -1),
+            )
+            small = self.op("less", self._magnitude(self.op("cast", value, to=FLOAT64)), 2.0**53)
+            value = self.op("where", small, value, sticky)
+        return self.op("cast", value, to=FLOAT64)
+
+    def _complex(self, op: str, operands: list[tuple[Value, ...]]) -> tuple[Value, ...]:
+        if op == "equal":
+            return (self.op("and", *[self.op(op, *parts) for parts in zip(*operands)]),)
+        if op not in ("multiply", "divide"):
+            return tuple(self.op(op, *parts) for parts in zip(*operands))
+        add, subtract, times, over = (
+            functools.partial(self.op, name) for name in ("add", "subtract", "multiply", "divide")
+        )
+        (a, b), (c, d) = operands
+        if op == "multiply":
+            return subtract(times(a, c), times(b, d)), add(times(a, d), times(b, c))
+        # Smith's method scales by the larger part of the divisor, so that no product overflows needlessly.
+        tall = self.op("less", self._magnitude(c), self._magnitude(d))
+        large, small, first, second = (self.op("where", tall, *pair) for pair in ((d, c), (c, d), (b, a), (a, b)))
+        ratio = over(small, large)
+        scale = over(1, add(large, times(small, ratio)))
+        crossed = self.op("where", tall, subtract(times(b, ratio), a), subtract(b, times(a, ratio)))
+        zero = self.op("equal", large, 0)
+        results = times(add(first, times(second, ratio)), scale), times(crossed, scale)
+        return tuple(self.op("where", zero, over(part, 0), result) for part, result in zip((a, b), results))

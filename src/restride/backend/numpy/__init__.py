@@ -1,0 +1,189 @@
+"""Boxes as NumPy views and ufuncs: no compile, and every dtype."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from restride._support.dtypes import Array, DType
+from restride._support.layout import every_offset, reach
+from restride._support.reductions import COMBINERS
+from restride.backend import StageRunner
+from restride.backend.numpy.arithmetic import cast, compute
+from restride.plan.accumulate import identity, patches
+from restride.plan.boxes import section
+from restride.plan.model import Access, AccumulateStage, Box, Plan, Stage, WriteStage
+
+_CHUNK = 1 << 16  # elements; an expression's intermediate values then stay in cache
+_SMALL_WINDOW = 64
+_COMBINERS = {reduce: getattr(np, op) for reduce, op in COMBINERS.items()}
+
+
+def open_device(choice: Any) -> None:
+    return None
+
+
+def refusal(plan: Plan, device: None) -> None:
+    return None
+
+
+def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
+    work: Any = _write if isinstance(stage, WriteStage) else _accumulate
+
+    def run(buffers: tuple[Any, ...], tables: Sequence[Array]) -> None:
+        with np.errstate(all="ignore"):
+            work(stage, _Memory(buffers), tables)
+
+    return run
+
+
+class _Memory:
+    """Reads and writes at byte offsets and strides. Arrays that hold references are dense, and are indexed instead."""
+
+    def __init__(self, buffers: tuple[Any, ...]) -> None:
+        self._buffers = buffers
+        self._spans: dict[int, tuple[Array, int]] = {}
+
+    def view(self, access: Access, extents: Sequence[int]) -> Array:
+        array = self._buffers[access.buffer]
+        if access.buffer not in self._spans:
+            self._spans[access.buffer] = _span(array)
+        span, origin = self._spans[access.buffer]
+        return np.ndarray(extents, _moved_as(array.dtype), span, origin + access.offset, access.strides)
+
+    def read(self, box: Box, access: Access) -> Array:
+        """The values of a read, with extent 1 on each loop that it ignores."""
+        extents = [extent if stride else 1 for extent, stride in zip(box.extents, access.strides)]
+        array = self._buffers[access.buffer]
+        tables = [self.read(box, box.tables[position]) for position, _ in access.lookups]
+        if array.dtype.hasobject:
+            looked_up = sum(table * step for table, (_, step) in zip(tables, access.lookups))
+            offsets = every_offset(extents, access.strides, access.offset) + looked_up
+            return array.reshape(-1)[(offsets // array.itemsize)[None]][0, ...]
+        if not tables:
+            return self.view(access, extents)
+        # Each table indexes a further axis, in step with the loops along which any table changes.
+        steps = tuple(step for _, step in access.lookups)
+        limits = [box.limits[position] + 1 for position, _ in access.lookups]
+        everywhere = self.view(access._replace(strides=steps + access.strides), limits + extents)
+        picked = [loop for loop in range(len(extents)) if any(table.shape[loop] > 1 for table in tables)]
+        others = tuple(loop for loop in range(len(extents)) if loop not in picked)
+        grid = np.ix_(*[range(extents[loop]) for loop in picked])
+        moved = everywhere.transpose(*range(len(steps)), *[len(steps) + loop for loop in (*picked, *others)])
+        key: Any = (*[table.squeeze(others) for table in tables], *grid, ...)
+        return moved[key].transpose(np.argsort([*picked, *others]).tolist())
+
+    def write(self, access: Access, extents: Sequence[int], values: Array, combine: Any = None) -> None:
+        array = self._buffers[access.buffer]
+        if array.dtype.hasobject:
+            offsets = every_offset(extents, access.strides, access.offset)
+            flat, cells = array.reshape(-1), (offsets // array.itemsize)[None]
+            flat[cells] = values[None] if combine is None else combine(flat[cells], values[None])
+        elif combine is None:
+            self.view(access, extents)[...] = values.view(_moved_as(values.dtype))
+        else:
+            cells = self.view(access, extents)
+            combine(cells, values, out=cells)
+
+
+def _moved_as(dtype: DType) -> DType:
+    """Records move as plain bytes: NumPy would copy them field by field, and lose what lies between."""
+    return np.dtype((np.void, dtype.itemsize)) if dtype.names and not dtype.hasobject else dtype
+
+
+def _span(array: Array) -> tuple[Array, int]:
+    """All the bytes between an array's ends, and the place of its first element among them."""
+    if array.flags.c_contiguous:
+        return array, 0
+    low, high = reach(array.shape, array.strides)
+    data = array.ctypes.data + low, not array.flags.writeable
+    interface = {"version": 3, "typestr": "|u1", "shape": (high - low + array.itemsize,), "data": data}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)), -low
+
+
+def _evaluate(box: Box, memory: _Memory) -> list[Array]:
+    """The value of each lane."""
+    values: list[Array] = []
+    for op, dtype, args in box.expression:
+        if op == "read":
+            values.append(memory.read(box, box.reads[args[0]]))
+        elif op == "interleave":
+            return [values[arg] for arg in args]
+        elif op == "cast":
+            values.append(cast(values[args[0]], box.expression[args[0]].dtype, dtype))
+        else:
+            values.append(compute(op, [values[arg] for arg in args]))
+    return values[-1:]
+
+
+def _chunks(box: Box) -> Iterator[Box]:
+    size = math.prod(box.extents)
+    if size <= _CHUNK or (len(box.expression) == 1 and not box.tables):
+        yield box
+        return
+    loop = next(loop for loop, extent in enumerate(box.extents) if extent > 1)
+    extent = box.extents[loop]
+    step = max(_CHUNK * extent // size, 1)
+    for start in range(0, extent, step):
+        yield from _chunks(section(box, loop, start, min(start + step, extent)))
+
+
+def _run_box(box: Box, memory: _Memory, combine: Any = None) -> None:
+    for chunk in _chunks(box):
+        for lane, values in enumerate(_evaluate(chunk, memory)):
+            dest = chunk.dest._replace(offset=chunk.dest.offset + lane * values.itemsize) if lane else chunk.dest
+            memory.write(dest, chunk.extents, values, combine)
+
+
+def _write(stage: WriteStage, memory: _Memory, tables: Sequence[Array]) -> None:
+    for box in stage.boxes:
+        _run_box(box, memory)
+
+
+def _accumulate(stage: AccumulateStage, memory: _Memory, tables: Sequence[Array]) -> None:
+    box, free, combine = stage.box, stage.free_loops, _COMBINERS.get(stage.reduce)
+    outer = tuple(box.extents[loop] for loop in free)
+    dest_strides = [axis.dest_stride for axis in stage.axes]
+    whole = Access(stage.buffer, 0, (*[box.dest.strides[loop] for loop in free], *dest_strides))
+    whole_extents = (*outer, *[axis.size for axis in stage.axes])
+    memory.write(whole, whole_extents, stage.fill)
+    start = identity(stage)
+    restarts = start.tobytes() != stage.fill.tobytes()
+    starts = None if stage.table is None else tables[stage.table]
+    if starts is not None and math.prod(box.extents[1:]) < _SMALL_WINDOW and not box.dtype.hasobject:
+        _scatter(stage, memory, starts, memory.view(whole, whole_extents), start if restarts else None)
+        return
+
+    def boxes() -> Iterator[Box]:
+        for first, count, step, offsets, strides in zip(*[column.tolist() for column in patches(stage, starts)]):
+            offset = sum(cell * stride for cell, stride in zip(first, dest_strides))
+            dest = Access(stage.buffer, offset, (*whole.strides[: len(free)], *map(int.__mul__, step, dest_strides)))
+            reads = [
+                Access(read.buffer, at, (*[read.strides[loop] for loop in free], *along))
+                for read, at, along in zip(box.reads, offsets, zip(*strides))
+            ]
+            yield Box((*outer, *count), dest, tuple(reads), box.expression)
+
+    for patch in boxes() if restarts else ():
+        memory.write(patch.dest, patch.extents, start)
+    for patch in boxes():
+        _run_box(patch, memory, combine)
+
+
+def _scatter(stage: AccumulateStage, memory: _Memory, starts: Array, canvas: Array, restart: Array | None) -> None:
+    """Many small windows at once: `ufunc.at` combines repeated cells in order."""
+    grid = np.ix_(*map(range, stage.box.extents))
+    merged = [column[grid[0]] + grid[axis.tap_loop] - axis.origin for column, axis in zip(starts.T, stage.axes)]
+    inside = functools.reduce(np.logical_and, [(c >= 0) & (c < axis.size) for c, axis in zip(merged, stage.axes)])
+    inside = np.broadcast_to(inside, stage.box.extents)
+    indices = (*[grid[loop] for loop in stage.free_loops], *merged, *_evaluate(stage.box, memory))
+    *cells, values = (np.broadcast_to(array, inside.shape)[inside] for array in indices)
+    if restart is not None:
+        canvas[tuple(cells)] = restart.view(canvas.dtype)
+    if stage.reduce == "last":
+        canvas[tuple(cells)] = values.view(canvas.dtype)
+    else:
+        _COMBINERS[stage.reduce].at(canvas, tuple(cells), values)

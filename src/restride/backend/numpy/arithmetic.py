@@ -1,0 +1,19 @@
+"""The steps of an expression, on NumPy arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from restride._support.dtypes import Array, DType, is_number
+
+
+def compute(op: str, operands: Sequence[Array]) -> Array:
+    # A leading axis keeps 0-d results from turning into scalars.
+    return getattr(np, op)(*[operand[None] for operand in operands])[0, ...]
+
+
+def cast(values: Array, source: DType, dtype: DType) -> Array:
+    if values.dtype != source:
+        values = values.view(source)
+    drops_imaginary = values.dtype.kind == "c" and dtype.kind not in "bc" and is_number(dtype)
+    return (values.real if drops_imaginary else values).astype(dtype)

@@ -1,0 +1,1 @@
+"""A callable and its arguments, turned into segments and the guards under which they hold."""

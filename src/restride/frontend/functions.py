@@ -1,0 +1,121 @@
+"""The public operations: each function of nodes, lifted to arrays and tensors."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from restride import ops, targets
+from restride._support.errors import ShapeError
+from restride._support.trees import map_leaves
+from restride.arrays import is_array, library_of
+from restride.frontend.capture import Static, traced
+from restride.frontend.fused import Fused
+from restride.frontend.tensor import Tensor, call
+from restride.ops.joining import MAX_PARTS
+
+_STATIC_BYTES = 1 << 16
+
+
+def lift(operation: Callable[..., Any], *, indices: str | None = None, joins: bool = False) -> Callable[..., Any]:
+    """Make a function of nodes take arrays, and compute now, or take any tensor, and return a tensor.
+
+    The first argument is the data; with `joins` it is a sequence of arrays. `indices` names a further argument
+    whose values change from call to call. Other small NumPy arrays are static, like the lists that they stand for.
+    """
+    fused = Fused(functools.partial(call, operation))
+    signature = inspect.signature(operation)
+    data, *others = signature.parameters
+    converters = {data: _each_as_data if joins else _as_data, indices: _as_indices}
+    prepare = [converters.get(name, _as_option) for name in (data, *others)]
+
+    returns_several = str(signature.return_annotation).startswith(("list", "tuple"))
+
+    @functools.wraps(operation, assigned=("__name__", "__qualname__", "__doc__"))
+    def function(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if out is not None and returns_several:
+            raise TypeError(f"{operation.__name__} returns several arrays, and takes no out=")
+        if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
+            from restride.targets.torch import dynamo
+
+            return dynamo.call(function, traced, fused._function, args, kwargs, out)
+        prepared = [convert(value) for convert, value in zip(prepare, args)]
+        options = {name: converters.get(name, _as_option)(value) for name, value in kwargs.items()}
+        first = prepared[0] if prepared else options.get(data)
+        if isinstance(first, np.ndarray):
+            prepared[1:] = map(_integers_on_host, prepared[1:])
+            options = {name: _integers_on_host(value) for name, value in options.items()}
+        return fused(*prepared, *args[len(prepare) :], out=out, **options)
+
+    parameters = [item.replace(annotation=inspect.Parameter.empty) for item in signature.parameters.values()]
+    keyword = [] if returns_several else [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
+    function.__signature__ = inspect.Signature([*parameters, *keyword])  # type: ignore[attr-defined]
+    function.__module__ = operation.__module__ if "dialects" in operation.__module__ else "restride"
+    return function
+
+
+def _as_data(value: Any) -> Any:
+    return value if isinstance(value, Tensor) or is_array(value) else np.asarray(value)
+
+
+def _each_as_data(values: Any) -> Any:
+    if isinstance(values, tuple | list) and len(values) > MAX_PARTS:  # before each is described and traced
+        raise ShapeError(f"a join of {len(values)} arrays is more than the limit of {MAX_PARTS}")
+    return values if isinstance(values, Tensor) or is_array(values) else [_as_data(value) for value in values]
+
+
+def _as_indices(value: Any) -> Any:
+    array = _as_data(value)
+    return array.astype(np.int64) if array is not value and not array.size else array
+
+
+def _integers_on_host(value: Any) -> Any:
+    """Another library's positions as a NumPy view, so that the result is of the data's library and not of theirs."""
+    library = None if type(value) is int else library_of(value)
+    if library is None or not library.has_results or library.takes_part(value):
+        return value
+    view = library.view(value)
+    return view if isinstance(view, np.ndarray) and view.dtype.kind in "iu" else value
+
+
+def _as_option(value: Any) -> Any:
+    if type(value) is int:
+        return value
+    return map_leaves(_static_if_small, value)
+
+
+def _static_if_small(leaf: Any) -> Any:
+    return Static(leaf) if type(leaf) is np.ndarray and leaf.nbytes <= _STATIC_BYTES else leaf
+
+
+array_split = lift(ops.array_split)
+astype = lift(ops.astype)
+broadcast_to = lift(ops.broadcast_to)
+clip = lift(ops.clip)
+concatenate = lift(ops.concatenate, joins=True)
+copy = lift(ops.copy)
+crops = lift(ops.crops, indices="starts")
+expand_dims = lift(ops.expand_dims)
+flip = lift(ops.flip)
+fold = lift(ops.fold)
+moveaxis = lift(ops.moveaxis)
+pad = lift(ops.pad)
+paste = lift(ops.paste, indices="starts")
+repeat = lift(ops.repeat)
+reshape = lift(ops.reshape)
+rint = lift(ops.rint)
+roll = lift(ops.roll)
+slice = lift(ops.slice)
+sliding_window_view = lift(ops.sliding_window_view)
+split = lift(ops.split)
+squeeze = lift(ops.squeeze)
+stack = lift(ops.stack, joins=True)
+swapaxes = lift(ops.swapaxes)
+take = lift(ops.take, indices="indices")
+tile = lift(ops.tile)
+transpose = lift(ops.transpose)
+unfold = lift(ops.unfold)
+unstack = lift(ops.unstack)

@@ -1,0 +1,186 @@
+"""A graph that can be run on arrays, with a cache of plans for the layouts that it has met."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from restride._support.cache import BoundedCache
+from restride._support.dtypes import Array, DType
+from restride._support.errors import BackendError, ShapeError
+from restride._support.layout import is_dense
+from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter, describe
+from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
+from restride.plan.planner import tables_of
+from restride.plan.tables import checked_starts
+from restride.runtime import fetching, overlap, placement
+from restride.runtime.explanation import Explanation
+from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, copy_on_device, to_host
+from restride.runtime.settings import Settings, current_settings
+
+PLANS_PER_SEGMENT = 32
+
+
+class Segment:
+    """`sources` lists every leaf: first `inputs`, then those that hold their own data. Methods take one array each.
+
+    With `frozen`, the data in the leaves never changes, so a device may keep its copies.
+    """
+
+    def __init__(self, outputs: Sequence[Node], inputs: Sequence[Source] = (), *, frozen: bool = False) -> None:
+        self.outputs = list(outputs)
+        leaves, deciding, self._symbolic = unknowns(outputs, inputs)
+        self.inputs = list(inputs)
+        self.sources = list(dict.fromkeys([*inputs, *leaves]))
+        self.held = [source.data for source in self.sources[len(inputs) :]]
+        self.deciding = [position for position, source in enumerate(self.sources) if source in deciding]
+        """The positions of the sources whose values decide a shape."""
+        self.frozen = frozen
+        self._fixed = len(inputs) if frozen else None
+        self._jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_SEGMENT)
+
+    def bind(self, arrays: Sequence[Any]) -> Bound:
+        """Check the arrays against the sources, and every rule that was waiting for them."""
+        symbols: dict[str, int] = {}
+        for source, array in zip(self.sources, arrays, strict=True):
+            shape, dtype = array if isinstance(array, Shaped) else describe(array)
+            _match(source, shape, dtype, symbols)
+        if not self._symbolic:
+            return Bound(self.outputs, self.sources)
+
+        def read(node: Node) -> list[int]:
+            return HostValue(node)(dict(zip(bind(self.sources, binding), arrays))).reshape(-1).tolist()
+
+        binding = Binding(symbols, read)
+        return Bound(bind(self.outputs, binding), bind(self.sources, binding))
+
+    def infer(self, arrays: Sequence[Any]) -> list[tuple[int, ...]]:
+        """The results' shapes. Run-time positions are checked too, where their values are at hand."""
+        bound = self.bind(arrays)
+        fed = dict(zip(bound.sources, arrays))
+        for table in dict.fromkeys(tables_of(walk(bound.outputs)).values()):
+            starts = HostValue(table.starts)
+            if not any(isinstance(fed[source], Shaped) for source in starts.sources):
+                checked_starts(table, starts(fed))
+        return [output.shape for output in bound.outputs]
+
+    def regions(self, arrays: Sequence[Any]) -> list[tuple[int, tuple[slice, ...]]]:
+        """What a run would fetch: each region beside the position of its source, which is a stored array."""
+        plan = self._job(arrays, _views(arrays), Settings("numpy"), None).executable_for(arrays).plan
+        return [(buffer.origin, buffer.detail) for buffer in plan.with_role("region")]
+
+    def explain(self, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> Explanation:
+        views, settings = _views(arrays), current_settings()
+        if outs is None:
+            job = self._job(arrays, views, settings, placement.device_for(views, settings))
+        else:
+            job = self._job_into(arrays, views, outs, settings)[0]
+        executable = job.executable_for(arrays)
+        explanation = Explanation(executable.plan, executable.backend)
+        if executable.copied is not None and outs is None and isinstance(views[executable.copied.origin], Stored):
+            explanation.scratch_bytes = fetching.block_bytes(views[executable.copied.origin], executable.copied)
+        return explanation
+
+    def run(self, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
+        """One result for each output: a new array of the arrays' library, or that entry of `outs`."""
+        libraries = [adapter(array) for array in arrays]
+        views, settings = [library.view(array) for library, array in zip(libraries, arrays)], current_settings()
+        if outs is not None:
+            return self._run_into(arrays, views, outs, settings)
+        device = placement.device_for(views, settings)
+        results = self._job(arrays, views, settings, device).run(arrays, views, None, device, self._fixed)
+        if device is not None:
+            if DeviceView in map(type, views):
+                return [result.array for result in results]
+            results = [device.download(result) for result in results]
+        for library, array in zip(libraries, arrays):
+            if library.has_results:
+                return [library.adopt(result, array) for result in results]
+        return list(results)
+
+    def shortcut(self, arrays: Sequence[Array]) -> Callable[..., Array] | None:
+        """A direct way to run again on NumPy inputs of the same layouts, under the same settings, if there is one."""
+        views, settings = [*arrays, *self.held], current_settings()
+        plain = all(type(view) is np.ndarray and NUMPY.view(view) is view for view in views)
+        if not plain or self.deciding or settings.backend not in (None, "numpy", "llvm"):
+            return None
+        return self._job(views, views, settings, None).executable.shortcut(self.held)
+
+    def _run_into(self, arrays: Sequence[Any], views: list[View], outs: Sequence[Any], settings: Settings) -> list[Any]:
+        job, targets, device, directly = self._job_into(arrays, views, outs, settings)
+        results = job.run(arrays, views, targets if directly else None, device, self._fixed)
+        for result, target in () if directly else zip(results, targets):
+            if isinstance(target, DeviceView):
+                copy_on_device(result, target)
+            else:
+                array = target.array if isinstance(target, Stored) else target
+                array[...] = result if device is None else device.download(result)
+        for out in outs:
+            adapter(out).mark_written(out)
+        return list(outs)
+
+    def _job_into(
+        self, arrays: Sequence[Any], views: list[View], outs: Sequence[Any], settings: Settings
+    ) -> tuple[Job, list[View], Device | None, bool]:
+        """The job for `out=`, its views, the device, and whether the job writes there itself."""
+        targets = placement.writable_views(outs, len(self.outputs))
+        device = placement.device_for([*views, *targets], settings)
+        if DeviceView in map(type, views) and not all(type(target) is DeviceView for target in targets):
+            raise BackendError("the arrays are on different devices: out= is on the host")
+        addressable = np.ndarray if device is None else DeviceView
+        aliased = overlap.aliased_sources(views, targets)
+        gaps = device is None and any(placement.has_gaps(target.dtype) for target in targets)
+        if aliased is not None and not gaps and all(type(target) is addressable for target in targets):
+            job = self._job(arrays, views, settings, device, targets, aliased)
+            if job.writes_directly:
+                return job, targets, device, True
+        job = self._job(arrays, views, settings, device)
+        placement.check_targets(targets, job.executable.results)
+        return job, targets, device, False
+
+    def _job(
+        self,
+        arrays: Sequence[Any],
+        views: Sequence[Any],
+        settings: Settings,
+        device: Device | None,
+        targets: Sequence[Any] = (),
+        aliased: tuple[int, ...] = (),
+    ) -> Job:
+        addressable = np.ndarray if device is None else DeviceView
+        kinds = [(view.shape, view.dtype, type(view) is addressable and view.strides) for view in (*views, *targets)]
+        values = [to_host(arrays[position]).tobytes() for position in self.deciding]
+        key = (settings, device and (device.key, type(device)), aliased, *kinds, *values)
+        job = self._jobs.get(key)
+        if job is not None:
+            return job
+        bound = self.bind(arrays)
+        placement.check_targets(targets, [(output.shape, output.dtype) for output in bound.outputs])
+        outputs = [None if is_dense(t.shape, t.strides, t.dtype.itemsize) else t.strides for t in targets]
+        sources = [view.strides if type(view) is addressable else None for view in views]
+        job = Job(
+            bound, Layout(tuple(sources), tuple(outputs or [None] * len(self.outputs)), aliased), settings, device
+        )
+        if DeviceView in map(type, views):
+            for region in job.executable.plan.with_role("region"):
+                if region.origin < len(self.inputs) and views[region.origin].shape:
+                    raise BackendError(f"the arrays are on different devices: array {region.origin} is on the host")
+        return self._jobs.add(key, job)
+
+
+def _views(arrays: Sequence[Any]) -> list[View]:
+    return [adapter(array).view(array) for array in arrays]
+
+
+def _match(source: Source, shape: tuple[int, ...], dtype: DType, symbols: dict[str, int]) -> None:
+    name = f"input {source.name!r}" if source.name else "an array"
+    if dtype != source.dtype:
+        raise TypeError(f"{name} was declared with dtype {source.dtype}, and has dtype {dtype}")
+    if shape == source.shape:
+        return
+    if len(shape) != source.ndim or any(isinstance(a, int) and a != b for a, b in zip(source.shape, shape)):
+        raise ShapeError(f"{name} was declared with shape {source.shape}, and has shape {shape}")
+    for declared, extent in zip(source.shape, shape):
+        atom = dims.symbol_atom(declared)
+        if atom is not None and (earlier := symbols.setdefault(atom.args[0], extent)) != extent:
+            raise ShapeError(f"{name} of shape {shape} gives {atom} = {extent}, but {atom} is already {earlier}")

@@ -1,0 +1,68 @@
+"""Runs a segment for frameworks that want a graph or a gradient instead of a buffer.
+
+A library whose adapter says `takes_part` has a module of its name here, with `run(segment, arrays, outs)`.
+"""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar, cast
+
+from restride.arrays import library_of
+from restride.graph import Extent
+from restride.runtime import Segment
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class ForeignExtents(Protocol):
+    """A framework's symbolic integers. The user's code sees those, so that the framework learns of each branch."""
+
+    def inward(self, value: Any) -> Any:
+        """The `Dim` for a symbolic integer, and any other value as it is."""
+
+    def outward(self, extent: Extent) -> Any:
+        """The symbolic integer for an extent."""
+
+
+def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
+    """`segment.run`, unless one of the arrays belongs to a framework that must take part."""
+    for array in arrays:
+        library = library_of(array)
+        if library is not None and library.takes_part(array):
+            return importlib.import_module(f"restride.targets.{library.name}").run(segment, arrays, outs)
+    return segment.run(arrays, outs)
+
+
+@contextmanager
+def gradients_recorded() -> Iterator[None]:
+    """For a trace that will be used again. Under `no_grad`, what it derives from a parameter would look constant."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def dynamo_is_tracing() -> bool:
+    """Whether `torch.compile` is interpreting the caller. Ask only once PyTorch is imported."""
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """Keep `torch.compile` out of `function`, whose NumPy calls it would otherwise rewrite as PyTorch's."""
+
+    @functools.wraps(function)
+    def hidden(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        from restride.targets.torch.dynamo import eagerly
+
+        return eagerly(function, args, kwargs)
+
+    return cast(Function, hidden)

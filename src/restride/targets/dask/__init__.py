@@ -1,0 +1,100 @@
+"""Segments on Dask arrays: each chunk of each result is one fused task."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.utils import parse_bytes
+
+from restride._support.dtypes import Array
+from restride._support.errors import BackendError
+from restride.arrays import DeviceView, Stored, adapter
+from restride.arrays.dask import Chunks
+from restride.graph import Node, Source, rebuild, unknowns, walk
+from restride.runtime import Segment, Shaped, placement
+from restride.targets.dask.chunks import chunks_of
+from restride.targets.dask.layer import Needs, lazy_array
+from restride.targets.dask.needs import localize
+
+# A smaller array travels inside each task that reads it. A larger one becomes a Dask array, and is sent once.
+_INLINE_BYTES = 1 << 16
+
+
+def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
+    """Lazy Dask arrays or, with `outs`, those arrays filled now."""
+    bound = segment.bind(arrays)
+    if outs is not None:
+        targets = placement.writable_views(outs, len(bound.outputs))
+        placement.check_targets(targets, [(output.shape, output.dtype) for output in bound.outputs])
+    # New leaves, so that no task holds on to a whole source.
+    leaves = {source: Source((), source.shape, source.dtype) for source in bound.sources}
+    outputs = rebuild(bound.outputs, lambda node: leaves.get(node, node))
+    at_hand: dict[Node, Array] = {}
+    chunked: dict[Node, Any] = {}
+    for leaf, array in zip(leaves.values(), arrays):
+        if not isinstance(array, dask.array.Array):
+            array, values = _from_outside(array)
+            if values is not None:
+                at_hand[leaf] = values
+        if array is not None:
+            chunked[leaf] = array
+    # Bad positions are reported now where they are known.
+    shapes = [at_hand.get(leaf, Shaped(leaf.shape, leaf.dtype)) for leaf in leaves.values()]  # type: ignore[arg-type]
+    Segment(outputs, list(leaves.values())).infer(shapes)
+    results = [_result(output, chunked, at_hand) for output in outputs]
+    return results if outs is None else write(results, outs)
+
+
+def write(results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
+    """Compute Dask arrays into `outs`. This process writes, since a worker would only fill its own copy of an array."""
+    views: list[Any] = [placement.writable_view(out) for out in outs]
+    if DeviceView in map(type, views):
+        raise BackendError("the arrays are on different devices: Dask chunks are on the host, and out= is not")
+    # Every chunk is computed before the first is written, so the results may overwrite their sources.
+    for result, view, out in zip(dask.persist(*results), views, outs):
+        for place, chunk in zip(dask.array.core.slices_from_chunks(result.chunks), result.to_delayed(False).flat):
+            (view.array if isinstance(view, Stored) else view)[place] = chunk.compute()
+        adapter(out).mark_written(out)
+    return list(outs)
+
+
+def _from_outside(array: Any) -> tuple[Any, Array | None]:
+    """Another library's array as a Dask array, unless it is small; and its values, if they are in memory."""
+    view = adapter(array).view(array)
+    if isinstance(view, DeviceView):
+        raise BackendError("the arrays are on different devices: Dask chunks are on the host")
+    if isinstance(view, Stored) and not isinstance(view.array, np.ndarray):
+        return dask.array.from_array(array, name=False, meta=np.empty((0,) * len(view.shape), view.dtype)), None
+    values = np.array(view.array if isinstance(view, Stored) else view, view.dtype)
+    if values.nbytes <= _INLINE_BYTES:
+        return None, values
+    return dask.array.from_array(values, "auto" if not values.dtype.hasobject else -1, name=False), values
+
+
+def _result(output: Node, chunked: Mapping[Node, Any], at_hand: Mapping[Node, Array]) -> Any:
+    leaves = unknowns([output])[0]
+    sources = {leaf: chunked[leaf] for leaf in leaves if leaf in chunked}
+    given: Any = {leaf: array.chunks for leaf, array in sources.items() if leaf not in at_hand}
+    largest = max([array.dtype.itemsize * np.prod(array.chunksize) for array in sources.values()], default=0)
+    chunks = chunks_of(output, given, max(parse_bytes(dask.config.get("array.chunk-size")), int(largest)))
+    known: dict[Node, Array] = {leaf: at_hand[leaf] for leaf in leaves if leaf in at_hand}
+    # A graph travels as a list with operands first, since pickle would otherwise recurse down a long chain.
+    recipe = functools.partial(_recipe, walk([output]), list(sources), known)
+    return lazy_array("restride", recipe, list(sources.values()), chunks, output.dtype)
+
+
+def _recipe(
+    graph: list[Node], sources: list[Node], at_hand: dict[Node, Array], cells: Sequence[range]
+) -> tuple[Any, Needs]:
+    local, needs = localize(graph[-1], cells, at_hand)
+    inline = {leaf: at_hand[leaf] for leaf in unknowns([local])[0] if leaf in at_hand and leaf not in sources}
+    positions = {leaf: position for position, leaf in enumerate(sources)}
+    needed = [(positions[leaf], region) for leaf, region in needs if leaf in positions]
+    return functools.partial(_compute, walk([local]), sources, inline), needed
+
+
+def _compute(graph: list[Node], sources: list[Any], inline: dict[Any, Array], chunks: list[Chunks]) -> Array:
+    segment = Segment(graph[-1:], [*sources, *inline])
+    return segment.run([*chunks, *inline.values(), *segment.held])[0]

@@ -1,0 +1,100 @@
+"""Casts, arithmetic and sums, with NumPy's results where ONNX Runtime's differ."""
+
+import numpy as np
+
+from restride._support.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, is_float
+from restride.graph import Extent, Reduce, dims
+from restride.targets.onnx.builder import Builder, Value, is_text
+from restride.targets.onnx.movement import padded, sliced
+from restride.targets.onnx.writer import Writer
+
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "negative": "Neg",
+    "maximum": "Max",
+    "minimum": "Min",
+    "rint": "Round",
+    "equal": "Equal",
+    "less": "Less",
+}
+_LOGICAL = {"add": "Or", "maximum": "Or", "multiply": "And", "minimum": "And"}
+
+
+def cast(builder: Builder, x: Value, dtype: DType) -> Value:
+    if is_text(x.dtype) or is_text(dtype):
+        widens = dtype.kind in "OT" or (x.dtype.kind == dtype.kind and dtype.itemsize >= x.dtype.itemsize)
+        if not (is_text(x.dtype) and widens):
+            raise TypeError(f"export: ONNX's Cast from {x.dtype} to {dtype} would not give NumPy's text")
+    elif x.dtype == FLOAT64 and dtype == np.float16:
+        return _rounded_once(builder, x, dtype)
+    elif any(is_float(side) and side.itemsize < 4 for side in (x.dtype, dtype)):
+        x = builder.cast(x, FLOAT32)
+    return builder.cast(x, dtype)
+
+
+def _rounded_once(builder: Builder, x: Value, half: DType) -> Value:
+    """A runtime goes through float32, which can land on a tie. Then the neighbour across that tie may be nearer."""
+    op, to = builder.op, builder.cast
+    single = to(to(x, FLOAT32), FLOAT64)
+    limits = (builder.constant(limit, FLOAT64) for limit in (-(2.0**16), 2.0**16))  # they stand in for the infinities
+    rounded = op("Clip", to(to(x, half), FLOAT64), *limits)
+    across = to(to(op("Sub", op("Add", single, single), rounded), half), FLOAT64)
+    nearer = op("Less", *(op("Abs", op("Sub", x, candidate)) for candidate in (across, rounded)))
+    return to(op("Where", nearer, across, rounded), half)
+
+
+def apply(builder: Builder, name: str, operands: list[Value]) -> Value:
+    dtype = operands[-1].dtype
+    if name == "where":
+        return select(builder, *operands)
+    if is_text(dtype) or name not in _OPERATORS:
+        raise TypeError(f"export: ONNX has no {name} for the dtype {dtype}")
+    if dtype == BOOL and name in _LOGICAL:
+        return builder.op(_LOGICAL[name], *operands)
+    if name == "negative" and dtype.kind == "u":
+        return builder.op("Sub", builder.constant(0, dtype), *operands)
+    if name == "divide" and np.all(builder.constants.get(operands[0].name, 0) == 1):
+        # ONNX Runtime rewrites 1 / x * y as y / x, which rounds differently.
+        operands = [builder.op("Neg", operand) for operand in operands]
+    if name == "rint" and not is_float(dtype):
+        return operands[0]
+    return builder.op(_OPERATORS[name], *operands)
+
+
+def select(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
+    """`a` where `condition` holds, and `b` elsewhere."""
+    known = builder.constants.get(a.name)
+    if not is_float(a.dtype) or (known is not None and not np.signbit(known[known == 0]).any()):
+        return builder.op("Where", condition, a, b)
+    # ONNX Runtime's Where drops the sign of a zero in its first branch, and undoes a Not that swaps the branches.
+    one, opposite = builder.constant(1, a.dtype), builder.op("Xor", condition, builder.constant(True, BOOL))
+    return builder.op("Mul", builder.op("Where", opposite, one, a), builder.op("Where", condition, one, b))
+
+
+def total(writer: Writer, node: Reduce) -> Value:
+    # An axis that may or may not be summed becomes two, of which the first is.
+    split: list[Extent] = []
+    axes = []
+    for extent, kept in zip(node.x.shape, node.shape):
+        terms = 1 if extent == kept else dims.where(dims.equal(kept, 1), extent, 1)
+        if terms != 1:
+            axes.append(len(split))
+        split += [extent] if terms == 1 or kept == 1 else [terms, kept]
+    x = writer.value(node.x)
+    if len(split) != node.ndim:
+        x = writer.reshape(x, split)
+    if is_float(x.dtype):
+        x = writer.op("ReduceSum", x, writer.constant(axes)) if axes else x
+    else:
+        # ONNX Runtime's ReduceSum rounds large integers and saturates. Its CumSum wraps.
+        x = writer.builder.cast(x, INT64)
+        for axis in axes:
+            running = writer.op(
+                "CumSum", padded(writer, x, len(split), axis, (1, 0), "constant"), writer.constant(axis)
+            )
+            x = sliced(writer, running, axis, split[axis], 1)
+    x = writer.builder.cast(x, node.dtype)
+    return writer.reshape(x, node.shape) if len(split) != node.ndim else x
