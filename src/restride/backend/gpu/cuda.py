@@ -16,6 +16,8 @@ from restride.plan.model import Plan, Stage
 
 nvrtc = import_extra("cuda.bindings.nvrtc", "cuda")
 
+_PARAMETER_BYTES = 4096  # what every CUDA device accepts
+
 PRELUDE = """
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned int u32; typedef unsigned long long u64;
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
@@ -87,6 +89,10 @@ class _Kernel:
 
 class _Launcher:
     native_half = True
+
+    def most_buffers(self, device: Any) -> int:
+        """How many buffers one kernel may take. Each is a pointer, after the table's."""
+        return _PARAMETER_BYTES // ctypes.sizeof(ctypes.c_uint64) - 1
 
     def compile(self, source: str, device: Any) -> _Kernel:
         return _Kernel(source, device.ordinal)

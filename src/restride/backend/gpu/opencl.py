@@ -21,6 +21,8 @@ cl = import_extra("pyopencl", "opencl")
 
 from restride.arrays.opencl import OpenCLDevice, errors_named  # noqa: E402
 
+_ARGUMENT_BYTES = 8  # a pointer or an offset
+
 PRELUDE = """
 #pragma OPENCL FP_CONTRACT OFF
 #ifdef cl_khr_fp64
@@ -95,6 +97,10 @@ def _divides_exactly(hardware: Any) -> bool:
 
 class _Launcher:
     native_half = False  # integer arithmetic needs no cl_khr_fp16
+
+    def most_buffers(self, device: OpenCLDevice) -> int:
+        """How many buffers one kernel may take. Each is a pointer and an offset, after the table's pointer."""
+        return int(device.queue.device.max_parameter_size - _ARGUMENT_BYTES) // (2 * _ARGUMENT_BYTES)
 
     def compile(self, source: str, device: OpenCLDevice) -> Any:
         queue = device.queue
