@@ -85,7 +85,7 @@ class Executable:
         device: Device | None = None,
         fixed: int | None = None,
     ) -> Sequence[Any]:
-        """Fill views of the outputs, or new ones. Sources from position `fixed` on never change between runs."""
+        """Fill views of the outputs, or for None new ones. Sources from position `fixed` on never change."""
         empty: Any = aligned_empty if device is None else device.empty
         if outputs is None:
             outputs = [empty(shape, dtype) for shape, dtype in self.results]
@@ -93,6 +93,8 @@ class Executable:
             if self.copied is not None and isinstance(sources[self.copied.origin], Stored):
                 fetching.fetch_into(outputs[0], sources[self.copied.origin], self.copied)
                 return outputs
+        else:
+            outputs = [empty(*result) if view is None else view for view, result in zip(outputs, self.results)]
         runners = self._prepared(device)
         buffers = [*sources, *outputs]
         buffers += [self._auxiliary(buffer, sources, tables) for buffer in self.plan.buffers[len(buffers) :]]

@@ -1,56 +1,124 @@
 """What `explain` returns."""
 
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from typing import Protocol
+
 from restride.plan import audit
 from restride.plan.model import Plan, Stage, WriteStage
+
+
+class Break(Protocol):
+    """A step that runs in its own library, between fused segments."""
+
+    @property
+    def operation(self) -> str: ...
+    @property
+    def reason(self) -> str: ...
+    @property
+    def filename(self) -> str: ...
+    @property
+    def line(self) -> int: ...
 
 
 class Explanation:
     """How a call would run.
 
     `passes` is 1 plus the number of temporaries, and `reasons` says why each is needed. `scratch_bytes` is the most
-    memory that temporaries and regions fetched from storage hold at one time.
+    memory that temporaries and regions fetched from storage hold at one time. `breaks` lists the steps that run in
+    their own library; the figures cover only the fused work around them.
     """
 
     __module__ = "restride"
 
     def __init__(self, plan: Plan, backend: str) -> None:
-        self._plan = plan
+        self._plans = [plan]
+        self._note: str | None = None
         self.backend = backend
+        self.breaks: list[Break] = []
         self.reasons: list[str] = [buffer.detail for buffer in plan.with_role("temporary")]
-        self.passes = 1 + len(self.reasons)
-        self.boxes = sum(len(stage.boxes) for stage in plan.stages)
-        self.scratch_bytes = audit.scratch_bytes(plan)
-        self.bytes_read = audit.bytes_read(plan)
-        self.bytes_written = audit.bytes_written(plan)
+        self.passes: int = 1 + len(self.reasons)
+        self.boxes: int = sum(len(stage.boxes) for stage in plan.stages)
+        self.scratch_bytes: int = audit.scratch_bytes(plan)
+        self.bytes_read: int = audit.bytes_read(plan)
+        self.bytes_written: int = audit.bytes_written(plan)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Explanation], breaks: Sequence[Break] = (), note: str | None = None) -> Explanation:
+        """Segments that run one after another. With none, the call runs as the plain function.
+
+        `note` is a line that says which way the call goes, and why.
+        """
+        whole = cls.__new__(cls)
+        whole._plans = [plan for part in parts for plan in part._plans]
+        whole._note = note
+        whole.backend = " and ".join(dict.fromkeys(part.backend for part in parts)) or "plain"
+        whole.breaks = [*[each for part in parts for each in part.breaks], *breaks]
+        whole.reasons = [reason for part in parts for reason in part.reasons]
+        whole.passes = sum(part.passes for part in parts)
+        whole.boxes = sum(part.boxes for part in parts)
+        whole.scratch_bytes = max((part.scratch_bytes for part in parts), default=0)
+        whole.bytes_read = sum(part.bytes_read for part in parts)
+        whole.bytes_written = sum(part.bytes_written for part in parts)
+        return whole
+
+    @property
+    def _plan(self) -> Plan:
+        (plan,) = self._plans
+        return plan
 
     def __repr__(self) -> str:
-        lines = [
-            f"{_counted(self.passes, 'pass', 'passes')} on {self.backend}, {_counted(self.boxes, 'box', 'boxes')}: "
-            f"reads {byte_size(self.bytes_read)}, writes {byte_size(self.bytes_written)}, "
-            f"scratch {byte_size(self.scratch_bytes)}"
-        ]
-        regions = self._plan.with_role("region")
-        if regions:
-            size = byte_size(sum(region.nbytes for region in regions))
-            lines.append(f"  fetches {size} of its sources, in {_counted(len(regions), 'region', 'regions')}")
-        lines += [f"  stage {number}: {self._describe(stage)}" for number, stage in enumerate(self._plan.stages, 1)]
-        return "\n".join(lines)
+        lines = self._remarks()
+        for number, plan in enumerate(self._plans, 1):
+            lines += [f"segment {number}:", *_indented(_outline(plan))] if len(self._plans) > 1 else _outline(plan)
+        return "\n".join([self._headline(), *_indented(lines)])
 
     def _repr_html_(self) -> str:
         """For notebooks: a picture of the stages, and of which source region fills which part of each result."""
         from restride.runtime.picture import draw
 
-        return draw(self._plan, repr(self).partition("\n")[0], [self._describe(stage) for stage in self._plan.stages])
+        alone = len(self._plans) == 1 and not self._remarks()
+        text = "\n".join([self._headline(), *_indented(self._remarks())])
+        pictures = [
+            draw(plan, text if alone else f"segment {number}", [_describe(plan, stage) for stage in plan.stages])
+            for number, plan in enumerate(self._plans, 1)
+        ]
+        return pictures[0] if alone else "\n".join(["<div>", f"<pre>{html.escape(text)}</pre>", *pictures, "</div>"])
 
-    def _describe(self, stage: Stage) -> str:
-        buffer = self._plan.buffers[stage.buffer]
-        how = (
-            _counted(len(stage.boxes), "box", "boxes")
-            if isinstance(stage, WriteStage)
-            else f"{stage.reduce} of windows"
+    def _headline(self) -> str:
+        if not self._plans:
+            return "runs as the plain function"
+        return (
+            f"{_counted(self.passes, 'pass', 'passes')} on {self.backend}, {_counted(self.boxes, 'box', 'boxes')}: "
+            f"reads {byte_size(self.bytes_read)}, writes {byte_size(self.bytes_written)}, "
+            f"scratch {byte_size(self.scratch_bytes)}"
         )
-        text = f"{how} -> {buffer.role} {buffer.dtype}{list(buffer.shape)}"
-        return f"{text}; {buffer.detail}" if buffer.role == "temporary" else text
+
+    def _remarks(self) -> list[str]:
+        breaks = [f"break at {each.filename}:{each.line}: {each.operation}: {each.reason}" for each in self.breaks]
+        return [self._note, *breaks] if self._note else breaks
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _outline(plan: Plan) -> list[str]:
+    lines = [f"stage {number}: {_describe(plan, stage)}" for number, stage in enumerate(plan.stages, 1)]
+    regions = plan.with_role("region")
+    if regions:
+        size = byte_size(sum(region.nbytes for region in regions))
+        lines.insert(0, f"fetches {size} of its sources, in {_counted(len(regions), 'region', 'regions')}")
+    return lines
+
+
+def _describe(plan: Plan, stage: Stage) -> str:
+    buffer = plan.buffers[stage.buffer]
+    how = _counted(len(stage.boxes), "box", "boxes") if isinstance(stage, WriteStage) else f"{stage.reduce} of windows"
+    text = f"{how} -> {buffer.role} {buffer.dtype}{list(buffer.shape)}"
+    return f"{text}; {buffer.detail}" if buffer.role == "temporary" else text
 
 
 def byte_size(count: float) -> str:

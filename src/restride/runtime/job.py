@@ -77,7 +77,7 @@ class Job:
         self,
         arrays: Sequence[Any],
         views: Sequence[View],
-        targets: Sequence[View] | None = None,
+        targets: Sequence[View | None] | None = None,
         device: Device | None = None,
         fixed: int | None = None,
     ) -> Sequence[Any]:

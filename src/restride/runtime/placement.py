@@ -52,9 +52,11 @@ def writable_views(outs: Sequence[Any], results: int) -> list[View]:
     return targets
 
 
-def check_targets(targets: Sequence[View], results: Sequence[tuple[tuple[int, ...], DType]]) -> None:
+def check_targets(targets: Sequence[View | None], results: Sequence[tuple[tuple[int, ...], DType]]) -> None:
     """Views of `out=` must match the results exactly."""
     for view, (shape, dtype) in zip(targets, results):
+        if view is None:
+            continue
         array = view.array if isinstance(view, Stored) and isinstance(view.array, np.ndarray) else view
         if view.shape != shape:
             raise ShapeError(f"out= has shape {view.shape}, and the result has shape {shape}")

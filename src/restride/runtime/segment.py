@@ -82,21 +82,13 @@ class Segment:
         return explanation
 
     def run(self, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
-        """One result for each output: a new array of the arrays' library, or that entry of `outs`."""
-        libraries = [adapter(array) for array in arrays]
-        views, settings = [library.view(array) for library, array in zip(libraries, arrays)], current_settings()
+        """One result for each output: that entry of `outs`, or where it is None a new array of the arrays' library."""
+        views, settings = _views(arrays), current_settings()
         if outs is not None:
             return self._run_into(arrays, views, outs, settings)
         device = placement.device_for(views, settings)
         results = self._job(arrays, views, settings, device).run(arrays, views, None, device, self._fixed)
-        if device is not None:
-            if DeviceView in map(type, views):
-                return [result.array for result in results]
-            results = [device.download(result) for result in results]
-        for library, array in zip(libraries, arrays):
-            if library.has_results:
-                return [library.adopt(result, array) for result in results]
-        return list(results)
+        return _adopted(results, arrays, views, device)
 
     def shortcut(self, arrays: Sequence[Array]) -> Callable[..., Array] | None:
         """A direct way to run again on NumPy inputs of the same layouts, under the same settings, if there is one."""
@@ -112,25 +104,31 @@ class Segment:
         for result, target in () if directly else zip(results, targets):
             if isinstance(target, DeviceView):
                 copy_on_device(result, target)
-            else:
+            elif target is not None:
                 array = target.array if isinstance(target, Stored) else target
                 array[...] = result if device is None else device.download(result)
         for out in outs:
-            adapter(out).mark_written(out)
-        return list(outs)
+            if out is not None:
+                adapter(out).mark_written(out)
+        new = iter(_adopted([result for result, out in zip(results, outs) if out is None], arrays, views, device))
+        return [next(new) if out is None else out for out in outs]
 
     def _job_into(
         self, arrays: Sequence[Any], views: list[View], outs: Sequence[Any], settings: Settings
-    ) -> tuple[Job, list[View], Device | None, bool]:
+    ) -> tuple[Job, list[View | None], Device | None, bool]:
         """The job for `out=`, its views, the device, and whether the job writes there itself."""
-        targets = placement.writable_views(outs, len(self.outputs))
-        device = placement.device_for([*views, *targets], settings)
-        if DeviceView in map(type, views) and not all(type(target) is DeviceView for target in targets):
+        placement.check_count(outs, len(self.outputs))
+        targets = [None if out is None else placement.writable_view(out) for out in outs]
+        given = [target for target in targets if target is not None]
+        placement.check_apart(given)
+        device = placement.device_for([*views, *given], settings)
+        if DeviceView in map(type, views) and not all(type(target) is DeviceView for target in given):
             raise BackendError("the arrays are on different devices: out= is on the host")
         addressable = np.ndarray if device is None else DeviceView
-        aliased = overlap.aliased_sources(views, targets)
-        gaps = device is None and any(placement.has_gaps(target.dtype) for target in targets)
-        if aliased is not None and not gaps and all(type(target) is addressable for target in targets):
+        aliased = overlap.aliased_sources(views, given)
+        aliased = None if aliased and len(targets) > 1 else aliased
+        gaps = device is None and any(placement.has_gaps(target.dtype) for target in given)
+        if aliased is not None and not gaps and all(type(target) is addressable for target in given):
             job = self._job(arrays, views, settings, device, targets, aliased)
             if job.writes_directly:
                 return job, targets, device, True
@@ -148,7 +146,10 @@ class Segment:
         aliased: tuple[int, ...] = (),
     ) -> Job:
         addressable = np.ndarray if device is None else DeviceView
-        kinds = [(view.shape, view.dtype, type(view) is addressable and view.strides) for view in (*views, *targets)]
+        kinds = [
+            None if view is None else (view.shape, view.dtype, type(view) is addressable and view.strides)
+            for view in (*views, *targets)
+        ]
         values = [to_host(arrays[position]).tobytes() for position in self.deciding]
         key = (settings, device and (device.key, type(device)), aliased, *kinds, *values)
         job = self._jobs.get(key)
@@ -156,7 +157,7 @@ class Segment:
             return job
         bound = self.bind(arrays)
         placement.check_targets(targets, [(output.shape, output.dtype) for output in bound.outputs])
-        outputs = [None if is_dense(t.shape, t.strides, t.dtype.itemsize) else t.strides for t in targets]
+        outputs = [None if t is None or is_dense(t.shape, t.strides, t.dtype.itemsize) else t.strides for t in targets]
         sources = [view.strides if type(view) is addressable else None for view in views]
         job = Job(
             bound, Layout(tuple(sources), tuple(outputs or [None] * len(self.outputs)), aliased), settings, device
@@ -170,6 +171,19 @@ class Segment:
 
 def _views(arrays: Sequence[Any]) -> list[View]:
     return [adapter(array).view(array) for array in arrays]
+
+
+def _adopted(results: Sequence[Any], arrays: Sequence[Any], views: Sequence[View], device: Device | None) -> list[Any]:
+    """New results as arrays of the library that the sources belong to."""
+    if device is not None:
+        if DeviceView in map(type, views):
+            return [result.array for result in results]
+        results = [device.download(result) for result in results]
+    for array in arrays:
+        library = adapter(array)
+        if library.has_results:
+            return [library.adopt(result, array) for result in results]
+    return list(results)
 
 
 def _match(source: Source, shape: tuple[int, ...], dtype: DType, symbols: dict[str, int]) -> None:
