@@ -1,16 +1,12 @@
-"""Slices and NumPy's indexing."""
+"""Slices, and Python's rules for their bounds."""
 
-import builtins
 from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import is_integer
 from restride._support.errors import ShapeError
 from restride.graph import Dim, Extent, Node, dims, movement, require
-from restride.ops.arguments import index_operand, integer, integers, one_axis, operand, several_axes
-from restride.ops.gather import take
-from restride.ops.shaping import moveaxis
+from restride.ops.arguments import integers, one_axis, several_axes
 
 Span = tuple[Extent, Extent, Extent]
 """The start, step and count of a slice that lies inside its axis."""
@@ -114,67 +110,3 @@ def _backward_span(extent: Extent, start: Extent | None, end: Extent | None, ste
 def checked_step(x: Node, step: Extent | None, axis: Extent, op: str) -> tuple[Node, Extent]:
     step = 1 if step is None else step
     return require(x, 1 - dims.equal(step, 0), "{}: the step on axis {} must not be 0", op, axis), step
-
-
-def getitem(x: Node, key: Any) -> Node:
-    """NumPy's basic indexing, with at most one integer array among the entries."""
-    entries = [_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
-    arrays = [entry for entry in entries if isinstance(entry, Node) and entry.ndim]
-    if len(arrays) > 1:
-        raise IndexError(f"indexing takes at most one integer array, not {len(arrays)}")
-    # NumPy puts the array's axes first when a slice stands between it and an integer.
-    picks = [position for position, entry in enumerate(entries) if isinstance(entry, int | Dim | Node)]
-    scattered = bool(picks) and picks[-1] - picks[0] >= len(picks)
-    axis, taken = 0, range(0)
-    for source_axis, entry in _with_source_axes(entries, x):
-        extent = 1 if entry is None else x.shape[axis]
-        if entry is None:
-            x = movement.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-            axis += 1
-        elif isinstance(entry, builtins.slice):
-            start, end, step = (
-                None if bound is None else integer(bound, "indexing", "a slice")
-                for bound in (entry.start, entry.stop, entry.step)
-            )
-            x, step = checked_step(x, step, source_axis, "indexing")
-            first, step, count = python_span(extent, start, end, step)
-            x = movement.sliced(x, axis, first, count, step)
-            axis += 1
-        elif isinstance(entry, Node):
-            x = take(x, entry, axis)
-            taken = range(axis, axis + entry.ndim) or taken
-            axis += entry.ndim
-        else:
-            inside = dims.both(dims.at_least(entry, -extent), dims.less(entry, extent))
-            rule = "index {} is out of bounds for axis {} with size {}"
-            x = require(x, inside, rule, entry, source_axis, extent, error=IndexError)
-            x = movement.sliced(x, axis, from_the_end(entry, extent), 1)
-            x = movement.reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
-    return moveaxis(x, taken, range(len(taken))) if scattered else x
-
-
-def _entry(entry: Any) -> Any:
-    if entry is None or entry is Ellipsis or isinstance(entry, builtins.slice | Dim):
-        return entry
-    if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
-        return int(entry)
-    node = operand(entry)
-    if not is_integer(node.dtype) and (isinstance(entry, Node) or 0 not in node.shape):
-        raise IndexError(f"an index must be an integer, a slice, ..., None or an integer array, not {node.dtype} data")
-    return index_operand(entry, "indexing", "an index")
-
-
-def _with_source_axes(entries: list[Any], x: Node) -> list[tuple[int, Any]]:
-    """The entries with the ellipsis spelled out, each beside the axis of `x` that it indexes."""
-    ellipses = sum(entry is Ellipsis for entry in entries)
-    used = sum(entry is not None for entry in entries) - ellipses
-    if ellipses > 1:
-        raise IndexError("an index can only have a single ellipsis ('...')")
-    if used > x.ndim:
-        raise IndexError(f"too many indices: shape {x.shape} has {x.ndim} axes, but {used} were indexed")
-    result, axis = [], 0
-    for entry in entries:
-        for item in [builtins.slice(None)] * (x.ndim - used) if entry is Ellipsis else [entry]:
-            result.append((axis, item))
-            axis += item is not None
-    return result
