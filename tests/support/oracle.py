@@ -52,8 +52,9 @@ def window_starts(size, window, stride, dilation, padding, edge):
     starts = list(range(0, padded - span + 1, stride))
     if edge == "shift" and starts[-1] != padded - span:
         starts.append(padded - span)
-    while edge == "pad" and (not starts or starts[-1] + span < padded):
-        starts.append(len(starts) * stride)
+    following = len(starts) * stride
+    if edge == "pad" and (not starts or (starts[-1] + span < padded and following < padding[0] + size)):
+        starts.append(following)
     return starts, max(starts[-1] + span - size - padding[0], padding[1])
 
 
@@ -71,6 +72,8 @@ def unfold(x, window, stride, dilation, padding, axis, edge="drop", mode="consta
 
 def merge(windows, shape, dtype, reduce, weights, fill):
     """Combine `(cells, values, tap)` triples in order, where `cells` index the result and `tap` the weights."""
+    if reduce == "mean" and weights is not None and dtype.kind in "iu" and dtype.itemsize == 8:
+        return _weighted_mean_by_halves(list(windows), shape, dtype, weights, fill)
     half = "float16" in dtype.name
     exact = reduce == "mean" and dtype.kind in "biu"
     wide = np.float32 if half else (object if weights is None else np.float64) if exact else dtype
@@ -98,13 +101,33 @@ def merge(windows, shape, dtype, reduce, weights, fill):
             total = np.array(
                 [round(Fraction(int(a), int(b))) for a, b in zip(total.flat, divisor.flat)], object
             ).reshape(shape)
-        elif exact and dtype.kind != "b":  # the greatest 64-bit integers round up to a float that they cannot hold
-            limits = np.iinfo(dtype)
-            greatest = limits.max - (limits.max >> 53)
-            total = np.rint(total / divisor).clip(limits.min, greatest)
+        elif exact and dtype.kind != "b":
+            total = np.rint(total / divisor).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         else:
             total = np.rint(total / divisor) if exact else total / divisor
     return np.where(covered, total.astype(dtype), np.array(fill, dtype))
+
+
+def _weighted_mean_by_halves(windows, shape, dtype, weights, fill):
+    """64-bit integers are averaged in float64 in two halves, and a high half that all share is kept as it is."""
+    result, limits, shares = np.full(shape, fill, dtype), np.iinfo(dtype), {}
+    places = np.arange(result.size).reshape(shape)
+    for cells, values, tap in windows:
+        for place, value, weight in zip(
+            *[a.ravel().tolist() for a in np.broadcast_arrays(places[cells], values, weights[tap])]
+        ):
+            shares.setdefault(place, []).append((round(float(value) / 2**32), value, float(weight)))
+    for place, parts in shares.items():
+        high = low = divisor = 0.0
+        for half, value, weight in parts:
+            high, low, divisor = high + half * weight, low + (value - half * 2**32) * weight, divisor + weight
+        if divisor:
+            halves = {half for half, _, weight in parts if weight}
+            high, low = halves.pop() if len(halves) == 1 else high / divisor, low / divisor
+            whole = round(high + low / 2**32)
+            mean = whole * 2**32 + round((high - whole) * 2**32 + low)
+            result.flat[place] = min(max(mean, limits.min), limits.max)
+    return result
 
 
 def fold(x, size, stride, dilation, padding, axis, edge="drop", reduce="sum", weights=None, fill=0):

@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from restride._support.dtypes import Array, DType
+from restride._support.dtypes import INT64, Array, DType
 from restride._support.layout import ceil_div
-from restride.tiling import blending
-from restride.tiling.home import Home
-from restride.tiling.layout import Places, replaced, spread
+from restride._support.reductions import identity_of
+from restride.ops.blending import Blend
+from restride.tiling import steps
+from restride.tiling.layout import OP, Places, replaced, spread
+from restride.tiling.steps import Step
+from restride.tiling.workspace import Workspace
 
 # Below this size a ring is lengthened to whole strides, so that tiles meet its end in few ways and plans repeat.
 _SMALL_RING_BYTES = 64 << 20
@@ -25,7 +28,7 @@ class Canvas:
 
     def __init__(
         self,
-        home: Home,
+        workspace: Workspace,
         places: Sequence[Places],
         shape: tuple[int, ...],
         dtype: DType,
@@ -33,26 +36,33 @@ class Canvas:
         weights: Array | None,
         spare_rows: int,
     ) -> None:
-        self._home, self._places, self._rank = home, places, len(shape)
-        self._blend = blend = blending.Blend(dtype, reduce, weights is not None, places)
-        self.resolve, self.dtype = blend.resolve, dtype
+        self._workspace, self._places, self._rank = workspace, places, len(shape)
+        blend = Blend(dtype, reduce, weights is not None)
+        blend.check(OP)
+        if not blend.weighted and not any(axis.overlaps for axis in places):
+            blend = Blend(dtype, "last", weighted=False)  # every reduction of one value is that value
+        totals, is_mean = blend.totals, blend.reduce == "mean"
+        self._needs_weight = is_mean or (blend.reduce in ("max", "min") and not all(axis.covered for axis in places))
+        self._depth_dtype = blend.weight_dtype if is_mean else INT64
+        self._merges = [Step(steps.merged, blend, position) for position in range(len(totals))]
+        self.resolve, self.dtype = Step(steps.resolved, blend), dtype
         self.done = 0
         first = places[0]
-        self.row_bytes = max(math.prod(replaced(shape, places, [1])) * blend.wide.itemsize, 1)
+        self.row_bytes = max(math.prod(replaced(shape, places, [1])) * totals[0].dtype.itemsize, 1)
         length = first.extent + min(spare_rows, _MOST_SPARE_BYTES // self.row_bytes)
         if len(first.origins) > 1 and length * self.row_bytes < _SMALL_RING_BYTES:
             stride = int(first.origins[1] - first.origins[0])
             length = ceil_div(length, stride) * stride
         self.length = max(min(length, first.size), 1)
         ring = replaced(shape, places, [self.length])
-        self._identity = home.bring(blend.identity)
-        self._totals = [home.empty(ring, blend.wide) for _ in blend.steps]
-        self._weights = None if weights is None else home.bring(weights.astype(blend.weight_dtype, order="C"))
+        self._identities = [workspace.bring(identity_of(total.reduce, total.dtype)) for total in totals]
+        self._totals = [workspace.empty(ring, total.dtype) for total in totals]
+        self._weights = None if weights is None else workspace.bring(weights.astype(blend.weight_dtype, order="C"))
         self._total_weight = None
-        if weights is not None and blend.divides:
+        if weights is not None and self._needs_weight:
             thin = spread(self._rank, places, [ring[axis.axis] for axis in places], 1)
-            self._total_weight = home.empty(thin, blend.weight_dtype)
-        elif blend.divides:
+            self._total_weight = workspace.empty(thin, blend.weight_dtype)
+        elif self._needs_weight:
             self._depths = [self._depth(axis, range(axis.size)) for axis in places[1:]]
         self._clear(range(self.length))
 
@@ -67,10 +77,12 @@ class Canvas:
             target = self._key(rows, cells)
             part = spread(self._rank, self._places, [slice(rows.start - origin, rows.stop - origin), *taps], _ALL)
             weights = [] if self._weights is None else [self._weights[part]]
-            for step, total in zip(self._blend.steps, self._totals):
-                self._home.store(total, target, step, total[target], tile[part], *weights)
+            for step, total in zip(self._merges, self._totals):
+                self._workspace.store(total, target, step, total[target], tile[part], *weights)
             if self._total_weight is not None:
-                self._home.store(self._total_weight, target, blending.add, self._total_weight[target], *weights)
+                self._workspace.store(
+                    self._total_weight, target, Step(steps.added), self._total_weight[target], *weights
+                )
 
     def runs(self, start: int, stop: int, most: int) -> Iterator[range]:
         """The rows from `start` to `stop`, in runs of at most `most` that do not pass the end of the ring."""
@@ -85,7 +97,7 @@ class Canvas:
         totals = [total[key] for total in self._totals]
         if self._total_weight is not None:
             return [*totals, self._total_weight[key]]
-        return [*totals, self._depth(self._places[0], rows), *self._depths] if self._blend.divides else totals
+        return [*totals, self._depth(self._places[0], rows), *self._depths] if self._needs_weight else totals
 
     def release(self, rows: range) -> None:
         self.done = rows.stop
@@ -94,8 +106,8 @@ class Canvas:
 
     def _clear(self, rows: range) -> None:
         key = self._key(rows)
-        for total in self._totals:
-            self._home.store(total, key, blending.filled, self._identity, tuple(total[key].shape))
+        for total, identity in zip(self._totals, self._identities):
+            self._workspace.store(total, key, Step(steps.filled, tuple(total[key].shape)), identity)
         if self._total_weight is not None:
             self._total_weight[key] = 0
 
@@ -104,5 +116,5 @@ class Canvas:
         return spread(self._rank, self._places, [slice(start, start + len(rows)), *others], _ALL)
 
     def _depth(self, axis: Places, cells: range) -> Any:
-        depth = axis.depth(cells).astype(self._blend.weight_dtype)
-        return self._home.bring(depth.reshape(spread(self._rank, [axis], [len(cells)], 1)))
+        depth = axis.depth(cells).astype(self._depth_dtype)
+        return self._workspace.bring(depth.reshape(spread(self._rank, [axis], [len(cells)], 1)))

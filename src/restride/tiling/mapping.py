@@ -12,11 +12,11 @@ from restride.ops.arguments import integer
 from restride.runtime import placement
 from restride.runtime.overlap import aliased_sources
 from restride.targets import hidden_from_dynamo
-from restride.tiling.blending import checked_weights
-from restride.tiling.home import Home
 from restride.tiling.layout import OP, cut_axes
 from restride.tiling.reading import arrays_behind
-from restride.tiling.stitching import Job, stitch
+from restride.tiling.stitching import Tiling, stitch
+from restride.tiling.weights import checked_weights
+from restride.tiling.workspace import Workspace
 from restride.tiling.writing import check_out
 
 
@@ -59,17 +59,17 @@ def map_tiles(
     size: Any = integer(batch_size, OP, "batch_size")
     if size < 1:
         raise ShapeError(f"{OP}: batch_size must be at least 1, not {size}")
-    job = Job(fn, cuts, size, reduce, checked_weights(reduce, weights, len(cuts)), finish)
+    tiling = Tiling(fn, cuts, size, reduce, checked_weights(reduce, weights, len(cuts)), finish)
     if out is not None:
         placement.writable_view(out)
     if not isinstance(x, Tensor) and adapter(x).name == "dask":
         from restride.tiling.chunked import stitch_chunks
 
-        return stitch_chunks(job, x, out)
+        return stitch_chunks(tiling, x, out)
     if not progress:
-        return _run(job, x, out, None)
-    with import_extra("tqdm.auto", "progress").tqdm(total=job.tile_count, unit="tile") as bar:
-        return _run(job, x, out, bar.update)
+        return _run(tiling, x, out, None)
+    with import_extra("tqdm.auto", "progress").tqdm(total=tiling.tile_count, unit="tile") as bar:
+        return _run(tiling, x, out, bar.update)
 
 
 def _source(x: Any) -> Any:
@@ -82,12 +82,12 @@ def _source(x: Any) -> Any:
     return x.compute() if any(adapter(array).name == "dask" for array in arrays) else x.reshape(x.infer())
 
 
-def _run(job: Job, x: Any, out: Any, advance: Callable[[int], Any] | None) -> Any:
+def _run(tiling: Tiling, x: Any, out: Any, advance: Callable[[int], Any] | None) -> Any:
     if out is None or not _overwrites_unread_cells(x, out):
-        return stitch(job, x, out, advance=advance)
-    result = stitch(job, x, advance=advance)
+        return stitch(tiling, x, out, advance=advance)
+    result = stitch(tiling, x, advance=advance)
     check_out(out, *describe(result))
-    out[...] = Home(out).bring(result)
+    out[...] = Workspace(out).bring(result)
     return out
 
 

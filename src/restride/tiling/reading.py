@@ -11,8 +11,8 @@ from restride.arrays import Stored, adapter, describe
 from restride.frontend.functions import crops, pad
 from restride.frontend.tensor import Tensor, input, to_nodes
 from restride.graph import unknowns
-from restride.tiling.home import Home
 from restride.tiling.layout import OP, Cuts, replaced, spread
+from restride.tiling.workspace import Workspace
 
 
 def arrays_behind(x: Any) -> list[Any]:
@@ -26,11 +26,11 @@ def arrays_behind(x: Any) -> list[Any]:
 
 
 class Reader:
-    """Gives batches as new working arrays of `home`, so that the function may keep or change them."""
+    """Gives batches as new working arrays of `workspace`, so that the function may keep or change them."""
 
     def __init__(self, x: Any, cuts: Sequence[Cuts]) -> None:
         self.arrays = arrays_behind(x)
-        self.home = Home(next((array for array in self.arrays if adapter(array).has_results), np.empty(0)))
+        self.workspace = Workspace(next((array for array in self.arrays if adapter(array).has_results), np.empty(0)))
         shape, self._dtype = (x.shape, x.dtype) if isinstance(x, Tensor) else describe(x)
         self._shape: Any = shape
         self._cuts = cuts
@@ -41,7 +41,7 @@ class Reader:
         if isinstance(x, Tensor):
             self._x: Any = x
         else:
-            self._x = self.home.bring(x) if self._in_memory else adapter(x).view(x)
+            self._x = self.workspace.bring(x) if self._in_memory else adapter(x).view(x)
 
     @functools.cached_property
     def _crops(self) -> Tensor:
@@ -51,9 +51,9 @@ class Reader:
         """The tiles that begin at the rows of `starts`."""
         if self._in_memory and (starts <= self._last_inside).all() and (starts >= 0).all():
             if isinstance(self._x, Tensor):
-                return self.home.bring(self._crops.compute(starts=starts))
+                return self.workspace.bring(self._crops.compute(starts=starts))
             return crops(self._x, starts, self._window, axis=self._axes)
-        batch = self.home.empty((len(starts), *replaced(self._shape, self._cuts, self._window)), self._dtype)
+        batch = self.workspace.empty((len(starts), *replaced(self._shape, self._cuts, self._window)), self._dtype)
         for position, start in enumerate(starts.tolist()):
             self._read_one(batch, position, start)
         return batch
@@ -63,7 +63,7 @@ class Reader:
         widths = [(part.start - at, at + window - part.stop) for at, window, part in zip(start, self._window, inside)]
         key = replaced([slice(0, extent) for extent in self._shape], self._cuts, inside)
         part = self._x.read(key) if isinstance(self._x, Stored) else self._x[key]
-        part = self.home.bring(part.compute() if isinstance(part, Tensor) else part)
+        part = self.workspace.bring(part.compute() if isinstance(part, Tensor) else part)
         padding = spread(len(key), self._cuts, widths, (0, 0))
         zero = np.zeros((), self._dtype)
-        self.home.store(batch, position, lambda x, out=None: pad(x, padding, constant_values=zero, out=out), part)
+        self.workspace.store(batch, position, lambda x, out=None: pad(x, padding, constant_values=zero, out=out), part)

@@ -10,10 +10,10 @@ from restride._support.dtypes import Array, DType
 from restride._support.errors import ShapeError
 from restride.arrays import describe
 from restride.arrays.stored import release_pages
-from restride.tiling.blending import tile_weights
 from restride.tiling.canvas import Canvas
 from restride.tiling.layout import OP, Cuts, Places, place, replaced
 from restride.tiling.reading import Reader
+from restride.tiling.weights import tile_weights
 from restride.tiling.writing import Writer, returned_array
 
 _RELEASE_EVERY_BYTES = 8 << 20
@@ -29,7 +29,7 @@ class Product(NamedTuple):
     weights: Array | None
 
 
-class Job(NamedTuple):
+class Tiling(NamedTuple):
     """The checked arguments of one call. `named` has the tiled axes in the caller's order, which weights follow."""
 
     fn: Callable[[Any], Any]
@@ -75,14 +75,20 @@ class Job(NamedTuple):
 class Stitcher:
     """Takes the function's tiles in C order."""
 
-    def __init__(self, job: Job, product: Product, reader: Reader, out: Any) -> None:
+    def __init__(self, tiling: Tiling, product: Product, reader: Reader, out: Any) -> None:
         self._first = product.places[0]
         self._mapped = [*reader.arrays, out]
         self._released = 0
         shape = replaced(product.shape, product.places, [axis.size for axis in product.places])
-        self._writer = Writer(reader.home, product.places, shape, product.dtype, job.finish, out)
+        self._writer = Writer(reader.workspace, product.places, shape, product.dtype, tiling.finish, out)
         self._canvas = Canvas(
-            reader.home, product.places, shape, product.dtype, job.reduce, product.weights, self._writer.chunk_rows
+            reader.workspace,
+            product.places,
+            shape,
+            product.dtype,
+            tiling.reduce,
+            product.weights,
+            self._writer.chunk_rows,
         )
 
     def add(self, index: Sequence[int], tile: Any) -> None:
@@ -104,19 +110,19 @@ class Stitcher:
 
 
 def stitch(
-    job: Job, x: Any, out: Any = None, product: Product | None = None, advance: Callable[[int], Any] | None = None
+    tiling: Tiling, x: Any, out: Any = None, product: Product | None = None, advance: Callable[[int], Any] | None = None
 ) -> Any:
-    """Run a job. Without `product`, the first batch tells what the function makes. `advance` counts tiles."""
-    cuts = job.cuts
+    """Tile `x`. Without `product`, the first batch tells what the function makes. `advance` counts tiles."""
+    cuts = tiling.cuts
     reader = Reader(x, cuts)
-    stitcher = None if product is None else Stitcher(job, product, reader, out)
-    for indices in _batches(cuts, job.batch_size):
+    stitcher = None if product is None else Stitcher(tiling, product, reader, out)
+    for indices in _batches(cuts, tiling.batch_size):
         starts = np.stack([axis.starts[column] for axis, column in zip(cuts, indices.T)], 1)
         tiles = _Tiles(cuts, starts)
-        results = reader.home.bring(job.apply(reader.home.present(reader.read(starts)), tiles.__str__))
+        results = reader.workspace.bring(tiling.apply(reader.workspace.present(reader.read(starts)), tiles.__str__))
         if product is None or stitcher is None:
-            product = job.product(results)
-            stitcher = Stitcher(job, product, reader, out)
+            product = tiling.product(results)
+            stitcher = Stitcher(tiling, product, reader, out)
         _check_like_the_first(results, product, tiles)
         for position, index in enumerate(indices.tolist()):
             stitcher.add(index, results[position])

@@ -9,8 +9,8 @@ from restride.arrays import Stored, adapter, describe, is_array
 from restride.frontend.tensor import Tensor
 from restride.runtime import placement
 from restride.tiling.canvas import Canvas
-from restride.tiling.home import Home
 from restride.tiling.layout import OP, Places, replaced
+from restride.tiling.workspace import Workspace
 
 # Thin slabs stay in the cache from their division until `finish` has read them, and their memory is used again.
 _SLAB_BYTES = 8 << 20
@@ -50,14 +50,14 @@ class Writer:
 
     def __init__(
         self,
-        home: Home,
+        workspace: Workspace,
         places: Sequence[Places],
         shape: tuple[int, ...],
         dtype: DType,
         finish: Callable[[Any], Any] | None,
         out: Any,
     ) -> None:
-        self._home, self._places, self._shape, self._finish = home, places, shape, finish
+        self._workspace, self._places, self._shape, self._finish = workspace, places, shape, finish
         self._out = out
         self._target: Any = None
         self._stored = out is not None and isinstance(adapter(out).view(out), Stored)
@@ -78,14 +78,14 @@ class Writer:
         self.write(canvas, self._places[0].size)
         if self._target is None:  # there are no rows, and only `finish` knows the dtype
             self._write_run(canvas, range(0))
-        return self._home.present(self._target) if self._out is None else self._out
+        return self._workspace.present(self._target) if self._out is None else self._out
 
     def _write_run(self, canvas: Canvas, rows: range) -> None:
-        if self._finish is None and self._home.holds(self._target):
-            self._home.store(self._target, self._key(rows), canvas.resolve, *canvas.operands(rows))
+        if self._finish is None and self._workspace.holds(self._target):
+            self._workspace.store(self._target, self._key(rows), canvas.resolve, *canvas.operands(rows))
             return
-        slab = self._home.empty(replaced(self._shape, self._places, [len(rows)]), canvas.dtype)
-        self._home.store(slab, ..., canvas.resolve, *canvas.operands(rows))
+        slab = self._workspace.empty(replaced(self._shape, self._places, [len(rows)]), canvas.dtype)
+        self._workspace.store(slab, ..., canvas.resolve, *canvas.operands(rows))
         if self._finish is not None:
             slab = self._finished(self._finish, slab, rows)
         self._target[self._key(rows)] = self._destination.bring(slab)
@@ -93,7 +93,7 @@ class Writer:
     def _finished(self, finish: Callable[[Any], Any], slab: Any, rows: range) -> Any:
         before, first = tuple(slab.shape), self._places[0]
         try:
-            slab = finish(self._home.present(slab))
+            slab = finish(self._workspace.present(slab))
         except Exception as error:
             error.add_note(f"{OP}: finish raised this on the slab {rows.start}:{rows.stop} of axis {first.axis}")
             raise
@@ -114,8 +114,8 @@ class Writer:
     def _open(self, shape: tuple[int, ...], dtype: DType, axis: int) -> None:
         if self._out is not None:
             check_out(self._out, shape, dtype)
-        self._target = self._home.empty(shape, dtype) if self._out is None else self._out
-        self._destination, self._axis = Home(self._target), axis
+        self._target = self._workspace.empty(shape, dtype) if self._out is None else self._out
+        self._destination, self._axis = Workspace(self._target), axis
 
     def _key(self, rows: range) -> tuple[slice, ...]:
         return (*[slice(None)] * self._axis, slice(rows.start, rows.stop))

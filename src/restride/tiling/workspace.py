@@ -10,7 +10,7 @@ from restride.arrays import NUMPY, DeviceView, Stored, adapter, aligned_empty, i
 from restride.runtime import to_host
 
 
-class Home:
+class Workspace:
     """Makes working arrays beside the array `like`, and moves others there.
 
     Working arrays are updated in place. They are the library's own for PyTorch and on a device, and otherwise
