@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from restride._support.dtypes import BOOL, DType
+from restride._support.dtypes import DType
+from restride._support.scalars import rule_for
+from restride.graph.casts import cast
 from restride.graph.dims import Shape
 from restride.graph.movement import full
 from restride.graph.node import Node
-
-_COMPARISONS = ("equal", "less")
+from restride.graph.scalars import SCALARS
 
 
 @dataclass(eq=False, repr=False)
 class Map(Node):
-    """The NumPy function called `op`, on operands that have one shape and need no promotion.
-
-    `op` is add, subtract, multiply, divide, negative, maximum, minimum, rint, equal, less or where.
-    `element` is the result's dtype.
-    """
+    """The operation `op` of `SCALARS`, on operands that have one shape. `element` is the result's dtype."""
 
     op: str
     element: DType
@@ -28,34 +25,76 @@ class Map(Node):
         return self.op
 
     def result(self) -> tuple[Shape, DType]:
+        arity = rule_for(SCALARS, self.op, "the graph").arity
+        if len(self.operands) != arity:
+            raise TypeError(f"{self.op} takes {arity} operands, not {len(self.operands)}")
         return self.x.shape, self.element
 
     def adjoint(self, gradient: Node, position: int) -> Node | None:
-        match self.op, position:
-            case ("add", _) | ("subtract", 0):
-                return gradient
-            case ("subtract", 1) | ("negative", 0):
-                return apply("negative", gradient)
-            case "multiply", _:
-                return apply("multiply", gradient, self.operands[1 - position])
-            case "divide", 0:
-                return apply("divide", gradient, self.operands[1])
-            case "divide", 1:
-                return apply("negative", apply("multiply", gradient, apply("divide", self, self.operands[1])))
-            case "maximum" | "minimum", _:
-                # A tie goes to the first operand, so a value exactly on a clip's bound keeps its gradient.
-                second_wins = apply("less", *self.operands[:: 1 if self.op == "maximum" else -1])
-                return masked(gradient, second_wins, keep=position == 1)
-            case "where", 1 | 2:
-                return masked(gradient, self.x, keep=position == 1)
-        return None
+        derivative = SCALARS[self.op].derivatives[position]
+        return derivative and derivative(*map(Term, (gradient, self, *self.operands))).node
 
 
 def apply(op: str, *operands: Node) -> Node:
-    return Map(operands, op, BOOL if op in _COMPARISONS else operands[-1].dtype)
+    return Map(operands, op, rule_for(SCALARS, op, "the graph").typing(operands[-1].dtype))
 
 
 def masked(x: Node, condition: Node, keep: bool = True) -> Node:
     """`x` where `condition` equals `keep`, and zero elsewhere."""
     zero = full(x.shape, x.dtype)
     return apply("where", condition, x, zero) if keep else apply("where", condition, zero, x)
+
+
+class Term:
+    """A node with operators, for writing formulas. Nothing is promoted: a Python number takes its partner's dtype."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    def like(self, value: Term | complex) -> Term:
+        """A number as a term of this one's shape and dtype."""
+        return value if isinstance(value, Term) else Term(full(self.node.shape, self.dtype, value))
+
+    def apply(self, op: str, *others: Term | complex) -> Term:
+        return Term(apply(op, self.node, *[self.like(other).node for other in others]))
+
+    def cast(self, dtype: DType) -> Term:
+        return Term(cast(self.node, dtype))
+
+    def only(self, condition: Term) -> Term:
+        return Term(masked(self.node, condition.node))
+
+    def unless(self, condition: Term) -> Term:
+        return Term(masked(self.node, condition.node, keep=False))
+
+    def replaced(self, condition: Term, other: Term | complex) -> Term:
+        """`other` where `condition` holds, and this term elsewhere."""
+        return condition.apply("where", self.like(other), self)
+
+    def equals(self, other: Term | complex) -> Term:
+        return self.apply("equal", other)
+
+    def __neg__(self) -> Term:
+        return self.apply("negative")
+
+    def __add__(self, other: Term | complex) -> Term:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Term | complex) -> Term:
+        return self.apply("subtract", other)
+
+    def __mul__(self, other: Term | complex) -> Term:
+        return self.apply("multiply", other)
+
+    def __truediv__(self, other: Term | complex) -> Term:
+        return self.apply("divide", other)
+
+    def __lt__(self, other: Term | float) -> Term:
+        return self.apply("less", other)
+
+    def __gt__(self, other: Term | float) -> Term:
+        return self.like(other) < self

@@ -6,10 +6,11 @@ import numpy as np
 
 from restride._support.dtypes import DType, as_dtype, is_integer
 from restride.graph import Map, Node, apply, cast, constant
+from restride.graph.scalars import SCALARS
 from restride.ops.arguments import choice, operand
 from restride.ops.shaping import broadcast_together
 
-UFUNCS = ("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum", "rint")
+UFUNCS = frozenset(name for name, row in SCALARS.items() if isinstance(row.reference, np.ufunc))
 _ORDERS = ("K", "C", "A", "F")  # a layout changes no value, and every result is C-contiguous
 _WEAK = (int, float, complex)
 

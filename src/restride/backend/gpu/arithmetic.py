@@ -1,10 +1,10 @@
 """Lowered expressions in the C that OpenCL and CUDA share."""
 
-from restride._support.dtypes import DType
-from restride.plan.model import Expression, Step
+from collections.abc import Callable
 
-_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "&", "or": "|"}
-_OPERATORS |= {"shift_left": "<<", "shift_right": ">>"}
+from restride._support.dtypes import DType
+from restride._support.scalars import rule_for
+from restride.plan.model import Expression, Step
 
 
 def c_type(dtype: DType) -> str:
@@ -12,24 +12,57 @@ def c_type(dtype: DType) -> str:
 
 
 def c_expression(step: Step, expression: Expression, names: list[str]) -> str:
-    op, result = step.op, c_type(step.dtype)
-    if op == "literal":
-        bits = f"(u{8 * step.dtype.itemsize})0x{step.args[0]:x}ul"
+    """One step, whose operands are held in the variables `names`."""
+    if step.op == "literal":
+        bits, result = f"(u{8 * step.dtype.itemsize})0x{step.args[0]:x}ul", c_type(step.dtype)
         return f"AS_{result}({bits})" if step.dtype.kind == "f" else f"({result}){bits}"
-    source, a, b = expression[step.args[-1]].dtype, names[0], names[-1]
-    # Signed overflow is undefined in C, and small types are promoted to signed.
-    wrapping = "" if source.kind == "f" else "(u64)" if source.itemsize == 8 else "(u32)"
-    if op in _OPERATORS:
-        return f"({result})({wrapping}{a} {_OPERATORS[op]} {wrapping}{b})"
-    if op in ("maximum", "minimum"):
-        return f"({a} {'>' if op == 'maximum' else '<'} {b}{f' || {a} != {a}' * (source.kind == 'f')}) ? {a} : {b}"
-    reinterprets = op == "bitcast" and source != step.dtype
-    return {
-        "negative": f"({result})-{wrapping}{a}",
-        "rint": f"rint({a})",
-        "equal": f"{a} == {b}",
-        "less": f"{a} < {b}",
-        "where": f"{a} ? {names[len(names) // 2]} : {b}",
-        "widen_half": f"widen_half({a})",
-        "narrow_half": f"narrow_half({a})",
-    }.get(op, f"AS_{result}({a})" if reinterprets else f"({result}){a}")
+    return rule_for(STEPS, step.op, "GPU source")(step.dtype, expression[step.args[-1]].dtype, *names)
+
+
+def _wrapping(dtype: DType) -> str:
+    """Signed overflow is undefined in C, and small types are promoted to signed."""
+    return "" if dtype.kind == "f" else "(u64)" if dtype.itemsize == 8 else "(u32)"
+
+
+def _infix(symbol: str) -> Callable[..., str]:
+    return lambda target, source, a, b: f"({c_type(target)})({_wrapping(source)}{a} {symbol} {_wrapping(source)}{b})"
+
+
+def _extreme(symbol: str) -> Callable[..., str]:
+    return lambda target, source, a, b: f"({a} {symbol} {b}{f' || {a} != {a}' * (source.kind == 'f')}) ? {a} : {b}"
+
+
+def _template(text: str) -> Callable[..., str]:
+    return lambda target, source, *names: text.format(*names)
+
+
+def _cast(target: DType, source: DType, a: str) -> str:
+    return f"({c_type(target)}){a}"
+
+
+def _bitcast(target: DType, source: DType, a: str) -> str:
+    return _cast(target, source, a) if source == target else f"AS_{c_type(target)}({a})"
+
+
+STEPS: dict[str, Callable[..., str]] = {
+    "add": _infix("+"),
+    "subtract": _infix("-"),
+    "multiply": _infix("*"),
+    "divide": _infix("/"),
+    "and": _infix("&"),
+    "or": _infix("|"),
+    "shift_left": _infix("<<"),
+    "shift_right": _infix(">>"),
+    "negative": lambda target, source, a: f"({c_type(target)})-{_wrapping(source)}{a}",
+    "maximum": _extreme(">"),
+    "minimum": _extreme("<"),
+    "rint": _template("rint({})"),
+    "equal": _template("{} == {}"),
+    "less": _template("{} < {}"),
+    "where": _template("{} ? {} : {}"),
+    "widen_half": _template("widen_half({})"),
+    "narrow_half": _template("narrow_half({})"),
+    "cast": _cast,
+    "bitcast": _bitcast,
+}
+"""Each hardware step, given the result's dtype, the last operand's dtype and the operands' names."""

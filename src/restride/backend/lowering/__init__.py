@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from restride.backend.lowering.writer import HALVES, Value, Writer, storage
+from restride.backend.lowering import rules
+from restride.backend.lowering.writer import Parts, Writer
 from restride.plan.accumulate import combining
 from restride.plan.model import Access, AccumulateStage, Box, Expression, Plan, Step
-
-_ARITHMETIC = {"bool", "float32", "float64", "complex64", "complex128", *HALVES}
 
 
 def unsupported(plan: Plan) -> str | None:
@@ -22,15 +21,13 @@ def unsupported(plan: Plan) -> str | None:
         boxes = [combining(stage)] if isinstance(stage, AccumulateStage) else stage.boxes
         for expression in {box.expression for box in boxes}:
             computes = not _only_moves(expression)
-            for op, dtype, _ in expression:
+            for op, dtype, args in expression:
                 if dtype.hasobject:
                     return f"{dtype} elements hold references, which only the numpy backend can move"
-                if computes and not (dtype.isnative and (dtype.kind in "iu" or dtype.name in _ARITHMETIC)):
-                    return (
-                        f"it can move {dtype} elements, but only the numpy backend can cast them or compute with them"
-                    )
-                if dtype.kind == "c" and op in ("maximum", "minimum"):
-                    return "only the numpy backend can order complex numbers"
+                if computes and (
+                    reason := rules.refusal(op, dtype if op == "read" else expression[args[-1]].dtype, dtype)
+                ):
+                    return reason
     return None
 
 
@@ -75,16 +72,12 @@ def _with_loop(access: Access, stride: int) -> Access:
 def _lowered(expression: Expression, native_half: bool) -> tuple[Expression, Any]:
     """The lowered expression, and for each of its reads the original read and a byte offset into its element."""
     writer = Writer(native_half)
-    values: list[tuple[Value, ...]] = []
+    values: list[Parts] = []
     for op, dtype, args in expression:
         if op == "read":
-            part = storage(dtype)
-            offsets = range(0, dtype.itemsize, part.itemsize)
-            values.append(tuple(Value(writer.builder.read((args[0], at), part), part) for at in offsets))  # type: ignore[arg-type]
+            values.append(writer.read(args[0], dtype))
         elif op == "interleave":
             values.append(tuple(part for arg in args for part in values[arg]))
-        elif op == "cast":
-            values.append(writer.cast(values[args[0]], expression[args[0]].dtype, dtype))
         else:
-            values.append(writer.compute(op, [values[arg] for arg in args], expression[args[-1]].dtype))
+            values.append(rules.write(writer, op, [values[arg] for arg in args], expression[args[-1]].dtype, dtype))
     return writer.finished(values[-1]), writer.builder.reads

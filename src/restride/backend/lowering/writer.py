@@ -1,8 +1,10 @@
-"""Scalar operations on any number type, written as steps on the types that hardware has."""
+"""Writing steps on the types that hardware has, and converting every other number type to and from those."""
+
+from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,54 +22,86 @@ def storage(dtype: DType) -> DType:
     return UINT8 if dtype.kind == "b" else UINT16 if dtype.name in HALVES else dtype
 
 
-class Value(NamedTuple):
-    position: int
-    dtype: DType
+class Value:
+    """The result of one step. Its operators write further steps, in which a Python number takes the value's dtype."""
+
+    def __init__(self, writer: Writer, position: int, dtype: DType) -> None:
+        self.writer, self.position, self.dtype = writer, position, dtype
+
+    def op(self, name: str, *others: Operand) -> Value:
+        return self.writer.op(name, self, *others)
+
+    def __neg__(self) -> Value:
+        return self.op("negative")
+
+    def __add__(self, other: Operand) -> Value:
+        return self.op("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.op("subtract", other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.op("multiply", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.op("divide", other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.writer.op("divide", other, self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.op("less", other)
+
+    def equals(self, other: Operand) -> Value:
+        return self.op("equal", other)
+
+
+Operand: TypeAlias = Value | float
+Parts: TypeAlias = tuple[Value, ...]
+"""One element: a complex number's two parts, or else one value."""
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    return condition.op("where", a, b)
 
 
 class Writer:
-    """Writes lowered steps. Beside NumPy's functions they use `literal` (args: the bits), `bitcast`, `and`, `or`,
-    `shift_left`, `shift_right`, and where the hardware has them `widen_half` and `narrow_half`."""
+    """Writes lowered steps. `backend/llvm/arithmetic.py` and `backend/gpu/arithmetic.py` print each kind of step."""
 
     def __init__(self, native_half: bool) -> None:
         self.builder = ExpressionBuilder()
         self._native_half = native_half
 
-    def finished(self, lanes: tuple[Value, ...]) -> Expression:
+    def finished(self, lanes: Parts) -> Expression:
         if len(lanes) > 1:
             self.op("interleave", *lanes)
         elif lanes[0].position != len(self.builder.expression) - 1:
             self.op("bitcast", lanes[0])
         return self.builder.expression
 
-    def op(self, name: str, *operands: Any, to: DType | None = None) -> Value:
+    def read(self, position: int, dtype: DType) -> Parts:
+        """An element of the box's read at `position`. `builder.reads` pairs that with each part's byte offset."""
+        part = storage(dtype)
+        keys = [(position, offset) for offset in range(0, dtype.itemsize, part.itemsize)]
+        return tuple(Value(self, self.builder.read(key, part), part) for key in keys)  # type: ignore[arg-type]
+
+    def op(self, name: str, *operands: Operand, to: DType | None = None) -> Value:
         """Python numbers among the operands take the dtype of the last value."""
         dtype = [operand.dtype for operand in operands if isinstance(operand, Value)][-1]
         args = [(x if isinstance(x, Value) else self.literal(x, dtype)).position for x in operands]
         result = UINT8 if name in ("equal", "less") else dtype if to is None else to
-        return Value(self.builder.step(name, result, args), result)
+        return Value(self, self.builder.step(name, result, args), result)
 
     def literal(self, number: float, dtype: DType) -> Value:
         bits = int(np.array(number, dtype).view(f"u{dtype.itemsize}"))
-        return Value(self.builder.step("literal", dtype, (bits,)), dtype)
+        return Value(self, self.builder.step("literal", dtype, (bits,)), dtype)
 
-    def compute(self, op: str, operands: list[tuple[Value, ...]], dtype: DType) -> tuple[Value, ...]:
-        if op == "where":
-            return tuple(self.op(op, operands[0][0], a, b) for a, b in zip(*operands[1:]))
-        if dtype.kind == "c":
-            return self._complex(op, operands)
-        values = [self._number(value, dtype) for (value,) in operands]
-        if dtype.kind == "b":
-            op = {"add": "maximum", "multiply": "minimum"}.get(op, op)
-        result = self.op(op, *values)
-        return (self._to_half(result, dtype) if dtype.name in HALVES and result.dtype == FLOAT32 else result,)
-
-    def cast(self, parts: tuple[Value, ...], source: DType, target: DType) -> tuple[Value, ...]:
-        values = [self._number(part, source) for part in parts]
+    def cast(self, parts: Parts, source: DType, target: DType) -> Parts:
+        values = [self.number(part, source) for part in parts]
         if target.kind == "b":
             return (self._any(self._nonzero(value) for value in values),)
         if target.name in HALVES:
-            return (self._to_half(values[0], target),)
+            return (self.to_half(values[0], target),)
         part = storage(target)
         real = self._converted(values[0], part)
         if target.kind != "c":
@@ -86,7 +120,7 @@ class Writer:
             value = self.op("cast", value, to=INT64 if target == UINT32 else INT32)
         return value if value.dtype == target else self.op("cast", value, to=target)
 
-    def _number(self, value: Value, dtype: DType) -> Value:
+    def number(self, value: Value, dtype: DType) -> Value:
         """The number that a stored value stands for."""
         if dtype.kind == "b":
             return self.op("minimum", value, 1)
@@ -110,10 +144,10 @@ class Writer:
     def _bits(self, value: Value) -> Value:
         return self.op("bitcast", value, to=np.dtype(f"u{value.dtype.itemsize}"))
 
-    def _magnitude(self, value: Value) -> Value:
+    def magnitude(self, value: Value) -> Value:
         return self.op("maximum", value, self.op("negative", value))
 
-    def _to_half(self, value: Value, target: DType) -> Value:
+    def to_half(self, value: Value, target: DType) -> Value:
         if value.dtype.kind != "f":
             exact_enough = target.name == "float16" or value.dtype.itemsize < 4
             value = self._converted(value, FLOAT32) if exact_enough else self._integer_to_odd(value)
@@ -142,7 +176,7 @@ class Writer:
         """A float32 whose last bit records any loss, so that rounding it again gives the once-rounded half."""
         nearest = self.op("cast", value, to=FLOAT32)
         back, bits = self.op("cast", nearest, to=FLOAT64), self._bits(nearest)
-        overshot = self.op("cast", self.op("less", self._magnitude(value), self._magnitude(back)), to=UINT32)
+        overshot = self.op("cast", self.op("less", self.magnitude(value), self.magnitude(back)), to=UINT32)
         odd = self.op("or", self.op("subtract", bits, overshot), 1)
         return self.op("bitcast", self.op("where", self.op("equal", back, value), bits, odd), to=FLOAT32)
 
@@ -154,27 +188,6 @@ class Writer:
                 self.op("or", value, self.op("add", self.op("and", value, 0x7FF), 0x7FF)),
                 ~0x7FF & (2**64 - 1 if value.dtype == UINT64 else -1),
             )
-            small = self.op("less", self._magnitude(self.op("cast", value, to=FLOAT64)), 2.0**53)
+            small = self.op("less", self.magnitude(self.op("cast", value, to=FLOAT64)), 2.0**53)
             value = self.op("where", small, value, sticky)
         return self.op("cast", value, to=FLOAT64)
-
-    def _complex(self, op: str, operands: list[tuple[Value, ...]]) -> tuple[Value, ...]:
-        if op == "equal":
-            return (self.op("and", *[self.op(op, *parts) for parts in zip(*operands)]),)
-        if op not in ("multiply", "divide"):
-            return tuple(self.op(op, *parts) for parts in zip(*operands))
-        add, subtract, times, over = (
-            functools.partial(self.op, name) for name in ("add", "subtract", "multiply", "divide")
-        )
-        (a, b), (c, d) = operands
-        if op == "multiply":
-            return subtract(times(a, c), times(b, d)), add(times(a, d), times(b, c))
-        # Smith's method scales by the larger part of the divisor, so that no product overflows needlessly.
-        tall = self.op("less", self._magnitude(c), self._magnitude(d))
-        large, small, first, second = (self.op("where", tall, *pair) for pair in ((d, c), (c, d), (b, a), (a, b)))
-        ratio = over(small, large)
-        scale = over(1, add(large, times(small, ratio)))
-        crossed = self.op("where", tall, subtract(times(b, ratio), a), subtract(b, times(a, ratio)))
-        zero = self.op("equal", large, 0)
-        results = times(add(first, times(second, ratio)), scale), times(crossed, scale)
-        return tuple(self.op("where", zero, over(part, 0), result) for part, result in zip((a, b), results))

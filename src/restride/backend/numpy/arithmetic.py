@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from restride._support.dtypes import Array, DType, is_number
+from restride._support.scalars import rule_for
+from restride.graph.scalars import SCALARS
 
 
 def compute(op: str, operands: Sequence[Array]) -> Array:
+    reference = rule_for(SCALARS, op, "the numpy backend").reference
     # A leading axis keeps 0-d results from turning into scalars.
-    return getattr(np, op)(*[operand[None] for operand in operands])[0, ...]
+    return reference(*[operand[None] for operand in operands])[0, ...]
 
 
 def cast(values: Array, source: DType, dtype: DType) -> Array:

@@ -1,27 +1,29 @@
 """Casts, scalar operations and reductions, lowered to `lax`."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from restride._support.dtypes import INT64, DType, accumulator
+from restride._support.scalars import rule_for
+from restride.graph import Cast, Map, Reduce
 
 held = jax.dtypes.canonicalize_dtype
 
 
-def converted(x: Any, dtype: DType) -> Any:
+def converted(x: Array, dtype: DType) -> Array:
     return x if x.dtype == held(dtype) else lax.convert_element_type(x, held(dtype))
 
 
-def reduced(node: Any, x: Any) -> Any:
+def reduced(node: Reduce, x: Array) -> Array:
     axes = tuple(axis for axis, extent in enumerate(node.shape) if extent == 1)
     return converted(jnp.sum(converted(x, accumulator(node.dtype)), axes, keepdims=True), node.dtype)
 
 
-def cast(node: Any, x: Any) -> Any:
+def cast(node: Cast, x: Array) -> Array:
     target = held(node.dtype)
     if x.dtype.kind == "c" and target.kind != "c":
         x = x != 0 if target.kind == "b" else lax.real(x)
@@ -30,12 +32,26 @@ def cast(node: Any, x: Any) -> Any:
     return lax.convert_element_type(x, target)
 
 
-def mapped(node: Any, *operands: Any) -> Any:
+def mapped(node: Map, *operands: Array) -> Array:
     operands = tuple(converted(value, operand.dtype) for value, operand in zip(operands, node.operands))
-    if node.op in ("maximum", "minimum"):
-        # As in `vjp`, a tie gives the whole gradient to the first operand; lax.max would halve it.
-        a, b = operands
-        return lax.select((a < b if node.op == "maximum" else b < a) | (b != b), b, a)
-    if node.op == "rint" and node.dtype.kind != "c":
-        return lax.round(*operands, lax.RoundingMethod.TO_NEAREST_EVEN)
-    return getattr(jnp, node.op)(*operands)
+    return rule_for(RULES, node.op, "the JAX target")(*operands)
+
+
+def _rint(x: Array) -> Array:
+    return jnp.rint(x) if x.dtype.kind == "c" else lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+
+
+RULES: dict[str, Callable[..., Array]] = {
+    "add": jnp.add,
+    "subtract": jnp.subtract,
+    "multiply": jnp.multiply,
+    "divide": jnp.divide,
+    "negative": jnp.negative,
+    # As in `vjp`, a tie gives the whole gradient to the first operand; lax.max would halve it.
+    "maximum": lambda a, b: lax.select((a < b) | (b != b), b, a),
+    "minimum": lambda a, b: lax.select((b < a) | (b != b), b, a),
+    "rint": _rint,
+    "equal": jnp.equal,
+    "less": jnp.less,
+    "where": jnp.where,
+}

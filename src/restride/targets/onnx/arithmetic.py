@@ -1,26 +1,12 @@
-"""Casts, arithmetic and sums, with NumPy's results where ONNX Runtime's differ."""
+"""Casts and reductions, with NumPy's results where ONNX Runtime's differ."""
 
 import numpy as np
 
-from restride._support.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, is_float
+from restride._support.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from restride.graph import Extent, Reduce, dims
 from restride.targets.onnx.builder import Builder, Value, is_text
 from restride.targets.onnx.movement import padded, sliced
 from restride.targets.onnx.writer import Writer
-
-_OPERATORS = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "negative": "Neg",
-    "maximum": "Max",
-    "minimum": "Min",
-    "rint": "Round",
-    "equal": "Equal",
-    "less": "Less",
-}
-_LOGICAL = {"add": "Or", "maximum": "Or", "multiply": "And", "minimum": "And"}
 
 
 def cast(builder: Builder, x: Value, dtype: DType) -> Value:
@@ -44,34 +30,6 @@ def _rounded_once(builder: Builder, x: Value, half: DType) -> Value:
     across = to(to(op("Sub", op("Add", single, single), rounded), half), FLOAT64)
     nearer = op("Less", *(op("Abs", op("Sub", x, candidate)) for candidate in (across, rounded)))
     return to(op("Where", nearer, across, rounded), half)
-
-
-def apply(builder: Builder, name: str, operands: list[Value]) -> Value:
-    dtype = operands[-1].dtype
-    if name == "where":
-        return select(builder, *operands)
-    if is_text(dtype) or name not in _OPERATORS:
-        raise TypeError(f"export: ONNX has no {name} for the dtype {dtype}")
-    if dtype == BOOL and name in _LOGICAL:
-        return builder.op(_LOGICAL[name], *operands)
-    if name == "negative" and dtype.kind == "u":
-        return builder.op("Sub", builder.constant(0, dtype), *operands)
-    if name == "divide" and np.all(builder.constants.get(operands[0].name, 0) == 1):
-        # ONNX Runtime rewrites 1 / x * y as y / x, which rounds differently.
-        operands = [builder.op("Neg", operand) for operand in operands]
-    if name == "rint" and not is_float(dtype):
-        return operands[0]
-    return builder.op(_OPERATORS[name], *operands)
-
-
-def select(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
-    """`a` where `condition` holds, and `b` elsewhere."""
-    known = builder.constants.get(a.name)
-    if not is_float(a.dtype) or (known is not None and not np.signbit(known[known == 0]).any()):
-        return builder.op("Where", condition, a, b)
-    # ONNX Runtime's Where drops the sign of a zero in its first branch, and undoes a Not that swaps the branches.
-    one, opposite = builder.constant(1, a.dtype), builder.op("Xor", condition, builder.constant(True, BOOL))
-    return builder.op("Mul", builder.op("Where", opposite, one, a), builder.op("Where", condition, one, b))
 
 
 def total(writer: Writer, node: Reduce) -> Value:

@@ -10,7 +10,7 @@ from restride._support.dtypes import Array
 from restride._support.errors import ShapeError
 from restride.arrays import Stored, adapter
 from restride.graph import Dim, Guard, Node, Source, dims
-from restride.targets.onnx import arithmetic, merges, movement, windows
+from restride.targets.onnx import arithmetic, merges, movement, scalars, windows
 from restride.targets.onnx.builder import IR_VERSION, OPSET, Builder, Value, element_type
 from restride.targets.onnx.writer import Writer, Written
 
@@ -103,7 +103,7 @@ class _Translation(Writer):
                 return Written(arithmetic.cast(self.builder, value, node.dtype), thin)
             case graph.Map():
                 values, thins = zip(*[self.written[operand] for operand in node.operands])
-                return Written(arithmetic.apply(self.builder, node.op, list(values)), frozenset.intersection(*thins))
+                return Written(scalars.apply(self.builder, node.op, list(values)), frozenset.intersection(*thins))
             case graph.Reduce():
                 return arithmetic.total(self, node)
             case graph.Unfold():
