@@ -16,6 +16,18 @@ class BackendError(RuntimeError):
     __module__ = "restride"
 
 
+class FusionError(TypeError):
+    """Under `strict=True`, a function does something that cannot be fused."""
+
+    __module__ = "restride"
+
+
+class FusionWarning(UserWarning):
+    """A fused function runs as plain Python, or could be read in two ways."""
+
+    __module__ = "restride"
+
+
 class RefusalError(TypeError):
     """A named backend cannot move or compute with a plan's dtypes."""
 

@@ -13,8 +13,8 @@ from restride._support.errors import ShapeError
 from restride._support.trees import map_leaves
 from restride.arrays import is_array, library_of
 from restride.frontend.capture import Static, traced
-from restride.frontend.fused import Fused
 from restride.frontend.tensor import Tensor, call
+from restride.frontend.traced import Traced
 from restride.ops.joining import MAX_PARTS
 
 _STATIC_BYTES = 1 << 16
@@ -26,7 +26,7 @@ def lift(operation: Callable[..., Any], *, indices: str | None = None, joins: bo
     The first argument is the data; with `joins` it is a sequence of arrays. `indices` names a further argument
     whose values change from call to call. Other small NumPy arrays are static, like the lists that they stand for.
     """
-    fused = Fused(functools.partial(call, operation))
+    fused = Traced(functools.partial(call, operation))
     signature = inspect.signature(operation)
     data, *others = signature.parameters
     converters = {data: _each_as_data if joins else _as_data, indices: _as_indices}

@@ -1,0 +1,97 @@
+"""One traced call: the function runs on stand-ins, under the watcher, and leaves a program with its guards."""
+
+import os
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from restride.frontend.reading import Options, Reading
+from restride.frontend.recording import Recorder
+from restride.frontend.structure import Arguments, Build, OpaqueResultError, Outcome
+from restride.frontend.watching import Watcher
+from restride.frontend.watching.state import Elements
+from restride.runtime.program import Break, Program
+
+# A trace puts stand-ins where other threads could see them, so those wait before they trace.
+_lock = threading.RLock()
+
+
+def _new_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_new_lock)
+
+
+class Trace(NamedTuple):
+    """A call that can be replayed while `holds` says so.
+
+    The first `returned` results of the program are those of the function, and `result` puts them in their containers.
+    `changes` repeat what the function did to the containers among its arguments. `kept` are the objects that its
+    signature names by identity.
+    """
+
+    program: Program
+    holds: Callable[[], bool]
+    admits: Callable[[Sequence[Any]], Break | None] | None
+    result: Build
+    returned: int
+    changes: list[Build]
+    kept: list[object]
+
+
+class Attempt:
+    """Call `follow` once. It raises `CannotFollow` or whatever the function raises, after which `roll_back` is due."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, reading: Reading, options: Options) -> None:
+        self._function, self._arguments = function, arguments
+        self.recorder = Recorder(reading.inputs(arguments.arrays))
+        self._tracer = reading.tracer(self.recorder, options)
+        self.watcher = self._tracer.watcher = Watcher(self._tracer, must_finish=not reading.can_run_plain)
+        self.unrepeatable: Break | None = None
+        """Why the trace is good for this call alone, if it is."""
+
+    def follow(self) -> Trace:
+        tracer, watcher = self._tracer, self.watcher
+        given = self._arguments.substituted([tracer.stand_in(*item) for item in enumerate(self._arguments.arrays)])
+        outcome = Outcome(given, watcher.reach, tracer)
+        with _lock, tracer.active():
+            # Attributes of a dataclass are in the signature, but its methods and its class's attributes are not.
+            watcher.add(self._function, *given.objects, *[type(container) for container in given.containers])
+            result = watcher.run(self._function, given.args, given.kwargs)
+        try:
+            build = outcome.build(result)
+            returned, changes = len(outcome.leaves), outcome.changes_to_arguments()
+            changes += self._changes_to_state(outcome)
+        except OpaqueResultError as error:
+            reason = "is made by the function, and cannot be made again; return arrays in tuples, dicts or dataclasses"
+            raise watcher.give_up(f"a {error}", reason) from None
+        program = self.recorder.program(tracer.finish(outcome.leaves))
+        self.unrepeatable = watcher.hidden or self.unrepeatable
+        return Trace(program, watcher.state.guard(), tracer.admits, build, returned, changes, given.objects)
+
+    def roll_back(self) -> None:
+        self.watcher.state.roll_back()
+        self._tracer.roll_back()
+
+    def cause_of(self, error: Exception) -> Break:
+        """For an error that the function raised while it was traced."""
+        cause = self.watcher.cause(type(error).__name__, f"was raised while the function was traced: {error}")
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [(frame.f_code.co_filename, line) for frame, line in frames if self.watcher.has_watched(frame)]
+        return Break(cause.operation, cause.reason, *own[-1]) if own else cause
+
+    def _changes_to_state(self, outcome: Outcome) -> list[Build]:
+        """The function has changed the state itself. What is left is to put arrays where it stored stand-ins."""
+
+        def change(write: Callable[[Any], object], value: Build) -> Build:
+            return lambda results, arguments: write(value(results, arguments))
+
+        changed = self.watcher.state.changed()
+        if changed:
+            reason = "changes what it reads from a global, a closure or an object, so no call repeats an earlier one"
+            self.unrepeatable = self.watcher.cause("the function", f"{reason}; change that state outside")
+        values = [(place, place.read()) for place in changed if not isinstance(place, Elements)]
+        return [change(p.write, outcome.repaired(value)) for p, value in values if outcome.holds_stand_ins(value)]

@@ -1,0 +1,83 @@
+"""What a front end provides: a way to read a function, as NumPy code or as PyTorch code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from restride.frontend.recording import Recorder
+from restride.frontend.structure import Arguments
+from restride.frontend.watching import Observer, Watcher
+from restride.runtime.program import Break
+
+
+class Options(NamedTuple):
+    """The keywords of `fuse`."""
+
+    strict: bool = False
+    views: bool = False
+    semantics: str | None = None
+
+
+class Tracer(Observer, ABC):
+    """Traces one call. Registers from 0 on hold what `Reading.inputs` gives for its arrays."""
+
+    watcher: Watcher
+
+    def __init__(self, recorder: Recorder, options: Options) -> None:
+        self.recorder, self.options = recorder, options
+        self.admits: Callable[[Sequence[Any]], Break | None] | None = None
+        """Set where the program suits only some arrays of this signature. It says why it does not suit others."""
+
+    @abstractmethod
+    def stand_in(self, register: int, array: Any) -> Any:
+        """What the function gets in the place of an array among its arguments."""
+
+    @abstractmethod
+    def active(self) -> AbstractContextManager[object]:
+        """The context in which the function runs."""
+
+    @abstractmethod
+    def is_array(self, value: object) -> bool:
+        """Whether a value that the function returns or stores must come from the program."""
+
+    @abstractmethod
+    def is_stand_in(self, value: object) -> bool:
+        """Whether a value is one of this trace's own, which must not outlive it."""
+
+    @abstractmethod
+    def finish(self, arrays: Sequence[Any]) -> list[int]:
+        """Record the last steps, with the writes into arguments. Gives the register of each of `arrays`."""
+
+    def roll_back(self) -> None:
+        """Undo what the trace did beyond the watcher's sight, before the function runs again."""
+
+    def break_at(self, operation: str, reason: str) -> Break:
+        """The cause of a break at the running line. Under `strict`, the trace ends here."""
+        if self.options.strict:
+            raise self.watcher.give_up(operation, reason)
+        return self.watcher.cause(operation, reason)
+
+
+class Reading(ABC):
+    can_run_plain = True
+    """Whether the function as it stands gives what this reading gives."""
+
+    @abstractmethod
+    def key_of(self, value: Any) -> Hashable | None:
+        """All that a trace depends on in an array that is traced, or None for any other value."""
+
+    def context(self) -> Hashable:
+        """All else that it depends on, and that the watcher does not see, such as a library's modes."""
+        return None
+
+    def inputs(self, arrays: list[Any]) -> list[Any]:
+        """What the program reads for the arrays among the arguments."""
+        return arrays
+
+    @abstractmethod
+    def tracer(self, recorder: Recorder, options: Options) -> Tracer: ...
+
+    def plain(self, function: Callable[..., Any], arguments: Arguments, options: Options) -> Any:
+        """Run the function as it stands, and give its results as a fused call would."""
+        return function(*arguments.args, **arguments.kwargs)
