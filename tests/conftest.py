@@ -1,5 +1,7 @@
 import functools
 import os
+import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,15 @@ import restride as rs
 
 # Tests that start Python again must find the same restride.
 os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1] / "src"), os.environ.get("PYTHONPATH", "")])
+
+# The OpenCL driver that scripts/setup-opencl put in this environment, unless the caller chose another.
+_VENDORS = Path(sys.prefix, "pocl", "etc", "OpenCL", "vendors")
+if _VENDORS.is_dir():
+    os.environ.setdefault("OCL_ICD_VENDORS", str(_VENDORS))
+# Compiling is nearly all of an OpenCL test's time, so PoCL does not vectorise across work items.
+os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
+
+NO_OPENCL = "needs an OpenCL device that can run a kernel"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -36,15 +47,49 @@ def scale(request):
 
 
 @functools.cache
-def _has_gpu():
-    return "cuda" in rs.backends()
+def _usable_backends():
+    return rs.backends()
+
+
+def _comes_from_opencl(error):
+    while error is not None:
+        if type(error).__module__.startswith("pyopencl") or (
+            isinstance(error, rs.BackendError | ImportError) and "opencl" in str(error).lower()
+        ):
+            return True
+        error = error.__context__
+    return False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Where no OpenCL device works, a test that turns out to need one is skipped."""
+    report = yield
+    if report.failed and call.excinfo and _comes_from_opencl(call.excinfo.value) and "opencl" not in _usable_backends():
+        report.outcome, report.longrepr = "skipped", (str(item.path), (item.location[1] or 0) + 1, NO_OPENCL)
+    return _failed_if_required(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_required((yield))
+
+
+def _failed_if_required(report):
+    """CI has OpenCL and ONNX, so there a test of either may be skipped only for want of a GPU."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if re.search("opencl|onnx", f"{report.nodeid} {reason}", re.IGNORECASE) and "GPU" not in reason:
+            report.outcome, report.longrepr = "failed", f"this test must not be skipped in CI: {reason}"
+    return report
 
 
 @pytest.fixture(params=["numpy", "llvm", "opencl", "cuda"])
 def backend(request):
-    """Runs a test with each backend forced. Only CUDA may be missing."""
-    if request.param == "cuda" and not _has_gpu():
-        pytest.skip("needs an NVIDIA GPU")
+    """Runs a test with each backend forced."""
+    missing = {"opencl": NO_OPENCL, "cuda": "needs an NVIDIA GPU"}.get(request.param)
+    if missing and request.param not in _usable_backends():
+        pytest.skip(missing)
     with rs.config(backend=request.param):
         yield request.param
 

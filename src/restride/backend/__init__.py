@@ -32,7 +32,10 @@ def load(name: str) -> Backend:
 
 
 def backends() -> list[str]:
-    """The backends that are usable here, of "numpy", "llvm", "opencl" and "cuda"."""
+    """The backends that are usable here, of "numpy", "llvm", "opencl" and "cuda".
+
+    OpenCL is listed only if one of its devices can build and run a kernel.
+    """
     usable = []
     for name in NAMES:
         try:

@@ -1,6 +1,7 @@
 """The OpenCL launcher."""
 
 import functools
+import re
 import threading
 import warnings
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from restride._support.dtypes import FLOAT32
 from restride._support.errors import BackendError, import_extra
 from restride.arrays import DeviceView
 from restride.backend import StageRunner
@@ -48,19 +50,27 @@ typedef char i8; typedef short i16; typedef int i32; typedef long i64; typedef f
 #define ARGUMENT(name) __global char *name, const i64 name##_offset
 #define OPEN(name) name += name##_offset;
 """
+_PROBE = "KERNEL(1) move(GLOBAL i32 *cell) { *cell += 1; }"
+_LOG_LINES_SHOWN = 6
 
 
 @functools.lru_cache(16)
 def open_device(choice: Any) -> OpenCLDevice:
-    """A queue, a device, an index, part of a name, or None for the first GPU and else the first device."""
+    """A queue, a device, an index, part of a name, or None for any. Of several that work, GPUs come first."""
     if isinstance(choice, cl.CommandQueue):
         return OpenCLDevice(choice)
     with errors_named("no OpenCL device could be opened; is a driver installed?"):
-        device = choice if isinstance(choice, cl.Device) else _find_device(choice)
-        return OpenCLDevice(cl.CommandQueue(cl.Context([device])))
+        candidates = [choice] if isinstance(choice, cl.Device) else _matching_devices(choice)
+    faults = []
+    for candidate in candidates:
+        opened = _tried(candidate)
+        if isinstance(opened, OpenCLDevice):
+            return opened
+        faults.append(opened)
+    raise BackendError(faults[0])
 
 
-def _find_device(choice: int | str | None) -> Any:
+def _matching_devices(choice: int | str | None) -> list[Any]:
     devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
     if choice is None:
         matches = sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
@@ -70,7 +80,36 @@ def _find_device(choice: int | str | None) -> Any:
         matches = [device for index, device in enumerate(devices) if index == choice]
     if not matches:
         raise BackendError(f"no OpenCL device matches {choice!r}; there are {[device.name for device in devices]}")
-    return matches[0]
+    return matches
+
+
+@functools.cache
+def _tried(hardware: Any) -> OpenCLDevice | str:
+    """The device once it has built and run a kernel, or else what went wrong. Drivers list devices that cannot."""
+    try:
+        with errors_named(f"the OpenCL device {hardware.name} cannot run a kernel"):
+            device = OpenCLDevice(cl.CommandQueue(cl.Context([hardware])))
+            kernel, cell = _built(_PROBE, device.queue), device.upload(np.zeros(1, np.int32))
+            kernel.set_arg(0, cell.memory)
+            cl.enqueue_nd_range_kernel(device.queue, kernel, (1,), (1,)).wait()
+            ran = device.download(cell)[0] == 1
+    except (BackendError, MemoryError) as error:
+        return str(error)
+    return device if ran else f"the OpenCL device {hardware.name} gave a wrong result for a test kernel"
+
+
+def _built(source: str, queue: Any) -> Any:
+    options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * _divides_exactly(queue.device)]
+    try:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program = cl.Program(queue.context, PRELUDE + source).build(options, [queue.device], cache_dir=False)
+        return cl.Kernel(program, "move")
+    except cl.Error as error:
+        # PyOpenCL puts the driver's log between a line that names the device and the options.
+        log = re.search(r"^Build on .*?:$(.*?)^\(options: ", str(error), re.MULTILINE | re.DOTALL)
+        lines = [line for line in (log[1] if log else "").splitlines() if line.strip()] or [str(error)]
+        shown = "\n".join(lines[:_LOG_LINES_SHOWN])
+        raise BackendError(f"the OpenCL device {queue.device.name} cannot build a kernel: {shown}") from None
 
 
 def refusal(plan: Plan, device: OpenCLDevice) -> str | None:
@@ -82,8 +121,8 @@ def refusal(plan: Plan, device: OpenCLDevice) -> str | None:
     steps = {step[:2] for box in distinct for part in lower(box, native_half=False) for step in part.expression}
     if not hardware.double_fp_config and any(dtype == np.float64 for _, dtype in steps):
         return f"{hardware.name} has no float64 arithmetic"
-    if ("divide", np.dtype(np.float32)) in steps and not _divides_exactly(hardware):
-        return f"{hardware.name} cannot round a float32 division correctly"
+    if not steps.isdisjoint([("divide", FLOAT32), ("sqrt", FLOAT32)]) and not _divides_exactly(hardware):
+        return f"{hardware.name} cannot round a float32 division or square root correctly"
     return f"{hardware.name} cannot run groups of {GROUP} threads" if hardware.max_work_group_size < GROUP else None
 
 
@@ -103,14 +142,7 @@ class _Launcher:
         return int(device.queue.device.max_parameter_size - _ARGUMENT_BYTES) // (2 * _ARGUMENT_BYTES)
 
     def compile(self, source: str, device: OpenCLDevice) -> Any:
-        queue = device.queue
-        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * _divides_exactly(queue.device)]
-        with (
-            errors_named("the OpenCL driver could not build a kernel"),
-            warnings.catch_warnings(action="ignore", category=cl.CompilerWarning),
-        ):
-            program = cl.Program(queue.context, PRELUDE + source).build(options, [queue.device], cache_dir=False)
-        return cl.Kernel(program, "move"), threading.Lock()
+        return _built(source, device.queue), threading.Lock()
 
     def launch(
         self, kernel: Any, table: DeviceView, views: Sequence[DeviceView], grid: tuple[int, int], dest: DeviceView
