@@ -10,6 +10,7 @@ import numpy as np
 from restride._support.dtypes import Array, DType
 from restride._support.errors import ShapeError
 from restride._support.layout import ceil_div
+from restride.arrays.library import values_of
 from restride.arrays.stored import StoredLibrary
 
 Index: TypeAlias = tuple[int, ...]
@@ -23,13 +24,14 @@ class DaskLibrary(StoredLibrary):
             raise ShapeError(f"a Dask array of shape {array.shape} needs .compute_chunk_sizes() first")
         if type(array._meta).__name__ == "MaskedArray":
             raise TypeError("a Dask array of masked chunks would lose its mask: pass dask.array.ma.filled of it")
-        return tuple(map(int, array.shape)), super().describe(array)[1]
+        return super().describe(array)
 
     def takes_part(self, array: Any) -> bool:
         return True
 
     def snapshot(self, array: Any) -> Any:
-        return array.copy()  # of the graph alone, which assignment replaces
+        # Assignment replaces a graph, so only that is copied. A query plan cannot be assigned to.
+        return array if hasattr(array, "expr") else array.copy()
 
 
 class Chunks:
@@ -49,7 +51,7 @@ class Chunks:
         for part in parts:
             index, inside, target = zip(*part) if part else ((), (), ())
             if index in self._chunks:
-                values = np.asarray(self._chunks[index], self.dtype)[(*inside, ...)]
+                values = values_of(np.asanyarray(self._chunks[index])[(*inside, ...)], self.dtype)
                 if len(parts) == 1:
                     return values
                 result[target] = values

@@ -10,6 +10,8 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType, as_dtype, native
 
+MASK_REFUSAL = "a masked array would lose its mask: pass its .filled() or its .data"
+
 
 class Stored(NamedTuple):
     """An array with no buffer that kernels could address. It is read and written by slicing."""
@@ -21,7 +23,31 @@ class Stored(NamedTuple):
     def read(self, region: tuple[slice, ...]) -> Array:
         """A dense array of the region, in native byte order."""
         key = (*region, ...) if isinstance(self.array, np.ndarray) else region
-        return np.asarray(self.array[key], self.dtype, order="C")
+        return np.asarray(values_of(self.array[key], self.dtype), order="C")
+
+
+def refuse_masked_cells(array: object) -> None:
+    """Masked arrays, NumPy's and Astropy's, lose their mask on the way to a plain array."""
+    mask = getattr(array, "_mask", None)
+    if isinstance(mask, np.ndarray | np.generic) and b"\1" in mask.tobytes():  # a record's mask is a record
+        raise TypeError(MASK_REFUSAL)
+
+
+def values_of(part: Any, dtype: DType) -> Array:
+    """A slice of a stored array, or a chunk, as a plain array of the `dtype` that was declared for it."""
+    if type(part) is not np.ndarray:
+        refuse_masked_cells(part)
+        part = np.asarray(part, None if hasattr(part, "dtype") else dtype)
+    if part.dtype == dtype:
+        return part
+    with np.errstate(invalid="ignore"):
+        values = part.astype(dtype)
+    if dtype.kind in "biu" and not np.can_cast(part.dtype, dtype) and (values != part).any():
+        raise TypeError(
+            f"an array says that its dtype is {dtype}, but its slices hold {part.dtype} values which that cannot hold: "
+            "pass np.asarray of it, or a wrapper with the right dtype"
+        )
+    return values
 
 
 class Device(ABC):

@@ -7,7 +7,7 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType, native
 from restride._support.layout import address_of
-from restride.arrays.library import Library, Stored, View
+from restride.arrays.library import MASK_REFUSAL, Library, Stored, View, refuse_masked_cells
 
 CACHE_LINE = 64
 ALIGNED_FROM = 1 << 18
@@ -18,8 +18,10 @@ class NumpyLibrary(Library):
     has_results = False
 
     def describe(self, array: Any) -> tuple[tuple[int, ...], DType]:
-        if type(array).__name__ == "MaskedArray":
-            raise TypeError("a masked array would lose its mask: pass its .filled() or its .data")
+        if type(array) is not np.ndarray:
+            if type(array).__name__ == "MaskedArray":
+                raise TypeError(MASK_REFUSAL)
+            refuse_masked_cells(array)
         return array.shape, native(array.dtype)
 
     def view(self, array: Any) -> View:

@@ -5,12 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from restride._support.dtypes import DType, native
 from restride.arrays.library import Library, Stored, View
+
+# The marks of an array whose `dtype` is the one on disk, while its slices are decoded: nibabel's, then netCDF's.
+_DECODING_ATTRIBUTES = ("is_proxy", "slope", "scale_factor", "add_offset", "_Unsigned")
 
 
 class StoredLibrary(Library):
     name = "stored"
     has_results = False
+
+    def describe(self, array: Any) -> tuple[tuple[int, ...], DType]:
+        """The dtype is that of the array's slices."""
+        shape = tuple(map(int, array.shape))
+        if _decodes(array):
+            return shape, native(np.asarray(array[(slice(0, 0),) * len(shape) or ...]).dtype)
+        return shape, super().describe(array)[1]
 
     def view(self, array: Any) -> View:
         return Stored(array, *self.describe(array))
@@ -19,16 +30,10 @@ class StoredLibrary(Library):
 LIBRARY = StoredLibrary()
 
 
-def same_storage(a: Any, b: Any) -> bool:
-    """Whether two stored arrays are one, even if it was opened twice."""
-    if type(a) is not type(b):
+def _decodes(array: object) -> bool:
+    if type(array).__module__.startswith(("xarray.", "dask.")):  # xarray has decoded already, and is slow to say no
         return False
-    if hasattr(a, "store_path"):  # Zarr. Two stores may name one directory in different ways.
-        roots = [getattr(array.store, "root", None) for array in (a, b)]
-        if None not in roots:
-            return (roots[0] / a.path).resolve() == (roots[1] / b.path).resolve()
-        return str(a.store_path) == str(b.store_path)
-    return a is b or (hasattr(a, "id") and a.id == b.id)
+    return any(hasattr(array, name) for name in _DECODING_ATTRIBUTES)
 
 
 def release_pages(array: Any) -> None:

@@ -1,7 +1,6 @@
 """Whether arrays share memory: an `out=` with the sources, with another `out=`, or with itself."""
 
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ import numpy as np
 from restride._support.dtypes import Array
 from restride._support.layout import address_of, reach
 from restride.arrays import DeviceView, Stored, View
+from restride.arrays.storage import location_of, mapped_file, storage_behind
 
 
 def aliased_sources(views: Sequence[View], targets: Sequence[View]) -> tuple[int, ...] | None:
@@ -35,27 +35,33 @@ def _may_overlap(a: View, b: View) -> bool:
             return False
         (low_a, high_a), (low_b, high_b) = (reach(view.shape, view.strides, view.offset) for view in (a, b))
         return low_a < high_b + b.dtype.itemsize and low_b < high_a + a.dtype.itemsize
-    first, second = (view.array if isinstance(view, Stored) else view for view in (a, b))
-    if not isinstance(first, np.ndarray) or not isinstance(second, np.ndarray):
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        if np.may_share_memory(a, b):
+            return True
+        file = mapped_file(a)  # two maps of one file share memory at different addresses
+        return file is not None and file == mapped_file(b)
+    if isinstance(a, DeviceView) or isinstance(b, DeviceView):
         return False
-    # Two maps of one file share memory at different addresses.
-    return np.may_share_memory(first, second) or _same_file(_mapped_file(first), _mapped_file(second))
+    first, second = (storage_behind(view.array if isinstance(view, Stored) else view) for view in (a, b))
+    return not first.locations.isdisjoint(second.locations) or any(
+        itertools.starmap(np.may_share_memory, itertools.product(first.buffers, second.buffers))
+    )
 
 
-def _same_file(a: str | None, b: str | None) -> bool:
-    if a is None or b is None:
-        return False
-    try:
-        return os.path.samefile(a, b)
-    except OSError:  # a mapped file may have been deleted
-        return a == b
+def is_same_stored_array(a: View, b: View) -> bool:
+    """Whether two stored arrays are one, cell for cell, even if it was opened twice."""
+    return isinstance(a, Stored) and isinstance(b, Stored) and _stored_identity(a) == _stored_identity(b)
 
 
-def _mapped_file(array: Any) -> str | None:
-    while isinstance(array, np.ndarray) and not isinstance(array, np.memmap):
-        array = array.base
-    name = getattr(array, "filename", None)
-    return None if name is None else str(name)
+def _stored_identity(view: Stored) -> object:
+    location = None if isinstance(view.array, np.ndarray) else location_of(view.array)
+    return id(view.array) if location is None else (type(view.array), location)
+
+
+def _sole_buffer(view: Stored) -> Array | None:
+    """The NumPy array that a stored array only wraps."""
+    buffers = storage_behind(view.array).buffers
+    return buffers[0] if len(buffers) == 1 and buffers[0].shape == view.shape else None
 
 
 def overlaps_itself(view: Any) -> bool:
@@ -94,12 +100,12 @@ def any_two_overlap(views: Sequence[View]) -> bool:
     """Whether two arrays, on the host or on a device, have a byte in common. They may interleave."""
     if len(views) < 2:
         return False
-    stored = [id(view.array) for view in views if isinstance(view, Stored) and 0 not in view.shape]
+    stored = [_stored_identity(view) for view in views if isinstance(view, Stored) and 0 not in view.shape]
     if len(set(stored)) < len(stored):
         return True
     by_memory: dict[object, list[_Footprint]] = defaultdict(list)
     for view in views:
-        array = view.array if isinstance(view, Stored) else view
+        array = _sole_buffer(view) if isinstance(view, Stored) else view
         if isinstance(array, DeviceView) and 0 not in array.shape:
             by_memory[array.device.key, array.memory].append(_footprint(array, array.offset))
         elif isinstance(array, np.ndarray) and array.nbytes:

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from restride._support.errors import ShapeError, import_extra
-from restride.arrays import Stored, adapter, describe
-from restride.arrays.stored import same_storage
+from restride.arrays import adapter, describe
 from restride.frontend.tensor import Tensor, as_array, to_nodes
 from restride.graph import Source
 from restride.ops.arguments import integer
 from restride.runtime import placement
-from restride.runtime.overlap import aliased_sources
+from restride.runtime.overlap import aliased_sources, is_same_stored_array
 from restride.targets import hidden_from_dynamo
 from restride.tiling.layout import OP, cut_axes
 from restride.tiling.reading import arrays_behind
@@ -96,8 +95,7 @@ def _overwrites_unread_cells(x: Any, out: Any) -> bool:
     target = adapter(out).view(out)
     for array in arrays_behind(x):
         view = adapter(array).view(array)
-        stored_once = isinstance(view, Stored) and isinstance(target, Stored) and same_storage(array, out)
-        aliased = (0,) if stored_once else aliased_sources([view], [target])
+        aliased = (0,) if is_same_stored_array(view, target) else aliased_sources([view], [target])
         if aliased is None or (aliased and array is not x):
             return True
     return False

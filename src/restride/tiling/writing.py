@@ -41,8 +41,11 @@ def finished_axes(before: tuple[int, ...], after: tuple[int, ...], axes: Sequenc
 
 def _chunk_shape(stored: Any) -> Sequence[int] | None:
     """The unit in which an array is written. Dask and xarray list the extent of every chunk on each axis."""
-    chunks = getattr(stored, "shards", None) or getattr(stored, "chunks", None)
-    return chunks and [max(extent) if isinstance(extent, tuple) else extent for extent in chunks]
+    for name in ("shards", "chunks"):
+        chunks = getattr(stored, name, None)  # on a DataArray this may be a coordinate
+        if isinstance(chunks, tuple | list):
+            return [max(extent) if isinstance(extent, tuple) else extent for extent in chunks]
+    return None
 
 
 class Writer:

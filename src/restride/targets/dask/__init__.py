@@ -1,11 +1,15 @@
 """Segments on Dask arrays: each chunk of each result is one fused task."""
 
 import functools
+import math
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask.array
 import numpy as np
+from dask.core import flatten
+from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
 from restride._support.dtypes import Array
@@ -54,10 +58,27 @@ def write(results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
         raise BackendError("the arrays are on different devices: Dask chunks are on the host, and out= is not")
     # Every chunk is computed before the first is written, so the results may overwrite their sources.
     for result, view, out in zip(dask.persist(*results), views, outs):
-        for place, chunk in zip(dask.array.core.slices_from_chunks(result.chunks), result.to_delayed(False).flat):
+        graph, places = result.__dask_graph__(), dask.array.core.slices_from_chunks(result.chunks)
+        for place, key in zip(places, flatten(result.__dask_keys__())):
+            chunk = Delayed(key, graph, layer=key[0])
             (view.array if isinstance(view, Stored) else view)[place] = chunk.compute()
         adapter(out).mark_written(out)
     return list(outs)
+
+
+class _Decoded:
+    """A stored array as we read it. Dask itself would trust its `dtype`, which may be the one on disk."""
+
+    def __init__(self, view: Stored) -> None:
+        self.array, self.shape, self.dtype = view
+        self.ndim, self.chunks = len(view.shape), getattr(view.array, "chunks", None)
+        self._token = uuid.uuid4().hex  # or a query plan would read the array to name it
+
+    def __getitem__(self, region: tuple[slice, ...]) -> Array:
+        return Stored(self.array, self.shape, self.dtype).read(region)
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
 
 
 def _from_outside(array: Any) -> tuple[Any, Array | None]:
@@ -66,7 +87,9 @@ def _from_outside(array: Any) -> tuple[Any, Array | None]:
     if isinstance(view, DeviceView):
         raise BackendError("the arrays are on different devices: Dask chunks are on the host")
     if isinstance(view, Stored) and not isinstance(view.array, np.ndarray):
-        return dask.array.from_array(array, name=False, meta=np.empty((0,) * len(view.shape), view.dtype)), None
+        return dask.array.from_array(
+            _Decoded(view), name=False, meta=np.empty((0,) * len(view.shape), view.dtype)
+        ), None
     values = np.array(view.array if isinstance(view, Stored) else view, view.dtype)
     if values.nbytes <= _INLINE_BYTES:
         return None, values
@@ -77,7 +100,7 @@ def _result(output: Node, chunked: Mapping[Node, Any], at_hand: Mapping[Node, Ar
     leaves = unknowns([output])[0]
     sources = {leaf: chunked[leaf] for leaf in leaves if leaf in chunked}
     given: Any = {leaf: array.chunks for leaf, array in sources.items() if leaf not in at_hand}
-    largest = max([array.dtype.itemsize * np.prod(array.chunksize) for array in sources.values()], default=0)
+    largest = max([array.dtype.itemsize * math.prod(map(max, array.chunks)) for array in sources.values()], default=0)
     chunks = chunks_of(output, given, max(parse_bytes(dask.config.get("array.chunk-size")), int(largest)))
     known: dict[Node, Array] = {leaf: at_hand[leaf] for leaf in leaves if leaf in at_hand}
     # A graph travels as a list with operands first, since pickle would otherwise recurse down a long chain.

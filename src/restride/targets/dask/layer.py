@@ -1,5 +1,6 @@
 """A Dask array whose tasks are made only when they are asked for."""
 
+import functools
 import itertools
 import math
 import uuid
@@ -14,6 +15,7 @@ from dask.task_spec import Task, TaskRef
 from restride._support.dtypes import Array, DType
 from restride.arrays.dask import Chunks, Index, chunk_edges, chunks_under
 from restride.runtime import config, current_settings
+from restride.runtime.settings import Settings
 
 Needs: TypeAlias = Sequence[tuple[int, tuple[slice, ...]]]
 """Regions, each beside the position of its source."""
@@ -24,9 +26,16 @@ Recipe: TypeAlias = Callable[[Sequence[range]], tuple[Callable[[list[Chunks]], A
 
 def lazy_array(label: str, recipe: Recipe, sources: Sequence[Any], chunks: Any, dtype: DType) -> Any:
     """A Dask array with one task for each chunk, which depends on the chunks of `sources` that its recipe needs."""
-    name = f"{label}-{uuid.uuid4().hex}"
-    graph = HighLevelGraph.from_collections(name, _RecipeLayer(name, recipe, sources, chunks), dependencies=sources)
-    return dask.array.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    name, meta = f"{label}-{uuid.uuid4().hex}", np.empty((0,) * len(chunks), dtype)
+    # Dask runs tasks side by side, so each takes one thread unless the caller asked for more.
+    settings = current_settings()
+    make_layer = functools.partial(_RecipeLayer, recipe, chunks, settings._replace(threads=settings.threads or 1))
+    if hasattr(dask.array.Array, "expr"):  # array.query-planning is on
+        from restride.targets.dask.expression import expression_array
+
+        return expression_array(name, make_layer, sources, chunks, meta)
+    graph = HighLevelGraph.from_collections(name, make_layer(name, sources), dependencies=sources)
+    return dask.array.Array(graph, name, chunks, meta=meta)
 
 
 class _RecipeLayer(Layer):  # type: ignore[misc]
@@ -34,13 +43,11 @@ class _RecipeLayer(Layer):  # type: ignore[misc]
 
     has_legacy_tasks = False
 
-    def __init__(self, name: str, recipe: Recipe, sources: Sequence[Any], chunks: Any) -> None:
+    def __init__(self, recipe: Recipe, chunks: Any, settings: Settings, name: str, sources: Sequence[Any]) -> None:
         super().__init__()
         self._name, self._recipe, self._edges = name, recipe, chunk_edges(chunks)
         self._sources = [(source.name, chunk_edges(source.chunks), source.dtype) for source in sources]
-        # Dask runs tasks side by side, so each takes one thread unless the caller asked for more.
-        settings = current_settings()
-        self._settings = settings._replace(threads=settings.threads or 1)._asdict()
+        self._settings = settings._asdict()
         self._tasks: dict[Any, Any] = {}
 
     def __contains__(self, key: Any) -> bool:

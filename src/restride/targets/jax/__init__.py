@@ -35,6 +35,7 @@ from restride.graph import (
 )
 from restride.runtime import Segment, Shaped, to_host
 from restride.targets.jax.arithmetic import cast, converted, held, mapped, reduced
+from restride.targets.jax.sharding import with_explicit_axes
 
 
 def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
@@ -48,8 +49,17 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
     known = [Shaped(*LIBRARY.describe(array)) if is_tracer(array) else array for array in arrays]
     segment.infer(known)  # refuses positions that are concrete and out of bounds
     outputs, sources = segment.bind(known)
+    fed: dict[Node, Any] = dict(zip(sources, arrays))
+    own = {source: array for source, array in fed.items() if adapter(array) is LIBRARY}
+
+    def compute(*values: Any) -> list[Any]:
+        return _computed(outputs, fed | dict(zip(own, values)))
+
+    return with_explicit_axes(compute, outputs, own)(*own.values())
+
+
+def _computed(outputs: Sequence[Any], fed: dict[Node, Any]) -> list[Any]:
     order = walk(outputs)
-    fed = dict(zip(sources, arrays))
     # The mean of integers is summed in float64, since float32 would lose their low bits.
     exact = any(isinstance(node, Fold | Paste) and node.dtype == FLOAT64 for node in order)
     values: dict[Node, Any] = {}
