@@ -8,6 +8,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, cast
 
 from restride.arrays import library_of
@@ -15,6 +16,10 @@ from restride.graph import Extent
 from restride.runtime import Segment
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Runner = Callable[[Segment, Sequence[Any], Sequence[Any] | None], list[Any]]
+
+observer: ContextVar[Runner | None] = ContextVar("restride.observer", default=None)
+"""Takes the place of `run` while a frontend records a function that may call restride itself."""
 
 
 class ForeignExtents(Protocol):
@@ -29,6 +34,8 @@ class ForeignExtents(Protocol):
 
 def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
     """`segment.run`, unless one of the arrays belongs to a framework that must take part."""
+    if (observe := observer.get()) is not None:
+        return observe(segment, arrays, outs)
     for array in arrays:
         library = library_of(array)
         if library is not None and library.takes_part(array):
