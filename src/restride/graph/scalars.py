@@ -51,6 +51,7 @@ SCALARS: dict[str, Scalar] = {
     "multiply": Scalar("biufc", _same, np.multiply, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)),
     "divide": Scalar("fc", _same, np.divide, (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g * (y / b)))),
     "negative": Scalar("iufc", _same, np.negative, (lambda g, y, a: -g,)),
+    "absolute": Scalar("iuf", _same, np.absolute, (lambda g, y, a: g.only(a > 0) - g.only(a < 0),)),
     # A tie goes to the first operand, so a value exactly on a clip's bound keeps its gradient.
     "maximum": Scalar(
         "biuf", _same, np.maximum, (lambda g, y, a, b: g.unless(a < b), lambda g, y, a, b: g.only(a < b))

@@ -76,6 +76,11 @@ RULES: dict[str, Rule] = {
     "multiply": Rule(_step("multiply"), _step("multiply"), _step("minimum"), pairs.multiply),
     "divide": Rule(_step("divide"), complexes=pairs.divide),
     "negative": Rule(_step("negative"), _step("negative"), complexes=_each_part("negative")),
+    "absolute": Rule(
+        lambda x: x.writer.op("bitcast", x.writer._bits(x).op("and", 2 ** (8 * x.dtype.itemsize - 1) - 1), to=x.dtype),
+        lambda x: x if x.dtype.kind == "u" else x.op("maximum", -x),
+        lambda x: x,
+    ),
     "maximum": _ordered("maximum"),
     "minimum": _ordered("minimum"),
     "rint": Rule(_step("rint"), complexes=_each_part("rint")),

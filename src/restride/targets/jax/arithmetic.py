@@ -47,6 +47,7 @@ RULES: dict[str, Callable[..., Array]] = {
     "multiply": jnp.multiply,
     "divide": jnp.divide,
     "negative": jnp.negative,
+    "absolute": lambda x: jnp.where(x == 0, jnp.zeros_like(x), jnp.abs(x)),  # the gradient at 0 is 0
     # As in `vjp`, a tie gives the whole gradient to the first operand; lax.max would halve it.
     "maximum": lambda a, b: lax.select((a < b) | (b != b), b, a),
     "minimum": lambda a, b: lax.select((b < a) | (b != b), b, a),

@@ -49,6 +49,7 @@ RULES: dict[str, Rule] = {
     "multiply": _operator("Mul", "And"),
     "divide": _divide,
     "negative": _negative,
+    "absolute": lambda builder, x: x if x.dtype.kind in "bu" else builder.op("Abs", x),
     "maximum": _operator("Max", "Or"),
     "minimum": _operator("Min", "And"),
     "rint": lambda builder, x: builder.op("Round", x) if is_float(x.dtype) else x,
