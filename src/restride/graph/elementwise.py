@@ -78,8 +78,20 @@ class Term:
     def equals(self, other: Term | complex) -> Term:
         return self.apply("equal", other)
 
+    def is_nan(self) -> Term:
+        return ~self.equals(self)
+
     def __neg__(self) -> Term:
         return self.apply("negative")
+
+    def __invert__(self) -> Term:
+        return self.apply("invert")
+
+    def __and__(self, other: Term | int) -> Term:
+        return self.apply("bitwise_and", other)
+
+    def __or__(self, other: Term | int) -> Term:
+        return self.apply("bitwise_or", other)
 
     def __add__(self, other: Term | complex) -> Term:
         return self.apply("add", other)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from restride._support.dtypes import DType
+from restride._support.dtypes import DType, accumulator
 from restride.graph import dims
 from restride.graph.casts import constant
 from restride.graph.dims import Extent, Shape
@@ -129,8 +129,18 @@ class Reduce(Node):
     def result(self) -> tuple[Shape, DType]:
         return self.extents, self.x.dtype
 
-    def adjoint(self, gradient: Node, position: int) -> Node:
-        return broadcast(gradient, self.x.shape)
+    def adjoint(self, gradient: Node, position: int) -> Node | None:
+        from restride.graph.elementwise import Term  # which is itself built on this module
+
+        if self.op == "add":
+            return broadcast(gradient, self.x.shape)
+        if self.dtype.kind in "biu":
+            return None
+        # The elements that tie for the extreme share its gradient evenly.
+        x, wide = Term(self.x), accumulator(self.dtype)
+        chosen = x.equals(Term(broadcast(self, self.x.shape))) | x.is_nan()
+        share = Term(gradient).cast(wide) / Term(Reduce((chosen.cast(wide).node,), self.extents))
+        return Term(broadcast(share.cast(self.dtype).node, self.x.shape)).only(chosen).node
 
 
 def with_extent(shape: Shape, axis: int, extent: Extent) -> Shape:

@@ -1,6 +1,6 @@
 """Each operation as a function from nodes to nodes: it checks its arguments and builds primitives."""
 
-from restride.ops.arithmetic import astype, clip, copy, rint, ufunc
+from restride.ops.arithmetic import astype, clip, copy, detach, imag, nan_to_num, real, rint, round, view, where
 from restride.ops.assignment import assign
 from restride.ops.gather import crops, take
 from restride.ops.indexing import flip, slice
@@ -8,13 +8,21 @@ from restride.ops.joining import array_split, concatenate, repeat, roll, split, 
 from restride.ops.merging import fold, paste
 from restride.ops.numpy_functions import NUMPY_FUNCTIONS
 from restride.ops.padding import pad
+from restride.ops.reducing import all, any, argmax, argmin, max, mean, min, std, sum, var
 from restride.ops.selection import getitem, take_along_axis
 from restride.ops.shaping import broadcast_to, expand_dims, moveaxis, reshape, squeeze, swapaxes, transpose
 from restride.ops.strides import diagonal, strided
+from restride.ops.ufuncs import UFUNCS, UnsupportedError, ufunc
 from restride.ops.windows import sliding_window_view, unfold
 
 __all__ = [
     "NUMPY_FUNCTIONS",
+    "UFUNCS",
+    "UnsupportedError",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
     "array_split",
     "assign",
     "astype",
@@ -23,24 +31,34 @@ __all__ = [
     "concatenate",
     "copy",
     "crops",
+    "detach",
     "diagonal",
     "expand_dims",
     "flip",
     "fold",
     "getitem",
+    "imag",
+    "max",
+    "mean",
+    "min",
     "moveaxis",
+    "nan_to_num",
     "pad",
     "paste",
+    "real",
     "repeat",
     "reshape",
     "rint",
     "roll",
+    "round",
     "slice",
     "sliding_window_view",
     "split",
     "squeeze",
     "stack",
+    "std",
     "strided",
+    "sum",
     "swapaxes",
     "take",
     "take_along_axis",
@@ -49,4 +67,7 @@ __all__ = [
     "ufunc",
     "unfold",
     "unstack",
+    "var",
+    "view",
+    "where",
 ]

@@ -1,34 +1,22 @@
-"""Casts and arithmetic, with NumPy's promotion."""
+"""Casts, and the elementwise functions of NumPy that are not ufuncs."""
 
+import functools
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import DType, as_dtype, is_integer
-from restride.graph import Map, Node, apply, cast, constant
-from restride.graph.scalars import SCALARS
-from restride.ops.arguments import choice, operand
-from restride.ops.shaping import broadcast_together
+from restride._support.dtypes import BOOL, FLOAT64, as_dtype, is_inexact, is_integer
+from restride.graph import Node, apply, cast, dims, full, require, reshape
+from restride.graph.elementwise import Term
+from restride.graph.movement import concat, sliced
+from restride.ops.arguments import choice, integer, operand
+from restride.ops.shaping import broadcast_for, broadcast_together
+from restride.ops.ufuncs import UFUNCS as UFUNCS
+from restride.ops.ufuncs import WEAK, UnsupportedError, check_dtype, promoted, ufunc
 
-UFUNCS = frozenset(name for name, row in SCALARS.items() if isinstance(row.reference, np.ufunc))
 _ORDERS = ("K", "C", "A", "F")  # a layout changes no value, and every result is C-contiguous
-_WEAK = (int, float, complex)
-
-
-def ufunc(name: str, *operands: Any) -> Node:
-    """The NumPy ufunc called `name`. Python scalars take the array's precision, as they do in NumPy."""
-    values = [value if type(value) in _WEAK else operand(value) for value in operands]
-    given = tuple([value.dtype if isinstance(value, Node) else type(value) for value in values])
-    *loop, result = getattr(np, name).resolve_dtypes((*given, None))
-    nodes = [_promoted(value, dtype) for value, dtype in zip(values, loop)]
-    return Map(tuple(broadcast_together(nodes, name)), name, result)
-
-
-def _promoted(value: Any, dtype: DType) -> Node:
-    if isinstance(value, Node):
-        return cast(value, dtype)
-    with np.errstate(over="ignore"):
-        return constant(value, dtype)
 
 
 def astype(x: Node, dtype: Any, *, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Node:
@@ -57,7 +45,7 @@ def clip(x: Node, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         limits = np.iinfo(x.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
-    bounds = [bound if bound is None or type(bound) in _WEAK else operand(bound) for bound in (low, high)]
+    bounds = [bound if bound is None or type(bound) in WEAK else operand(bound) for bound in (low, high)]
     if low is None and high is None:
         return x
     samples = [np.empty(0, bound.dtype) if isinstance(bound, Node) else bound for bound in bounds]
@@ -66,7 +54,7 @@ def clip(x: Node, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     x = cast(x, dtype)
     for name, bound in zip(("maximum", "minimum"), bounds):
         if bound is not None:
-            x = apply(name, *broadcast_together([x, _promoted(bound, dtype)], "clip"))
+            x = apply(name, *broadcast_together([x, promoted(bound, dtype)], "clip"))
     return x
 
 
@@ -79,3 +67,121 @@ def copy(x: Node, order: str = "C") -> Node:
     """The same values. Every result is a new C-contiguous array, so inside a chain this costs nothing."""
     choice(order, _ORDERS, "copy", "order")
     return x
+
+
+def where(condition: Any, a: Any, b: Any) -> Node:
+    """`a` where `condition` is true, and `b` elsewhere."""
+    condition = operand(condition)
+    choices = [value if type(value) in WEAK else operand(value) for value in (a, b)]
+    for node in (condition, *choices):
+        if isinstance(node, Node):
+            check_dtype("where", node.dtype)
+    # NumPy itself converts the Python scalars, since `where` has rules of its own for those that do not fit.
+    samples = [np.zeros((), value.dtype) if isinstance(value, Node) else value for value in choices]
+    with np.errstate(over="ignore"):
+        converted = np.where([True, False], *samples)
+    check_dtype("where", converted.dtype)
+    nodes = [promoted(v if isinstance(v, Node) else scalar, converted.dtype) for v, scalar in zip(choices, converted)]
+    return apply("where", *broadcast_together([cast(condition, BOOL), *nodes], "where"))
+
+
+def round(x: Node, decimals: Any = 0) -> Node:
+    """Rounded to `decimals` places as NumPy does it: scaled, rounded to a whole number and scaled back."""
+    check_dtype("round", x.dtype)
+    places = int(integer(decimals, "round", "decimals"))
+    if is_integer(x.dtype) and places >= 0:
+        return x
+    if places == 0:
+        return rint(x)
+    if x.dtype.kind not in "iufc":
+        raise UnsupportedError(f"round: {x.dtype} cannot be rounded to {places} decimals")
+    if x.dtype.kind == "c":
+        return _on_parts(x, lambda part: round(part, places))
+    scale = 1.0
+    for _ in range(min(abs(places), 400)):  # NumPy's power of ten is a running product, with its rounding
+        scale *= 10
+    there, back = ("multiply", "divide") if places > 0 else ("divide", "multiply")
+    scaled = ufunc(there, cast(x, FLOAT64) if is_integer(x.dtype) else x, scale)
+    return cast(ufunc(back, rint(scaled), scale), x.dtype)
+
+
+def nan_to_num(x: Node, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Node:
+    """NaN and the infinities replaced: by default, by zero and by the dtype's extremes."""
+    check_dtype("nan_to_num", x.dtype)
+    if x.dtype.kind == "c":
+        return _on_parts(x, lambda part: nan_to_num(part, nan, posinf, neginf))
+    if not is_inexact(x.dtype):
+        return x
+    largest = float(np.nextafter(np.array(np.inf, x.dtype), np.zeros((), x.dtype)))
+    given = Term(x)
+    cases = (
+        (given.is_nan(), nan),
+        (given.equals(np.inf), largest if posinf is None else posinf),
+        (given.equals(-np.inf), -largest if neginf is None else neginf),
+    )
+    for found, value in cases:
+        stand_in = promoted(value if type(value) in WEAK else operand(value), x.dtype)
+        x = apply("where", found.node, broadcast_for(stand_in, x.shape, "nan_to_num"), x)
+    return x
+
+
+def real(x: Node) -> Node:
+    check_dtype("real", x.dtype)
+    return apply("real", x) if x.dtype.kind == "c" else x
+
+
+def imag(x: Node) -> Node:
+    check_dtype("imag", x.dtype)
+    return apply("imag", x) if x.dtype.kind == "c" else full(x.shape, x.dtype)
+
+
+def _on_parts(x: Node, function: Callable[[Node], Node]) -> Node:
+    return apply("complex", function(real(x)), function(imag(x)))
+
+
+def detach(x: Node) -> Node:
+    """The same values, through which no gradient flows."""
+    return apply("detach", x)
+
+
+def view(x: Node, dtype: Any) -> Node:
+    """The bytes of `x`, laid out in C order, read as another dtype. A change of item size rescales the last axis."""
+    target = as_dtype(dtype)
+    if target == x.dtype:
+        return x
+    for side in (x.dtype, target):
+        check_dtype("view", side)
+    old, new = x.dtype.itemsize, target.itemsize
+    if old != new and not x.ndim:
+        raise ValueError("view: an array with no axes can only be read as a dtype of the same item size")
+    if x.dtype.kind == target.kind == "c" or (old == new and "c" in (x.dtype.kind, target.kind)):
+        parts = view(reshape(x, x.shape or (1,)), "float32")
+        return view(parts, target) if x.ndim else reshape(view(parts, target), ())
+    if new > old:
+        whole = dims.equal(x.shape[-1] % (new // old), 0)
+        message = "view: the last axis of shape {} does not hold a whole number of {} elements"
+        x = require(x, whole, message, x.shape, str(target), error=ValueError)
+    if x.dtype.kind == "c":
+        return view(_interleaved([real(x), imag(x)]), target)
+    if target.kind == "c":
+        return apply("complex", *_dealt(view(x, f"f{new // 2}"), 2))
+    if old == new:
+        return apply("view", x, full(x.shape, target))
+    words, word = Term(view(x, f"u{old}")), np.dtype(f"u{new}")
+    shifts = range(0, 8 * max(old, new), 8 * min(old, new))[:: 1 if sys.byteorder == "little" else -1]
+    if old > new:
+        return view(_interleaved([words.apply("right_shift", shift).cast(word).node for shift in shifts]), target)
+    pieces = [Term(part).cast(word).apply("left_shift", n) for part, n in zip(_dealt(words.node, len(shifts)), shifts)]
+    return view(functools.reduce(Term.__or__, pieces).node, target)
+
+
+def _interleaved(parts: list[Node]) -> Node:
+    """The elements of `parts` in turn, along the last axis."""
+    shape = parts[0].shape
+    columns = concat([reshape(part, (*shape, 1)) for part in parts], len(shape))
+    return reshape(columns, (*shape[:-1], shape[-1] * len(parts)))
+
+
+def _dealt(x: Node, count: int) -> list[Node]:
+    """The opposite of `_interleaved`."""
+    return [sliced(x, x.ndim - 1, first, x.shape[-1] // count, count) for first in range(count)]

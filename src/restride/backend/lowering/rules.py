@@ -34,7 +34,7 @@ def refusal(op: str, source: DType, target: DType) -> str | None:
         return f"it can move {target} elements, but only the numpy backend can cast them or compute with them"
     if op in ("read", "cast", "interleave"):
         return None
-    rule = rule_for(RULES, op, "compiled code")
+    rule = RULES.get(op, Rule())
     if rule.stored or (rule.complexes if source.kind == "c" else rule.for_numbers(source)):
         return None
     if source.kind == "c" and op in ("maximum", "minimum"):
