@@ -1,6 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from programs import check_program
+
+from tests.support.programs import check_program
 
 EXAMPLES = {"numpy": 300, "llvm": 60, "opencl": 6, "cuda": 30}
 

@@ -22,6 +22,8 @@ class Case(NamedTuple):
     """Whether it uses only work that the manual says is fused. A language model set this, by reading the source."""
     rounds: bool
     """Whether it sums floats or uses a transcendental function, so that its last bits may differ."""
+    raises: bool
+    """Whether the arguments are ones that the function refuses."""
     build: Callable | None
     """For a class or a factory: takes it, and gives the callable."""
     variant: str
@@ -41,8 +43,8 @@ class Case(NamedTuple):
         return functools.partial(function, **self.options)
 
 
-def _case(fusible, path, arguments, *, rounds=False, build=None, variant="", **options):
-    return Case(path, arguments, options, fusible, rounds, build, variant)
+def _case(fusible, path, arguments, *, rounds=False, raises=False, build=None, variant="", **options):
+    return Case(path, arguments, options, fusible, rounds, raises, build, variant)
 
 
 fusible = functools.partial(_case, True)

@@ -66,7 +66,7 @@ def _with_gaps(x):
 SCIKIT_IMAGE = [
     fusible("skimage.util:img_as_float32", lambda d: [d.photo()]),
     mixed("skimage.util:img_as_ubyte", lambda d: [d.colour()]),
-    mixed("skimage.util:img_as_ubyte", lambda d: [d.colour() * 2], variant="out_of_range"),
+    mixed("skimage.util:img_as_ubyte", lambda d: [d.colour() * 2], raises=True, variant="out_of_range"),
     fusible("skimage.util:img_as_uint", lambda d: [d.photo()]),
     fusible("skimage.util:img_as_bool", lambda d: [d.grey()]),
     fusible("skimage.util:invert", lambda d: [d.photo()]),

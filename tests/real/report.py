@@ -16,6 +16,8 @@ SIZES = [SMALL, SMALL, SMALL, (16, 40)]
 
 def check(suite, case, sizes=SIZES):
     with warnings.catch_warnings(action="ignore"):
+        if not case.raises:  # A case that a new release of its library refuses would pass and show nothing.
+            suite.load(case)(*suite.arguments(case, sizes[-1], 0), **case.options)
         suite.check(case, functools.partial(rs.fuse, **suite.FUSE_OPTIONS), sizes)
 
 

@@ -1,4 +1,4 @@
-"""Random whole NumPy programs against their plain selves: `python tests/support/programs.py --programs 10000`.
+"""Random whole NumPy programs against their plain selves: `python -m tests.support.programs --programs 10000`.
 
 A program is source text, grown one statement at a time. Each statement is tried on sample arguments and kept if it
 runs, so the generator needs no shape rules of its own. All arithmetic is exact or correctly rounded: bits must agree.
@@ -14,10 +14,10 @@ import traceback
 import warnings
 from typing import ClassVar, NamedTuple
 
-import differential
 import numpy as np
 
 import restride as rs
+from tests.support import differential
 
 CALLS = 4
 LARGEST = 3000
@@ -117,6 +117,10 @@ class Writer:
     def is_array(self, value):
         return isinstance(value, np.ndarray | np.generic)
 
+    def allows(self, table):
+        """Whether a statement from this table has a defined meaning for the chosen variable."""
+        return True
+
     def _choose_arguments(self):
         rng = self.rng
         shape = tuple(rng.choice([1, 2, 3, 4, 4, 6, 9, 17]) for _ in range(rng.choice([1, 2, 2, 3])))
@@ -152,6 +156,8 @@ class Writer:
         self.value = self.state[self.name]
         tables = [self.VIEWS] * 2 + [self.ALLOCATIONS] + [self.COMPUTATIONS] * 3 + [self.WRITES] * 3
         table = rng.choice(tables + [self.BREAKS, self.BREAKS, self.BREAKING_WRITES, self.CONDITIONS] * may_break)
+        if not self.allows(table):
+            return
         template = rng.choice(table)
         if table is self.CONDITIONS:
             taken, otherwise = rng.choices(self.VIEWS + self.COMPUTATIONS[:3], k=2)
@@ -162,7 +168,7 @@ class Writer:
             statement = template.format_map(self)
             exec(statement, self.state)
             fits = all(math.prod(value.shape) <= LARGEST for value in self.variables.values())
-        except (ArithmeticError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+        except (ArithmeticError, AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
             fits = False
         if fits:
             self.lines.append(statement)

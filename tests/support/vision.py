@@ -1,6 +1,7 @@
 """Makes torchvision importable beside a CPU build of PyTorch."""
 
 import functools
+import importlib
 from unittest import mock
 
 
@@ -20,5 +21,4 @@ def import_torchvision():
         return register_fake(operator, *args, **kwargs)
 
     with mock.patch.object(torch.library, "register_fake", register_others):
-        import torchvision
-    return torchvision
+        importlib.import_module("torchvision")

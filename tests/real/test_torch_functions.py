@@ -1,0 +1,27 @@
+import warnings
+
+import pytest
+
+import restride as rs
+from tests.real import report, torch_cases
+from tests.real.case import SMALL
+
+each_case = pytest.mark.parametrize("case", torch_cases.CASES, ids=lambda case: case.name)
+
+
+@each_case
+def test_a_library_function_gives_eager_results(case, on_llvm):
+    report.check(torch_cases, case, [SMALL] * 3)
+
+
+@each_case
+def test_values_are_right_with_no_options(case):
+    """Code that NumPy could also run may be read as NumPy code, whose results have their own strides."""
+    with warnings.catch_warnings(action="ignore"):
+        torch_cases.check(case, rs.fuse, report.SIZES, layouts=False)
+
+
+def test_nine_in_ten_fusible_functions_fuse_whole(without_compiling):
+    fusions = {case.name: report.fusion(torch_cases, case) for case in torch_cases.CASES if case.fusible}
+    broken = {name: fusion for name, fusion in fusions.items() if fusion.kind != "whole"}
+    assert len(broken) <= len(fusions) / 10, broken
