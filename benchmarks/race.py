@@ -50,6 +50,14 @@ def wall_seconds(call):
     return (time.perf_counter() - start) / calls
 
 
+def warm_up(call, seconds=1.0):
+    """Repeats a call for long enough that `fuse` has compiled it, and has chosen between its plan and the function."""
+    call()
+    start = time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        call()
+
+
 def race(contenders, baseline, rounds, seconds=wall_seconds):
     """Each contender's time as a multiple of the baseline's, and the baseline's own in seconds."""
     times = [{name: seconds(call) for name, call in {None: baseline, **contenders}.items()} for _ in range(rounds)]

@@ -1,0 +1,299 @@
+"""Work on which `fuse` could lose, beside the usual code: `python -m benchmarks.never_slower --parts jobs`.
+
+The rule under test: after the first 50 ms, any sequence of calls takes at most 1.2x the plain time plus 3 us a call.
+"""
+
+import argparse
+import functools
+import importlib
+import itertools
+import math
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.utils.rnn import pad_sequence
+
+import restride as rs
+from benchmarks import race
+from tests.real.case import SMALL
+from tests.support.vision import import_torchvision
+
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+
+
+def pad_and_stack(sequences):
+    longest = max(len(sequence) for sequence in sequences)
+    return torch.stack([torch.cat([x, x.new_zeros(longest - len(x), *x.shape[1:])]) for x in sequences])
+
+
+def append_step(cache, step):
+    return torch.cat([cache, step], dim=2)
+
+
+def onto_canvas(images):
+    height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
+    canvas = images[0].new_zeros(len(images), 3, height, width)
+    for place, image in enumerate(images):
+        canvas[place, :, : image.shape[1], : image.shape[2]] = image
+    return canvas
+
+
+def crop_and_flip(image, top, left, flip):
+    image = image.narrow(1, top, 224).narrow(2, left, 224)
+    return image.flip(-1) if flip else image.contiguous()
+
+
+def many_steps(x):
+    for _ in range(10_000):
+        x = x[::-1] + 1
+    return x
+
+
+def tensor_view(x):
+    return x.permute(1, 0)[1:]
+
+
+def array_view(x):
+    return x.T[1:]
+
+
+def small_work(x):
+    return torch.cat([x[:, 8:], x[:, :8]], 1).permute(1, 0) * 2
+
+
+def to_model_input(image, top, left, flip):
+    image = np.asarray(image)[top : top + 224, left : left + 224]
+    image = image[:, ::-1] if flip else image
+    return np.ascontiguousarray(((image.astype(np.float32) / 255 - MEAN) / STD).transpose(2, 0, 1))
+
+
+def jobs():
+    """For each name: the usual code, a maker of ours, a maker of the arguments of call `n`, the calls, and the goal."""
+    draw = random.Random(0).randint
+    padded = functools.partial(pad_sequence, batch_first=True)
+    import_torchvision()
+    vision = importlib.import_module("torchvision.transforms.v2.functional")
+    photo = torch.randint(256, (3, 256, 256), dtype=torch.uint8)
+
+    def fused(function, **options):
+        return functools.partial(rs.fuse, function, **options)
+
+    def tokens(_):
+        return [[torch.randint(30_000, (draw(16, 512),)) for _ in range(32)]]
+
+    def spectrograms(_):
+        return [[torch.rand(draw(200, 1000), 80) for _ in range(16)]]
+
+    def cache(n):
+        return [torch.rand(1, 8, 16 + n, 64), torch.rand(1, 8, 1, 64)]
+
+    def images(_):
+        return [[torch.rand(3, draw(200, 400), draw(200, 400)) for _ in range(8)]]
+
+    def crops(_):
+        return [photo, draw(0, 32), draw(0, 32), draw(0, 1) == 1]
+
+    def torchvision_crop_and_flip(image, top, left, flip):
+        image = vision.crop(image, top, left, 224, 224)
+        return vision.horizontal_flip(image) if flip else image.contiguous()
+
+    def pieces(count):
+        return lambda _: [[np.ones((draw(1, 8), 4), np.float32) for _ in range(count)]]
+
+    def matrix(_):
+        return [torch.rand(16, 16)]
+
+    def learned(_):
+        return [torch.rand(16, 16, requires_grad=True)]
+
+    def array(_):
+        return [np.ones((16, 16))]
+
+    return {
+        "tokens": (padded, fused(padded), tokens, 100, "1.2x"),
+        "tokens_by_hand": (pad_and_stack, fused(pad_and_stack), tokens, 100, "1.2x"),
+        "tokens_collate": (padded, lambda: rs.collate, tokens, 100, "0.5x"),
+        "spectrograms": (padded, fused(padded), spectrograms, 30, "1.2x"),
+        "spectrograms_collate": (padded, lambda: rs.collate, spectrograms, 30, "0.7x"),
+        "growing_cache": (append_step, fused(append_step), cache, 100, "1.2x"),
+        "canvas": (onto_canvas, fused(onto_canvas), images, 10, "0.5x"),
+        "canvas_collate": (onto_canvas, lambda: rs.collate, images, 10, "0.5x"),
+        "crop_and_flip": (torchvision_crop_and_flip, fused(crop_and_flip), crops, 2000, "0.5x"),
+        "concatenate_1000": (np.concatenate, lambda: rs.concatenate, pieces(1000), 10, "1.2x"),
+        "concatenate_10000": (np.concatenate, lambda: rs.concatenate, pieces(10_000), 3, "1.2x"),
+        "many_steps_first_call": (many_steps, lambda: lambda x: rs.fuse(many_steps)(x), array, 1, "1.2x"),
+        "tensor_view": (tensor_view, fused(tensor_view), matrix, 2000, "+3 us"),
+        "array_view": (array_view, fused(array_view, views=True), array, 2000, "+3 us"),
+        "small_call": (small_work, fused(small_work), matrix, 2000, "+3 us"),
+        "small_call_with_gradient": (small_work, fused(small_work), learned, 2000, "1.3x"),
+    }
+
+
+def race_calls(plain, ours, make_arguments, calls, rounds):
+    """Seconds a call, plain and ours. Each round has new arguments, and nothing is excused but the first 50 ms."""
+    numbers = itertools.count()
+    start = time.perf_counter()
+    while time.perf_counter() - start < 0.05:
+        ours(*make_arguments(next(numbers)))
+    plain(*make_arguments(0))
+    times = {plain: [], ours: []}
+    for turn in range(rounds):
+        batch = [make_arguments(next(numbers)) for _ in range(calls)]
+        for function in (plain, ours) if turn % 2 else (ours, plain):
+            start = time.perf_counter()
+            for arguments in batch:
+                function(*arguments)
+            times[function].append((time.perf_counter() - start) / calls)
+    # Means, since a median would hide the rounds that paid for tracing or compiling.
+    return statistics.mean(times[plain]), statistics.mean(times[ours])
+
+
+def chosen(name, options):
+    return not options.only or any(part in name for part in options.only)
+
+
+def report_jobs(options):
+    race.print_row("job", "usual, us", "restride, us", "restride / usual", "goal", header=True)
+    for name, (usual, make_ours, make_arguments, calls, goal) in jobs().items():
+        if chosen(name, options):
+            ours, arguments = make_ours(), make_arguments(0)
+            torch.testing.assert_close(ours(*arguments), usual(*arguments), rtol=0, atol=0)
+            theirs, mine = race_calls(usual, ours, make_arguments, calls, options.rounds)
+            race.print_row(name, theirs * 1e6, mine * 1e6, mine / theirs, goal)
+
+
+FIRST_CALL = """
+import time, numpy as np, {module}
+x = np.ones((16, 3, 512, 512), np.float32)
+start = time.perf_counter()
+np.asarray({compiler}(lambda x: x[:, :, ::-1, 8:-8].transpose(0, 2, 3, 1) * 2)(x))
+print(time.perf_counter() - start)
+"""
+
+
+def report_first_call(options):
+    def seconds(compiler):
+        code = FIRST_CALL.format(module=compiler.partition(".")[0], compiler=compiler)
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    ratios, theirs = race.race({"ours": "restride.fuse"}, "jax.jit", options.rounds, seconds)
+    print(f"The first large call in a process takes {ratios['ours']:.2f}x JAX's {theirs * 1e3:.0f} ms (goal 0.5x).")
+
+
+class Photos(torch.utils.data.Dataset):
+    """Gives each sample beside the seconds that its transform took."""
+
+    def __init__(self, paths, transform):
+        self.paths, self.transform = paths, transform
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, number):
+        draw = random.Random(number).randint
+        with Image.open(self.paths[number]) as file:
+            image = file.convert("RGB")
+        start = time.perf_counter()
+        sample = self.transform(image, draw(0, image.height - 224), draw(0, image.width - 224), draw(0, 1) == 1)
+        return sample, time.perf_counter() - start
+
+
+def write_photos(folder, count):
+    generator = np.random.default_rng(0)
+    paths = [Path(folder, f"{number}.jpg") for number in range(count)]
+    for path in paths:
+        blobs = Image.fromarray(generator.integers(0, 256, (24, 32, 3), np.uint8))
+        blobs.resize(tuple(generator.integers(256, 500, 2).tolist()), Image.Resampling.BICUBIC).save(path)
+    return paths
+
+
+def epoch(paths, transform):
+    """The seconds of one epoch with new workers, those of a worker's first transform, and the last batch."""
+    start = time.perf_counter()
+    firsts = []
+    for batch in torch.utils.data.DataLoader(Photos(paths, transform), batch_size=16, num_workers=2):
+        firsts.append(batch[1][0].item())
+    return time.perf_counter() - start, max(firsts[:2]), batch[0]
+
+
+def report_loader(options):
+    transforms = {"plain": to_model_input, "restride": rs.fuse(to_model_input)}
+    with tempfile.TemporaryDirectory() as folder:
+        paths = write_photos(folder, options.photos)
+        turns = [{name: epoch(paths, each) for name, each in transforms.items()} for _ in range(options.rounds)]
+    torch.testing.assert_close(turns[0]["restride"][2], turns[0]["plain"][2], rtol=0, atol=0)
+    race.print_row(f"{options.photos} JPEG files", "epoch, ms", "a worker's first call, ms", header=True)
+    for name in transforms:
+        race.print_row(name, *(statistics.median(turn[name][part] for turn in turns) * 1e3 for part in (0, 1)))
+
+
+def new_sizes():
+    """Sizes of 64 to 512 cells a side, no two with the same area, in a fixed random order."""
+    sizes = list({math.prod(size): size for size in itertools.product(range(64, 513, 8), repeat=2)}.values())
+    random.Random(0).shuffle(sizes)
+    return sizes
+
+
+def race_case(suite, case, size_of_call, calls, rounds):
+    plain, ours = case.with_options(suite.load(case)), case.with_options(rs.fuse(suite.load(case)))
+    return race_calls(plain, ours, lambda number: suite.arguments(case, size_of_call(number), number), calls, rounds)
+
+
+def report_suite(options, name):
+    suite, sizes = importlib.import_module(f"tests.real.{name}_cases"), new_sizes()
+    shapes = {
+        "small": (lambda _: SMALL, 40),
+        "large": (lambda _: (options.large, options.large), 3),
+        "never repeating": (lambda number: sizes[number % len(sizes)], 8),
+    }
+    print("Our time over the plain function's. A star marks a time above 1.2x plus 3 us a call.\n")
+    race.print_row("function", *shapes, header=True)
+    rows, slower = [], 0
+    for case in suite.CASES:
+        if chosen(case.name, options) and not case.raises:
+            times = [race_case(suite, case, *shape, options.rounds) for shape in shapes.values()]
+            rows.append([ours / plain for plain, ours in times])
+            stars = [ours > 1.2 * plain + 3e-6 for plain, ours in times]
+            slower += sum(stars)
+            race.print_row(case.name, *(f"{ratio:.2f}{' *' * star}" for ratio, star in zip(rows[-1], stars)))
+    race.print_row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
+    print(f"\n{slower} of {len(rows) * len(shapes)} races break the rule.")
+
+
+PARTS = {
+    "jobs": report_jobs,
+    "first": report_first_call,
+    "loader": report_loader,
+    "numpy": functools.partial(report_suite, name="numpy"),
+    "torch": functools.partial(report_suite, name="torch"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--only", nargs="+", help="parts of the names of jobs and functions")
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--large", type=int, default=768, help="the side of a large image, a multiple of 8")
+    parser.add_argument("--photos", type=int, default=512)
+    parser.add_argument("--default-allocator", action="store_true")
+    options = parser.parse_args()
+    if not options.default_allocator:
+        race.reuse_memory()
+    warnings.simplefilter("ignore", rs.FusionWarning)
+    for part in options.parts:
+        PARTS[part](options)
+        print()
+
+
+if __name__ == "__main__":
+    main()
