@@ -129,10 +129,7 @@ def main():
     parser.add_argument("--megabytes", nargs="+", type=float, default=[4, 25, 100])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--strict", action="store_true", help="always run the plan")
-    parser.add_argument("--default-allocator", action="store_true")
-    options = parser.parse_args()
-    if not options.default_allocator:
-        race.reuse_memory()
+    options = race.parse_options(parser)
     race.print_row("job", "MB", "restride, ms", "NumPy / restride", "JAX / restride", header=True)
     rows = []
     for name in (name for name in options.only if name != "small_call"):

@@ -285,10 +285,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--large", type=int, default=768, help="the side of a large image, a multiple of 8")
     parser.add_argument("--photos", type=int, default=512)
-    parser.add_argument("--default-allocator", action="store_true")
-    options = parser.parse_args()
-    if not options.default_allocator:
-        race.reuse_memory()
+    options = race.parse_options(parser)
     warnings.simplefilter("ignore", rs.FusionWarning)
     for part in options.parts:
         PARTS[part](options)

@@ -148,10 +148,7 @@ def main():
     parser.add_argument("--peers", nargs="+", choices=["eager", "Inductor"], default=["eager", "Inductor"])
     parser.add_argument("--batch", type=int, default=8, help="scales every job; at 8 most results are about 20 MB")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--default-allocator", action="store_true")
-    options = parser.parse_args()
-    if not options.default_allocator:
-        race.reuse_memory()
+    options = race.parse_options(parser)
     for part in options.parts:
         if part == "first":
             report_first_calls(options)

@@ -21,6 +21,15 @@ def reuse_memory():
         os.execve(sys.executable, sys.orig_argv, os.environ | REUSING_ALLOCATOR)
 
 
+def parse_options(parser):
+    """Reads the command line, and starts again under the reusing allocator unless it says not to."""
+    parser.add_argument("--default-allocator", action="store_true")
+    options = parser.parse_args()
+    if not options.default_allocator:
+        reuse_memory()
+    return options
+
+
 def memcpy(traffic):
     """A copy that reads and writes `traffic` bytes in all. It uses every thread, unless waking them costs more."""
     source, dest = np.ones(traffic // 2, np.uint8), np.ones(traffic // 2, np.uint8)

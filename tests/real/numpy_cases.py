@@ -221,7 +221,7 @@ NUMPY = [
     fusible("numpy:array_split", lambda d: [d.table(), 5]),
     fusible("numpy:meshgrid", lambda d: [d.normal(d.rows), d.normal(d.columns)]),
     fusible("numpy:nan_to_num", lambda d: [_with_gaps(d.table())]),
-    fusible("numpy:nanmean", lambda d: [_with_gaps(d.table())], axis=0, rounds=True),
+    mixed("numpy:nanmean", lambda d: [_with_gaps(d.table())], axis=0, rounds=True),
     fusible("numpy:isclose", lambda d: [d.grey(), d.grey()], atol=0.25),
     fusible("numpy:polyval", lambda d: [[0.5, -1.0, 2.0], d.table()]),
     fusible("numpy:sinc", lambda d: [d.table()], rounds=True),

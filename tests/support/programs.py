@@ -68,7 +68,7 @@ class Writer:
     )  # fmt: skip
     COMPUTATIONS = (
         "{x} {arithmetic} {operand}", "{x} {arithmetic} {operand}", "{scalar} {arithmetic} {x}", "{x} / 4", "-{x}",
-        "abs({x})", "{whole} // {operand}", "{whole} % {operand}", "{whole} & {operand}", "{whole} ^ {operand}",
+        "abs({x})", "{whole} // {divisor}", "{whole} % {divisor}", "{whole} & {operand}", "{whole} ^ {operand}",
         "{whole} >> 1", "~{whole}", "{mask}", "({mask}) | ({mask})", "np.where({mask}, {x}, {operand})",
         "np.{ufunc}({x}, {operand})", "np.clip({x}, 1, 5)", "np.floor({x})", "np.round({x})", "np.sign({x})",
         "{x}.astype({dtype})", "np.concatenate([{x}, {peer}], {axis})", "np.stack([{x}, {peer}], {axis})",
@@ -121,6 +121,12 @@ class Writer:
         """Whether a statement from this table has a defined meaning for the chosen variable."""
         return True
 
+    def _operands(self, table, template):
+        """The variables that a statement may read. A negative float has no defined value in an unsigned array."""
+        if table is self.WRITES and ("uint8" in str(self.value.dtype) or "{dtype}" in template):
+            return {name: x for name, x in self.variables.items() if name == self.name or "float" not in str(x.dtype)}
+        return self.variables
+
     def _choose_arguments(self):
         rng = self.rng
         shape = tuple(rng.choice([1, 2, 3, 4, 4, 6, 9, 17]) for _ in range(rng.choice([1, 2, 2, 3])))
@@ -159,6 +165,7 @@ class Writer:
         if not self.allows(table):
             return
         template = rng.choice(table)
+        self.operands = self._operands(table, template)
         if table is self.CONDITIONS:
             taken, otherwise = rng.choices(self.VIEWS + self.COMPUTATIONS[:3], k=2)
             template = f"if {template}:\n    {{new}} = {taken}\nelse:\n    {{new}} = {otherwise}"
@@ -185,7 +192,7 @@ class Writer:
         return self.fresh
 
     def any(self):
-        return self.rng.choice(list(self.variables))
+        return self.rng.choice(list(self.operands))
 
     def whole(self):
         if "float" in str(self.value.dtype):
@@ -235,7 +242,7 @@ class Writer:
     def shaped_like(self, shape):
         """A variable, or a corner of one, that has this shape."""
         found = []
-        for name, value in self.variables.items():
+        for name, value in self.operands.items():
             if value.shape == shape:
                 found += [name, name]
             elif value.ndim == len(shape) and all(have >= need for have, need in zip(value.shape, shape)):
@@ -248,6 +255,10 @@ class Writer:
 
     def operand(self):
         return self.rng.choice([self.scalar, self.peer, self.peer, self.any])()
+
+    def divisor(self):
+        """A whole number, often 0. A float would lead to NaN, which no integer type can hold."""
+        return self.rng.choice([self.scalar_int(), f"{self.peer()}.astype(np.int16)"])
 
     def mask(self):
         return f"{self.peer()} {self.rng.choice(['>', '<=', '==', '!='])} {self.rng.choice([self.scalar, self.peer])()}"

@@ -46,8 +46,9 @@ def observe(function, owner, arguments, seed, layouts):
         seen["layouts"] = {path: _layout(tensor, given + results) for path, tensor in given + results}
         seen["written"] = [tensor._version > version for (_, tensor), version in zip(given, versions)]
     sources = [tensor for _, tensor in given if tensor.is_leaf] + (list(owner.parameters()) if is_module else [])
+    outputs = [tensor for _, tensor in results] + [tensor for _, tensor in given if not tensor.is_leaf]
     try:
-        seen["gradients"] = _gradients([t for _, t in results], [t for t in sources if t.requires_grad])
+        seen["gradients"] = _gradients(outputs, [t for t in sources if t.requires_grad])
     except RuntimeError as error:
         seen["gradients"] = error
     return seen
