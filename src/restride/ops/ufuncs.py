@@ -72,8 +72,8 @@ def ufunc(name: str, *operands: Any, dtype: Any = None) -> Node:
     # Only a scalar is a constant: the values of an array may change before the graph runs.
     last = np.array(operands[-1], loop[-1]).item() if _is_real_scalar(operands[-1], loop[-1]) else None
     if name in ("power", "float_power"):
-        # NumPy's power takes a square root, which differs at -0 and -inf. Its float_power does not.
-        return _power(terms[0], terms[1], None if name == "float_power" and last == 0.5 else last, given[1]).node
+        base = _as_for_a_root(terms[0]) if name == "float_power" and last == 0.5 else terms[0]
+        return _power(base, terms[1], last, given[1]).node
     if name in _COMPARISONS and loop[0] != loop[1]:
         return _compared_across_signs(name, *terms).node
     if name in ("floor_divide", "remainder") and type(last) is int and last > 0 and last.bit_count() == 1:
@@ -130,8 +130,8 @@ def _power(x: Term, y: Term, exponent: complex | None, exponent_dtype: DType | t
         return x.apply("sqrt")
     if exponent == -1:
         return x.like(1) / x
-    if exponent == -0.5:  # the power of -0 and of -inf is that of their magnitude
-        wide = (x + 0).replaced(x.equals(-math.inf), math.inf).cast(accumulator(x.dtype))
+    if exponent == -0.5:
+        wide = _as_for_a_root(x).cast(accumulator(x.dtype))
         return (wide.like(1) / wide.apply("sqrt")).cast(x.dtype)
     if exponent is not None and exponent.real.is_integer():
         # Each product rounds, so a longer chain needs a wider type to stay within 4 ulp.
@@ -141,6 +141,12 @@ def _power(x: Term, y: Term, exponent: complex | None, exponent_dtype: DType | t
             wide = x.cast(working)
             return _multiplied(wide if count >= 0 else wide.like(1) / wide, abs(count)).cast(x.dtype)
     return x.apply("power", y)
+
+
+def _as_for_a_root(x: Term) -> Term:
+    """C's `pow` ignores the signs of -0 and -inf, which a square root does not. NumPy's `x ** 0.5` is a square root."""
+    check_dtype("power", x.dtype, "f")
+    return (x + 0).replaced(x.equals(-math.inf), math.inf)
 
 
 def _multiplied(x: Term, count: int) -> Term:

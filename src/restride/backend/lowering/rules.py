@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from restride._support.dtypes import FLOAT32, DType
 from restride._support.scalars import rule_for
+from restride.backend.lowering import angles, exponentials, floats, integers
 from restride.backend.lowering import complex as pairs
 from restride.backend.lowering.writer import HALVES, Parts, Value, Writer, where
 
@@ -34,7 +35,7 @@ def refusal(op: str, source: DType, target: DType) -> str | None:
         return f"it can move {target} elements, but only the numpy backend can cast them or compute with them"
     if op in ("read", "cast", "interleave"):
         return None
-    rule = RULES.get(op, Rule())
+    rule = rule_for(RULES, op, "compiled code")
     if rule.stored or (rule.complexes if source.kind == "c" else rule.for_numbers(source)):
         return None
     if source.kind == "c" and op in ("maximum", "minimum"):
@@ -76,15 +77,49 @@ RULES: dict[str, Rule] = {
     "multiply": Rule(_step("multiply"), _step("multiply"), _step("minimum"), pairs.multiply),
     "divide": Rule(_step("divide"), complexes=pairs.divide),
     "negative": Rule(_step("negative"), _step("negative"), complexes=_each_part("negative")),
-    "absolute": Rule(
-        lambda x: x.writer.op("bitcast", x.writer._bits(x).op("and", 2 ** (8 * x.dtype.itemsize - 1) - 1), to=x.dtype),
-        lambda x: x if x.dtype.kind == "u" else x.op("maximum", -x),
-        lambda x: x,
-    ),
+    "absolute": Rule(floats.absolute, integers.absolute, lambda x: x, lambda z: (floats.hypot(*z),)),
+    "sign": Rule(floats.sign, integers.sign),
+    "signbit": Rule(floats.signbit),
+    "copysign": Rule(floats.copysign),
     "maximum": _ordered("maximum"),
     "minimum": _ordered("minimum"),
     "rint": Rule(_step("rint"), complexes=_each_part("rint")),
+    "floor": Rule(_step("floor")),
+    "ceil": Rule(_step("ceil")),
+    "trunc": Rule(_step("trunc")),
     "equal": _ordered("equal")._replace(complexes=pairs.equal),
     "less": _ordered("less"),
+    "less_equal": _ordered("less_equal"),
     "where": Rule(stored=lambda condition, a, b: tuple(where(condition[0], *parts) for parts in zip(a, b))),
+    "bitwise_and": Rule(integers=_step("and"), booleans=_step("and")),
+    "bitwise_or": Rule(integers=_step("or"), booleans=_step("or")),
+    "bitwise_xor": Rule(integers=_step("xor"), booleans=_step("xor")),
+    "invert": Rule(integers=integers.invert, booleans=lambda x: x.equals(0)),
+    "left_shift": Rule(integers=integers.left_shift),
+    "right_shift": Rule(integers=integers.right_shift),
+    "floor_divide": Rule(floats.floor_divide, integers.floor_divide),
+    "remainder": Rule(floats.remainder, integers.remainder),
+    "fmod": Rule(_step("fmod"), integers.fmod),
+    "sqrt": Rule(_step("sqrt")),
+    "power": Rule(exponentials.power),
+    "exp": Rule(exponentials.exp),
+    "exp2": Rule(exponentials.exp2),
+    "expm1": Rule(exponentials.expm1),
+    "log": Rule(exponentials.log),
+    "log2": Rule(exponentials.log2),
+    "log10": Rule(exponentials.log10),
+    "log1p": Rule(exponentials.log1p),
+    "tanh": Rule(exponentials.tanh),
+    "erf": Rule(exponentials.erf),
+    "sin": Rule(angles.sin),
+    "cos": Rule(angles.cos),
+    "arctan": Rule(angles.arctan),
+    "arctan2": Rule(angles.arctan2),
+    "hypot": Rule(floats.hypot),
+    "real": Rule(complexes=lambda z: z[:1]),
+    "imag": Rule(complexes=lambda z: z[1:]),
+    "conjugate": Rule(complexes=lambda z: (z[0], -z[1])),
+    "complex": Rule(stored=lambda real, imag: (*real, *imag)),
+    "view": Rule(stored=lambda x, like: (x[0].view(like[0].dtype),)),
+    "detach": Rule(stored=lambda x: x),
 }

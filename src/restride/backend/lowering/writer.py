@@ -31,6 +31,25 @@ class Value:
     def op(self, name: str, *others: Operand) -> Value:
         return self.writer.op(name, self, *others)
 
+    def like(self, other: Operand) -> Value:
+        return other if isinstance(other, Value) else self.writer.literal(other, self.dtype)
+
+    def to(self, dtype: DType) -> Value:
+        return self if dtype == self.dtype else self.writer.op("cast", self, to=dtype)
+
+    def view(self, dtype: DType) -> Value:
+        """The same bits as another type of the same size. The `bitcast` step joins only floats and unsigned words."""
+        if dtype == self.dtype or "f" not in (dtype.kind, self.dtype.kind):
+            return self.to(dtype)
+        word = np.dtype(f"u{dtype.itemsize}")
+        if dtype.kind == "f":
+            return self.writer.op("bitcast", self.to(word), to=dtype)
+        return self.writer.op("bitcast", self, to=word).to(dtype)
+
+    @property
+    def bits(self) -> Value:
+        return self.view(np.dtype(f"u{self.dtype.itemsize}"))
+
     def __neg__(self) -> Value:
         return self.op("negative")
 
@@ -39,6 +58,24 @@ class Value:
 
     def __sub__(self, other: Operand) -> Value:
         return self.op("subtract", other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __and__(self, other: Operand) -> Value:
+        return self.op("and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.op("or", other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self.op("xor", other)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self.op("shift_left", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self.op("shift_right", other)
 
     def __mul__(self, other: Operand) -> Value:
         return self.op("multiply", other)
@@ -51,6 +88,12 @@ class Value:
 
     def __lt__(self, other: Operand) -> Value:
         return self.op("less", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.like(other).op("less_equal", self)
 
     def equals(self, other: Operand) -> Value:
         return self.op("equal", other)
@@ -71,6 +114,7 @@ class Writer:
     def __init__(self, native_half: bool) -> None:
         self.builder = ExpressionBuilder()
         self._native_half = native_half
+        self._truths: set[int] = set()  # steps that are known to be 0 or 1
 
     def finished(self, lanes: Parts) -> Expression:
         if len(lanes) > 1:
@@ -89,8 +133,12 @@ class Writer:
         """Python numbers among the operands take the dtype of the last value."""
         dtype = [operand.dtype for operand in operands if isinstance(operand, Value)][-1]
         args = [(x if isinstance(x, Value) else self.literal(x, dtype)).position for x in operands]
-        result = UINT8 if name in ("equal", "less") else dtype if to is None else to
-        return Value(self, self.builder.step(name, result, args), result)
+        compares = name in ("equal", "less", "less_equal")
+        result = UINT8 if compares else dtype if to is None else to
+        position = self.builder.step(name, result, args)
+        if compares or (name in ("and", "or", "xor") and self._truths.issuperset(args)):
+            self._truths.add(position)
+        return Value(self, position, result)
 
     def literal(self, number: float, dtype: DType) -> Value:
         bits = int(np.array(number, dtype).view(f"u{dtype.itemsize}"))
@@ -123,7 +171,7 @@ class Writer:
     def number(self, value: Value, dtype: DType) -> Value:
         """The number that a stored value stands for."""
         if dtype.kind == "b":
-            return self.op("minimum", value, 1)
+            return value if value.position in self._truths else self.op("minimum", value, 1)
         if dtype.name not in HALVES:
             return value
         if dtype.name == "float16" and self._native_half:
@@ -133,16 +181,13 @@ class Writer:
             return self.op("bitcast", self.op("shift_left", bits, 16), to=FLOAT32)
         # In a float32's place, the exponent is 112 too low; the product is exact, for subnormals too.
         magnitude = self.op("shift_left", self.op("and", bits, 0x7FFF), 13)
-        scaled = self._bits(self.op("multiply", self.op("bitcast", magnitude, to=FLOAT32), 2.0**112))
+        scaled = (magnitude.view(FLOAT32) * 2.0**112).bits
         unsigned = self.op(
             "where", self.op("less", magnitude, 0x7C00 << 13), scaled, self.op("or", magnitude, 0xFF << 23)
         )
         return self.op(
             "bitcast", self.op("or", unsigned, self.op("shift_left", self.op("and", bits, 0x8000), 16)), to=FLOAT32
         )
-
-    def _bits(self, value: Value) -> Value:
-        return self.op("bitcast", value, to=np.dtype(f"u{value.dtype.itemsize}"))
 
     def magnitude(self, value: Value) -> Value:
         return self.op("maximum", value, self.op("negative", value))
@@ -155,14 +200,14 @@ class Writer:
             value = self._float_to_odd(value)
         if target.name == "float16" and self._native_half:
             return self.op("narrow_half", value, to=UINT16)
-        bits = self._bits(value)
+        bits = value.bits
         magnitude, sign = self.op("and", bits, 0x7FFFFFFF), self.op("and", self.op("shift_right", bits, 16), 0x8000)
         if target.name == "bfloat16":
             rounded, quiet_nan = self._shifted_to_even(magnitude, 16), 0x7FC0
         else:
             normal = self.op("minimum", self._shifted_to_even(self.op("subtract", magnitude, 112 << 23), 13), 0x7C00)
             # Adding 0.5 leaves a subnormal half, correctly rounded, in the low bits.
-            lifted = self._bits(self.op("add", self.op("bitcast", magnitude, to=FLOAT32), 0.5))
+            lifted = (magnitude.view(FLOAT32) + 0.5).bits
             tiny = self.op("less", magnitude, 113 << 23)
             rounded, quiet_nan = self.op("where", tiny, self.op("subtract", lifted, 126 << 23), normal), 0x7E00
         unsigned = self.op("where", self.op("less", 0xFF << 23, magnitude), quiet_nan, rounded)
@@ -175,7 +220,7 @@ class Writer:
     def _float_to_odd(self, value: Value) -> Value:
         """A float32 whose last bit records any loss, so that rounding it again gives the once-rounded half."""
         nearest = self.op("cast", value, to=FLOAT32)
-        back, bits = self.op("cast", nearest, to=FLOAT64), self._bits(nearest)
+        back, bits = self.op("cast", nearest, to=FLOAT64), nearest.bits
         overshot = self.op("cast", self.op("less", self.magnitude(value), self.magnitude(back)), to=UINT32)
         odd = self.op("or", self.op("subtract", bits, overshot), 1)
         return self.op("bitcast", self.op("where", self.op("equal", back, value), bits, odd), to=FLOAT32)

@@ -1,0 +1,137 @@
+"""Every scalar operation on every backend: NumPy's bits where it is exact, and else within 4 ulp of the true value."""
+
+import math
+
+import numpy as np
+import pytest
+from scalars import BFLOAT16, FLOATS, REALS, assert_same, edges, pairs, random_bits, ufunc, ulps
+
+import restride as rs
+from restride import ops
+from restride.backend.gpu import arithmetic as c_source
+from restride.backend.llvm import arithmetic as llvm_ir
+from restride.backend.lowering import rules
+from restride.frontend.tensor import call
+from restride.graph import apply, constant
+from restride.graph.scalars import SCALARS
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+APPROXIMATE = [name for name, row in SCALARS.items() if row.costly and row.kinds == "f"]
+EXACT = [name for name in SCALARS if name in ops.UFUNCS and name not in APPROXIMATE]
+
+
+def test_the_tables_have_the_same_rows():
+    from restride.targets.jax.arithmetic import RULES as jax_rules
+    from restride.targets.onnx.scalars import RULES as onnx_rules
+
+    assert SCALARS.keys() == rules.RULES.keys() == jax_rules.keys() == onnx_rules.keys()
+    assert llvm_ir.STEPS.keys() == c_source.STEPS.keys()
+
+
+def test_compiled_code_has_every_kind_that_a_row_names():
+    for name, row in SCALARS.items():
+        for dtype in [np.dtype(f"{kind}{dict(b=1, c=8).get(kind, 4)}") for kind in row.kinds]:
+            assert rules.refusal(name, dtype, row.typing(dtype)) is None, (name, dtype)
+
+
+def test_a_missing_rule_raises(monkeypatch, on_llvm):
+    with pytest.raises(NotImplementedError, match="cube"):
+        apply("cube", constant(1.0))
+    monkeypatch.setitem(SCALARS, "cube", SCALARS["sqrt"])
+    with pytest.raises(NotImplementedError, match="cube"):
+        call(lambda x: apply("cube", x), np.ones(3)).compute()
+
+
+def together(tensors):
+    """The results, joined as words in one call, so that few kernels are compiled."""
+    word = f"u{max(tensor.dtype.itemsize for tensor in tensors)}"
+    joined = rs.concatenate([call(ops.view, t, f"u{t.dtype.itemsize}").astype(word) for t in tensors]).compute()
+    parts = np.split(joined, np.cumsum([tensor.size for tensor in tensors])[:-1])
+    return [part.astype(f"u{t.dtype.itemsize}").view(t.dtype) for part, t in zip(parts, tensors)]
+
+
+def exact_operands(dtype, count):
+    rng = np.random.default_rng(0)
+    wild, tame = random_bits(rng, dtype, 2 * count), (rng.normal(size=2 * count) * 10 ** rng.uniform(0, 8, 2 * count))
+    drawn = [(wild != 0 if dtype.kind == "b" else wild), tame.astype("int64" if dtype.kind in "iu" else float)]
+    drawn = [values.astype(dtype).reshape(2, -1) for values in drawn]
+    return np.concatenate([pairs(edges(dtype), edges(dtype)), *drawn], 1)
+
+
+@pytest.mark.parametrize("dtype", REALS, ids=str)
+def test_exact_operations_have_numpys_bits(dtype, backend, scale):
+    if backend == "opencl" and scale == 1 and dtype.name not in ("int8", "uint64", "float32"):
+        pytest.skip("runs with --large")
+    a, b = exact_operands(dtype, 1000 * scale)
+    kind = "f" if dtype in FLOATS else dtype.kind
+    names = [name for name in EXACT if kind in SCALARS[name].kinds]
+    results = together([ufunc(name, *(a, b)[: SCALARS[name].arity]) for name in names])
+    for name, actual in zip(names, results):
+        expected = getattr(np, name)(*(a, b)[: SCALARS[name].arity])
+        unordered_zeros = name in ("maximum", "minimum") or (name == "sign" and dtype == BFLOAT16)
+        assert_same(actual, expected, name, zeros=not unordered_zeros)
+
+
+def test_complex_parts(backend):
+    z = edges("complex64")
+    names = ["absolute", "conjugate", "isnan", "isinf", "isfinite"]
+    results = together([ufunc(name, z) for name in names] + [call(ops.real, z), call(ops.imag, z)])
+    assert ulps(results[0], np.abs(z.astype("complex128"))).max() <= 4
+    for name, actual in zip([*names[1:], "real", "imag"], results[1:]):
+        assert_same(actual, getattr(np, name)(z), name)
+
+
+def approximate_operands(name, dtype, count):
+    """Edges, every magnitude, ordinary values, and where `name` is hardest."""
+    rng = np.random.default_rng(0)
+    arity, octaves = SCALARS[name].arity, 1074 if dtype == np.float64 else 149
+    groups = [
+        np.array(pairs(edges(dtype), edges(dtype)))[:arity],
+        random_bits(rng, dtype, arity * count).reshape(arity, -1),
+    ]
+    groups += [rng.uniform(-width, width, (arity, count)) for width in (0.6, 2, 7, octaves)]
+    if name in ("sin", "cos"):
+        turns = np.rint(2 ** rng.uniform(0, 26, count)).astype(np.longdouble)
+        groups += [[turns * np.arctan(np.longdouble(np.inf))], [[6381956970095103 * 2.0**797, 16367173 * 2.0**72]]]
+    if name == "power":
+        base = 2 ** (rng.uniform(-1, 1, count) * 2.0 ** rng.integers(-20, 4, count))
+        groups += [[base, rng.uniform(-octaves, octaves, count) / np.log2(base)]]
+        groups += [[rng.uniform(-9, 9, count), rng.integers(-30, 30, count)]]
+    return np.concatenate([np.asarray(group).astype(np.float64).astype(dtype) for group in groups], 1)
+
+
+def true_values(name, operands):
+    wide = operands.astype(np.float64)
+    if name == "erf":
+        return np.array([math.erf(value) for value in wide[0]])
+    return getattr(np, name)(*wide.astype(np.longdouble))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_functions_are_within_4_ulp(dtype, backend, scale):
+    if backend == "opencl" and scale == 1 and dtype != np.float32:
+        pytest.skip("runs with --large")
+    names = ["erf"] if backend == "numpy" else APPROXIMATE  # the others are NumPy's own there
+    operands = {name: approximate_operands(name, dtype, 1500 * scale) for name in names}
+    results = together([ufunc(name, *operands[name]) for name in names])
+    for name, actual in zip(names, results):
+        errors = ulps(actual, true_values(name, operands[name]))
+        worst = errors.argmax()
+        assert errors[worst] <= (4 if dtype.itemsize > 2 else 1), (name, operands[name][:, worst], actual[worst])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whole_results_are_exact(dtype, on_llvm):
+    """People take `floor(log10(x))` and compare `cos(0)` with 1."""
+    counts, zero = np.arange(11, dtype=dtype), np.zeros(1, dtype)
+    tens, twos = (np.array([base**count for count in range(11)], dtype) for base in (10, 2))
+    cases = [
+        ("log10", [tens], counts),
+        ("log2", [twos], counts),
+        ("exp2", [counts], twos),
+        ("power", [10, counts], tens),
+    ]
+    cases += [("exp", [zero], zero + 1), ("cos", [zero], zero + 1), ("hypot", [counts * 3, counts * 4], counts * 5)]
+    for name, operands, expected in cases:
+        assert_same(ufunc(name, *operands).compute(), expected, name)
