@@ -54,7 +54,7 @@ def generated_code(plan):
     from restride.backend.gpu import runner
     from restride.backend.llvm import table
 
-    kernels, launcher, device = [], mock.Mock(native_half=True), mock.Mock()
+    kernels, launcher, device = [], mock.Mock(native_half=True, most_buffers=lambda _: 511), mock.Mock()
     arrays = tuple(mock.Mock(offset=0, device=device) for _ in plan.buffers)
     starts = [np.zeros(buffer.shape, np.int64) for buffer in sorted(plan.with_role("table"), key=lambda b: b.origin)]
     with (

@@ -7,7 +7,7 @@ from oracle import assert_same
 
 import restride as rs
 from benchmarks import jobs, libraries
-from restride.plan import audit
+from restride.plan.verify import verify
 
 
 def no_memory(shape, dtype=np.float32):
@@ -85,9 +85,9 @@ def test_a_plan_that_leaves_its_buffer_is_not_run(damage):
     plan = rs.fuse(lambda x: x * 2).explain(np.ones(9, np.float32))._plan
     (box,) = plan.stages[0].boxes
     box = box._replace(reads=(box.reads[0]._replace(**damage), *box.reads[1:]))
-    audit.verify(plan)
+    verify(plan)
     with pytest.raises(AssertionError, match="leaves its buffer"):
-        audit.verify(plan._replace(stages=(plan.stages[0]._replace(boxes=(box,)),)))
+        verify(plan._replace(stages=(plan.stages[0]._replace(boxes=(box,)),)))
 
 
 @pytest.mark.parametrize(("side", "passes"), [(3, 1), (5, 1), (7, 2)])

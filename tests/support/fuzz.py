@@ -44,6 +44,7 @@ def schedule_like_large_work(rng, vector_bytes, **fixed):
         shortest_flush=64,
         turned_run=rng.choice([64, 256]),
         accumulate_block=rng.choice([64, 2048]),
+        reduce_block=[64, 2048][vector_bytes == 32],
         round=rng.choice([256, 4096, 1 << 20]),
         smallest_chunk=rng.choice([512, 8192]),
         small_group=rng.choice([1, 1, 256]),

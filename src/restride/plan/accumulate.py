@@ -1,55 +1,18 @@
-"""Accumulate stages, and the table of clipped rectangles through which every backend runs them."""
+"""The table of clipped rectangles through which every backend runs an accumulate stage."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
-from restride._support.reductions import COMBINERS, identity_of
-from restride.plan.model import AccumulateStage, Box, MergedAxis, Step
+from restride._support.reductions import identity_of
+from restride.plan.model import AccumulateStage, MergedAxis
 
 LONG_RUN = 32
 """So many contiguous taps are walked window by window, even where the windows are more."""
-
-
-def windows_region(node: Any, region: Sequence[range]) -> tuple[range, ...]:
-    """The part of a merge's windows that lands in `region` of its result."""
-    if not hasattr(node, "grids"):
-        inner = (range(node.x.shape[axis + 1]) if axis in node.axes else cells for axis, cells in enumerate(region))
-        return range(node.x.shape[0]), *inner
-    positions = list(region)
-    for grid in node.grids:
-        cells = region[grid.axis]
-        first = max(ceil_div(cells.start - grid.span + 1, grid.stride), 0)
-        stop = grid.count if cells.stop > grid.size - grid.span else ceil_div(cells.stop, grid.stride)
-        positions[grid.axis] = range(first, min(stop, grid.count))
-    return *positions, *[range(grid.window) for grid in node.grids]
-
-
-def accumulate_stage(
-    box: Box, strides: Sequence[int], node: Any, region: Sequence[range], windows: Sequence[range], table: int | None
-) -> AccumulateStage:
-    """The stage that merges the windows that `box` computes into `region` of the result of `node`."""
-    axes = []
-    if table is None:
-        dest = [*strides, *[0] * len(node.grids)]
-        for tap_loop, grid in sorted(enumerate(node.grids, node.ndim), key=lambda item: item[1].axis):
-            cells, skipped = region[grid.axis], windows[grid.axis].start * grid.stride
-            placement = grid.stride, grid.dilation, grid.size - grid.span - skipped
-            axes.append(
-                MergedAxis(len(cells), strides[grid.axis], cells.start - skipped, grid.axis, tap_loop, *placement)
-            )
-            dest[grid.axis] = 0
-    else:
-        dest = [0, *strides]
-        for axis in node.axes:
-            axes.append(MergedAxis(len(region[axis]), strides[axis], region[axis].start, 0, axis + 1))
-            dest[axis + 1] = 0
-    box = box._replace(dest=box.dest._replace(strides=tuple(dest)))
-    return AccumulateStage(box.dest.buffer, box, tuple(axes), node.reduce, node.fill, table)
 
 
 class Patches(NamedTuple):
@@ -135,16 +98,6 @@ def binned(found: Patches, sizes: Sequence[int], cell: Sequence[int]) -> tuple[P
     owner = np.ravel_multi_index(tuple(place[kept].T), bins)
     order = np.argsort(owner, kind="stable")
     return cut.pick(order), np.searchsorted(owner[order], np.arange(math.prod(bins) + 1))
-
-
-def combining(stage: AccumulateStage) -> Box:
-    """The stage's box with the reduction in its expression, whose last read is then the destination itself."""
-    box = stage.box
-    if stage.reduce == "last":
-        return box
-    term = len(box.expression) - 1
-    steps = Step("read", box.dtype, (len(box.reads),)), Step(COMBINERS[stage.reduce], box.dtype, (term + 1, term))
-    return box._replace(reads=(*box.reads, box.dest), expression=box.expression + steps)
 
 
 def identity(stage: AccumulateStage) -> Array:

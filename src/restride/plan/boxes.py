@@ -1,78 +1,79 @@
-"""Finished boxes: made from pieces, put in canonical form, and joined with their siblings."""
+"""Finished boxes: their expressions, their canonical form, and the joining of siblings."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Generic, TypeVar
 
+from restride._support.dtypes import DType
 from restride._support.layout import reach
-from restride.plan.model import Access, Box, Buffer, Expression, Step
-from restride.plan.piece import DEST, RESULT, Piece
+from restride._support.reductions import COMBINERS
+from restride.plan.model import LEAVES, Access, Box, Expression, Stage, Step, WriteStage
 
 MAX_LANES = 8
+MAX_BUFFERS = 60
+"""The arrays that one box may use on a device. OpenCL promises room for the arguments of only 63."""
+
+Read = TypeVar("Read", bound=Hashable)
+Key = TypeVar("Key", bound=Hashable)
 
 
-class ExpressionBuilder:
+class ExpressionBuilder(Generic[Read]):
     """Builds an expression in which equal reads and equal steps appear once."""
 
     def __init__(self) -> None:
         self._steps: dict[Step, int] = {}
-        self._reads: dict[tuple[Access, Any], int] = {}
+        self._reads: dict[tuple[Read, DType, str], int] = {}
 
-    def read(self, access: Access, dtype: Any) -> int:
-        return self.step("read", dtype, (self._reads.setdefault((access, dtype), len(self._reads)),))
+    def read(self, access: Read, dtype: DType, op: str = "read") -> int:
+        """A leaf: the element at `access`, or with the op `address` its place."""
+        return self.step(op, dtype, (self._reads.setdefault((access, dtype, op), len(self._reads)),))
 
-    def step(self, op: str, dtype: Any, args: Sequence[int]) -> int:
+    def step(self, op: str, dtype: DType, args: Sequence[int]) -> int:
         return self._steps.setdefault(Step(op, dtype, tuple(args)), len(self._steps))
 
-    def replay(self, expression: Expression, reads: Sequence[Access]) -> int:
+    def replay(self, expression: Expression, reads: Sequence[Read]) -> int:
         values: list[int] = []
         for op, dtype, args in expression:
-            made = self.read(reads[args[0]], dtype) if op == "read" else self.step(op, dtype, [values[a] for a in args])
-            values.append(made)
+            if op in LEAVES:
+                values.append(self.read(reads[args[0]], dtype, op))
+            else:
+                values.append(self.step(op, dtype, [values[arg] for arg in args]))
         return values[-1]
 
     @property
-    def reads(self) -> tuple[Access, ...]:
-        return tuple([access for access, _ in self._reads])
+    def reads(self) -> tuple[Read, ...]:
+        return tuple([access for access, _, _ in self._reads])
 
     @property
     def expression(self) -> Expression:
         return tuple(self._steps)
 
 
-def box_of(piece: Piece, buffers: Sequence[Buffer]) -> Box:
-    """The box of a piece whose leaves have all reached buffers."""
-    loops = [loop for loop, tag in enumerate(piece.tags) if tag <= 0]
-    looked_up = [loop for loop, tag in enumerate(piece.tags) if tag > 0 and piece.extents[loop] > 1]
+def balanced_tree(values: Sequence[int], combine: Callable[[int, int], int]) -> int:
+    """Neighbours combined in pairs until one value is left, which rounds less than a running total."""
+    while len(values) > 1:
+        values = [*map(combine, values[::2], values[1::2]), *values[len(values) // 2 * 2 :]]
+    return values[0]
 
-    def access(slot: int, buffer: int) -> Access:
-        offset, *steps = piece.rows[slot]
-        lookups = tuple([(position, steps[loop]) for position, loop in enumerate(looked_up) if steps[loop]])
-        return Access(buffer, offset, tuple([steps[loop] * (piece.extents[loop] > 1) for loop in loops]), lookups)
 
-    builder, definitions = ExpressionBuilder(), {step[0]: step[1:] for step in piece.steps}
-    values: dict[int, int] = {}
-    pending = [RESULT]
-    while pending:
-        slot = pending[-1]
-        if slot in piece.targets:
-            values[slot] = builder.read(access(slot, piece.targets[slot]), buffers[piece.targets[slot]].dtype)
-        else:
-            op, dtype, args = definitions[slot]
-            missing = [arg for arg in reversed(args) if arg not in values]
-            if missing:
-                pending += missing
-                continue
-            values[slot] = values[args[0]] if op == "same" else builder.step(op, dtype, [values[arg] for arg in args])
-        pending.pop()
-    return Box(
-        tuple([piece.extents[loop] for loop in loops]),
-        access(DEST, piece.draft.buffer),
-        builder.reads,
-        builder.expression,
-        tuple([access(piece.tags[loop], piece.targets[piece.tags[loop]]) for loop in looked_up]),
-        tuple([piece.extents[loop] - 1 for loop in looked_up]),
-    )
+def spelled_out(box: Box, loop: int, builder: ExpressionBuilder[Access]) -> list[int]:
+    """The box's value at each index of one loop, as steps of a box without that loop. No table may move on it."""
+    singles = [without_loop(section(box, loop, index, index + 1), loop) for index in range(box.extents[loop])]
+    return [builder.replay(single.expression, single.reads) for single in singles]
+
+
+def combining(box: Box, reduce: str) -> Box:
+    """The box with the reduction in its expression, whose last read is then the destination itself."""
+    if reduce == "last":
+        return box
+    term = len(box.expression) - 1
+    steps = Step("read", box.dtype, (len(box.reads),)), Step(COMBINERS[reduce], box.dtype, (term + 1, term))
+    return box._replace(reads=(*box.reads, box.dest), expression=box.expression + steps)
+
+
+def complete_boxes(stage: Stage) -> Sequence[Box]:
+    """A stage's boxes, with all of its arithmetic in their expressions."""
+    return stage.boxes if isinstance(stage, WriteStage) else [combining(box, stage.reduce) for box in stage.boxes]
 
 
 def canonical(box: Box, *, joins: bool = True) -> Box:
@@ -95,7 +96,7 @@ def canonical(box: Box, *, joins: bool = True) -> Box:
     return box.with_accesses(
         tuple([extent for _, extent in joined]),
         [
-            Access(access.buffer, offset, tuple([strides[position] for strides, _ in joined]), access.lookups)
+            access.moved(offset, tuple([strides[position] for strides, _ in joined]))
             for position, (access, offset) in enumerate(zip(accesses, offsets))
         ],
     )
@@ -109,14 +110,15 @@ def main_read(box: Box) -> int:
         dtype.itemsize * math.prod([extent for extent, stride in zip(box.extents, read.strides) if stride])
         for read, dtype in zip(box.reads, box.read_dtypes)
     ]
+    for step in box.expression:
+        if step.op == "address":
+            sizes[step.args[0]] = -1
     return sizes.index(max(sizes))
 
 
 def section(box: Box, loop: int, start: int, stop: int) -> Box:
     """Only the indices from `start` to `stop` of one loop."""
-    moved = [
-        Access(b, offset + start * strides[loop], strides, lookups) for b, offset, strides, lookups in box.accesses
-    ]
+    moved = [access.moved(access.offset + start * access.strides[loop], access.strides) for access in box.accesses]
     return box.with_accesses((*box.extents[:loop], stop - start, *box.extents[loop + 1 :]), moved)
 
 
@@ -131,8 +133,31 @@ def factored(box: Box, loop: int, inner: int) -> Box:
 
 def without_loop(box: Box, loop: int) -> Box:
     """The first index of one loop."""
-    kept = [Access(b, offset, s[:loop] + s[loop + 1 :], lookups) for b, offset, s, lookups in box.accesses]
+    kept = [a.moved(a.offset, a.strides[:loop] + a.strides[loop + 1 :]) for a in box.accesses]
     return box.with_accesses(box.extents[:loop] + box.extents[loop + 1 :], kept)
+
+
+def with_loops(box: Box, loops: Sequence[int]) -> Box:
+    """These loops in this order, at the first index of the others."""
+    accesses = [a.moved(a.offset, tuple([a.strides[loop] for loop in loops])) for a in box.accesses]
+    return box.with_accesses(tuple([box.extents[loop] for loop in loops]), accesses)
+
+
+def reversed_loop(box: Box, loop: int) -> Box:
+    """One loop run from its end."""
+    last = section(box, loop, box.extents[loop] - 1, box.extents[loop])
+    accesses = [a.moved(a.offset, (*a.strides[:loop], -a.strides[loop], *a.strides[loop + 1 :])) for a in last.accesses]
+    return box.with_accesses(box.extents, accesses)
+
+
+def sharing_lanes(box: Box) -> Box:
+    """A canonical box with its short innermost loop spelled out, so that what the channels share is computed once."""
+    loop = len(box.extents) - 1
+    if loop < 1 or box.lanes > 1 or not 1 < _run(box) <= MAX_LANES or any(t.strides[loop] for t in box.tables):
+        return box
+    builder = ExpressionBuilder[Access]()
+    builder.step("interleave", box.dtype, spelled_out(box, loop, builder))
+    return without_loop(box, loop)._replace(reads=builder.reads, expression=builder.expression)
 
 
 def join_siblings(boxes: list[Box]) -> list[Box]:
@@ -147,8 +172,8 @@ def join_siblings(boxes: list[Box]) -> list[Box]:
     return sorted(boxes, key=lambda box: box.dest.offset)
 
 
-def _families(keyed: Iterable[tuple[Any, Box]]) -> dict[Any, list[Box]]:
-    families: dict[Any, list[Box]] = {}
+def _families(keyed: Iterable[tuple[Key, Box]]) -> dict[Key, list[Box]]:
+    families: dict[Key, list[Box]] = {}
     for key, box in sorted(keyed, key=lambda item: item[1].dest.offset):
         families.setdefault(key, []).append(box)
     return families
@@ -216,10 +241,10 @@ def _run(box: Box) -> int:
 
 
 def _interleaved(turn: list[Box], loop: int) -> list[Box]:
-    if len(turn) == 1:
+    if len(turn) == 1 or len({read.buffer for box in turn for read in box.reads}) > MAX_BUFFERS:
         return turn
     common = min(box.extents[loop] for box in turn)
-    builder, values = ExpressionBuilder(), []
+    builder, values = ExpressionBuilder[Access](), []
     for box in turn:
         for lane in range(_run(box)):
             single = without_loop(section(box, loop + 1, lane, lane + 1), loop + 1) if _run(box) > 1 else box

@@ -1,27 +1,38 @@
 """What a plan is made of. Offsets and strides count bytes from a buffer's first element."""
 
 import math
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from restride._support.dtypes import Array, DType
+from restride._support.layout import reach
 
-Role: TypeAlias = Literal["source", "output", "temporary", "region", "table", "constant", "iota"]
+Role: TypeAlias = Literal["source", "output", "temporary", "small", "totals", "region", "table", "constant", "iota"]
+Strides: TypeAlias = tuple[int, ...]
+
+SCRATCH_ROLES = ("temporary", "small", "totals")
+"""Buffers that stages write, and that are freed after their last read."""
+LEAVES = ("read", "address")
+"""Steps whose argument is the position of an access, and not of an earlier step."""
 
 
 class Buffer(NamedTuple):
     """An array that a plan reads or writes.
 
-    A `region` is a dense copy of the part `detail` (a tuple of slices) of the source at `origin`. A `table`
-    holds the checked starts of the plan's table at `origin`. A `constant` holds the array `detail`, an `iota`
-    counts up from 0, and a `temporary` has in `detail` the reason why it is needed.
+    - A `temporary` holds a value that could not be fused, and costs a pass. `reason` says why.
+    - A `small` one holds a value far smaller than the work that reads it, and `totals` are a reduction's.
+    - A `region` is a dense copy of the part `region` of the source at `origin`.
+    - A `table` holds the checked starts of the plan's table at `origin`.
+    - A `constant` holds `value`, and an `iota` counts up from 0.
     """
 
     role: Role
     shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    strides: Strides
     dtype: DType
     origin: int = 0
-    detail: Any = None
+    region: tuple[slice, ...] = ()
+    value: Array | None = None
+    reason: str = ""
 
     @property
     def nbytes(self) -> int:
@@ -32,19 +43,29 @@ class Access(NamedTuple):
     """The address `offset + sum(index * stride)` in a buffer, with one stride for each loop of a box.
 
     Each of `lookups` is `(position, step)`, and adds `step` times the value of the box's table at `position`.
+    `gathered` is the least and the greatest offset that a `gather` step may add.
     """
 
     buffer: int
     offset: int
-    strides: tuple[int, ...]
+    strides: Strides
     lookups: tuple[tuple[int, int], ...] = ()
+    gathered: tuple[int, int] = (0, 0)
+
+    def moved(self, offset: int, strides: Strides) -> "Access":
+        return Access(self.buffer, offset, strides, self.lookups, self.gathered)
 
 
 class Step(NamedTuple):
     """One value of an expression, made from the earlier values at `args`.
 
-    `op` is `read` (args: the position of a read), `cast`, a NumPy function's name, or `interleave`, which
-    only ends an expression and writes its operands to consecutive elements.
+    `op` is `cast`, the name of a scalar operation, or one of these:
+
+    - `read` is the element at one of the box's `reads`, and `address` is its place. Their arg is its position there.
+    - `gather` takes an address and a signed number of bytes, and is the element that far from the address.
+    - `store` takes an address and a value, and writes the value there after all of the index's reads.
+    - `same` only ends an expression, and repeats an earlier value.
+    - `interleave` only ends an expression, and writes its operands to consecutive elements.
     """
 
     op: str
@@ -56,7 +77,10 @@ Expression: TypeAlias = tuple[Step, ...]
 
 
 class Box(NamedTuple):
-    """A loop nest that writes an expression of its reads. `tables` read int64 values, each from 0 to its limit."""
+    """A loop nest that writes the last value of an expression to `dest`.
+
+    `reads` are the accesses that the expression names. `tables` read int64 values, each from 0 to its limit.
+    """
 
     extents: tuple[int, ...]
     dest: Access
@@ -81,8 +105,30 @@ class Box(NamedTuple):
 
     @property
     def read_dtypes(self) -> list[DType]:
-        by_position = {step.args[0]: step.dtype for step in self.expression if step.op == "read"}
+        by_position = {step.args[0]: step.dtype for step in self.expression if step.op in LEAVES}
         return [by_position[position] for position in range(len(self.reads))]
+
+    @property
+    def stores(self) -> list[int]:
+        """The positions of those `reads` that are further destinations."""
+        return [self.expression[step.args[0]].args[0] for step in self.expression if step.op == "store"]
+
+    @property
+    def inputs(self) -> list[Access]:
+        """The accesses whose elements are read."""
+        stores = self.stores
+        return [read for position, read in enumerate(self.reads) if position not in stores]
+
+    @property
+    def reducing(self) -> list[int]:
+        """The loops on which the destination stands still."""
+        return [loop for loop, stride in enumerate(self.dest.strides) if not stride]
+
+    def span(self, access: Access) -> tuple[int, int]:
+        """The least and greatest byte offsets of an access's elements, whatever the tables and the data hold."""
+        extents = [*self.extents, *[self.limits[position] + 1 for position, _ in access.lookups]]
+        low, high = reach(extents, [*access.strides, *[step for _, step in access.lookups]], access.offset)
+        return low + access.gathered[0], high + access.gathered[1]
 
     @property
     def bytes_written(self) -> int:
@@ -96,10 +142,32 @@ class Box(NamedTuple):
 
 
 class WriteStage(NamedTuple):
-    """Boxes that between them write each element of one buffer once."""
+    """Boxes that between them write each element of one buffer once, and through `store` steps those of `also`.
+
+    A `partial` stage leaves the rest of its buffers as they were. One that works `in_place` reads elements that it
+    writes, so no element may be computed twice.
+    """
 
     buffer: int
     boxes: tuple[Box, ...]
+    also: tuple[int, ...] = ()
+    partial: bool = False
+    in_place: bool = False
+
+
+class ReduceStage(NamedTuple):
+    """Boxes, in order, that combine their values by `reduce` into the totals that a buffer already holds.
+
+    A box's reducing loops come first, and run in C order, so every backend gives the same bits. Where a box has several
+    `accumulators`, each run of its last reducing loop is combined before it meets the total. Term `i` goes to
+    accumulator `i % count`, and a last, incomplete group goes to the last accumulators. Then the second half of the
+    accumulators is combined into the first, until one is left.
+    """
+
+    buffer: int
+    boxes: tuple[Box, ...]
+    reduce: str
+    accumulators: tuple[int, ...]
 
 
 class MergedAxis(NamedTuple):
@@ -143,13 +211,17 @@ class AccumulateStage(NamedTuple):
         return [loop for loop in range(len(self.box.extents)) if loop not in merged]
 
 
-Stage: TypeAlias = WriteStage | AccumulateStage
+Stage: TypeAlias = WriteStage | ReduceStage | AccumulateStage
+
+
+def written_buffers(stage: Stage) -> tuple[int, ...]:
+    return (stage.buffer, *stage.also) if isinstance(stage, WriteStage) else (stage.buffer,)
 
 
 class Table(NamedTuple):
-    """Run-time starts: the graph node that gives them, and what makes them valid."""
+    """The run-time starts of some windows, with a column for each of `axes`, and what makes them valid."""
 
-    starts: Any
+    windows: int
     axes: tuple[int, ...]
     extents: tuple[int, ...]
     window: tuple[int, ...]
@@ -157,15 +229,11 @@ class Table(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Stages in the order in which they run. Buffers are the sources, then the outputs, then the rest.
-
-    With `in_place`, the output is also a source, so no element may be computed twice.
-    """
+    """Stages in the order in which they run. Buffers are the sources, then the outputs, then the rest."""
 
     buffers: tuple[Buffer, ...]
     stages: tuple[Stage, ...]
     tables: tuple[Table, ...]
-    in_place: bool = False
 
     def with_role(self, role: Role) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.role == role]

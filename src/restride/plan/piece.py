@@ -1,17 +1,24 @@
-"""A box in the making, and the ways to change its loops without changing what it computes."""
+"""Pieces, which are unfinished boxes, and the ways to change their loops without changing what they compute."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
 
+from restride._support.dtypes import DType
 from restride._support.layout import reach
+from restride.graph import Node, Reduce
+from restride.plan.merging import Merging
 
 Row: TypeAlias = tuple[int, ...]
 """An affine function of a piece's loops: a constant, then one coefficient for each loop."""
+Target: TypeAlias = Node | int
+"""What a slot reads: a node that is still to be pulled, or the position of a buffer."""
 
 DEST, RESULT = 0, 1
+"""The slots of the destination's address, and of the value that is written there."""
 FREE, PINNED = 0, -1
+"""Tags of loops: one that may be split, and one of an accumulate stage, which may not."""
 
 BOX_BUDGET = 400
 
@@ -20,20 +27,53 @@ class UnfusableError(Exception):
     """A node cannot be pulled into the boxes that read it. The message completes "because ..."."""
 
 
+class TooLongError(UnfusableError):
+    """Pulling the node would make more code than is worth compiling."""
+
+
+class Definition(NamedTuple):
+    """A slot's value, as `op` of other slots. The op `same` repeats its one argument, and has no dtype."""
+
+    slot: int
+    op: str
+    dtype: DType | None
+    args: tuple[int, ...]
+
+
 class Draft:
-    """A stage in the making: where it writes, its finished pieces, and what is left of its budget."""
+    """An unfinished stage: the buffer that it writes, its finished pieces, and what is left of its budget of boxes.
 
-    __slots__ = ("allowance", "buffer", "finished", "live", "merge", "visits")
+    It becomes an accumulate stage if it has `merging`, reduce stages if it has `reduction`, and else a write stage.
+    """
 
-    def __init__(self, buffer: int, merge: Any = None) -> None:
-        self.buffer = buffer
-        self.merge = merge
+    __slots__ = (
+        "allowance",
+        "buffer",
+        "finished",
+        "live",
+        "merging",
+        "reduction",
+        "root",
+        "shares_lanes",
+        "unrolled",
+        "visits",
+    )
+
+    def __init__(self, buffer: int, root: Node) -> None:
+        self.buffer, self.root = buffer, root
+        self.merging: Merging | None = None
+        self.reduction: Reduce | None = None
         self.finished: list[Piece] = []
         self.allowance = BOX_BUDGET
         self.live = 1
         self.visits = 0
+        self.unrolled: set[Node] = set()
+        """The reductions whose terms are spelled out in its expressions."""
+        self.shares_lanes = False
+        """Whether a pixel's channels have costly work in common."""
 
     def expect(self, extra: int) -> None:
+        """Raise unless there is room for `extra` more pieces."""
         if self.live + extra > self.allowance:
             raise UnfusableError(f"reading it in place would take more than {BOX_BUDGET} boxes")
 
@@ -41,11 +81,12 @@ class Draft:
 class Piece:
     """Loops, and an expression whose leaves are pulled through the graph until they reach buffers.
 
-    Values live in numbered slots. `steps` define slots from other slots. Every other slot has a target, which
-    is a node or a buffer's position, and a row: a flat C-order index into a node, or a byte offset into a buffer.
+    Values live in numbered slots. `steps` define slots from other slots. Every other slot is a leaf, with a target
+    and a row. The row is a flat C-order index if the target is a node, and a byte offset if it is a buffer.
 
-    A loop's tag is FREE, PINNED, or the slot of a table. A table's loop stands for every start that the table
-    might hold, so whatever is true over the loop is true at run time. Only free loops may be split.
+    A loop's tag is FREE, PINNED, or the slot that holds a run-time position. A loop of the last kind is never run.
+    It ranges over every value that the position might have, so what the planner proves over the loop is true at run
+    time. Only free loops may be split.
     """
 
     __slots__ = ("draft", "extents", "next_slot", "rows", "steps", "tags", "targets")
@@ -56,8 +97,8 @@ class Piece:
         extents: tuple[int, ...],
         tags: tuple[int, ...],
         rows: dict[int, Row],
-        targets: dict[int, Any],
-        steps: tuple[tuple[int, str, Any, tuple[int, ...]], ...] = (),
+        targets: dict[int, Target],
+        steps: tuple[Definition, ...] = (),
         next_slot: int = RESULT + 1,
     ) -> None:
         self.draft, self.extents, self.tags = draft, extents, tags
@@ -75,23 +116,43 @@ class Piece:
     def constant(self, value: int) -> Row:
         return (value,) + (0,) * len(self.extents)
 
-    def point(self, slot: int, target: Any, row: Row) -> None:
+    def point(self, slot: int, target: Target, row: Row) -> None:
         self.targets[slot], self.rows[slot] = target, row
 
     def new_slot(self) -> int:
         self.next_slot += 1
         return self.next_slot - 1
 
-    def new_leaf(self, target: Any, row: Row) -> int:
+    def new_leaf(self, target: Target, row: Row) -> int:
         slot = self.new_slot()
         self.point(slot, target, row)
         return slot
 
-    def define(self, slot: int, op: str, dtype: Any, args: Sequence[int]) -> int:
+    def define(self, slot: int, op: str, dtype: DType | None, args: Sequence[int]) -> int:
         self.targets.pop(slot, None)
         self.rows.pop(slot, None)
-        self.steps += ((slot, op, dtype, tuple(args)),)
+        self.steps += (Definition(slot, op, dtype, tuple(args)),)
         return slot
+
+    def new_step(self, op: str, dtype: DType, *args: int) -> int:
+        return self.define(self.new_slot(), op, dtype, args)
+
+    def converted(self, slot: int, source: DType, dtype: DType) -> int:
+        return slot if source == dtype else self.new_step("cast", dtype, slot)
+
+    def distinct(self, slots: Sequence[int]) -> list[int]:
+        """These leaves without repeats. One that reads what another does is defined as that one."""
+        first: dict[tuple[Target, Row], int] = {}
+        for slot in slots:
+            original = first.setdefault((self.targets[slot], self.rows[slot]), slot)
+            if original != slot:
+                self.define(slot, "same", None, (original,))
+        return list(first.values())
+
+    def reads_of(self, node: Node) -> list[int]:
+        """The distinct leaves that read `node`."""
+        slots = [slot for slot, target in self.targets.items() if target is node]
+        return slots if len(slots) == 1 else self.distinct(slots)
 
     def add_loop(self, extent: int, tag: int) -> None:
         self.extents += (extent,)
@@ -139,7 +200,7 @@ def shifted(row: Row, offset: int) -> Row:
 
 def merge_neighbours(pieces: list[Piece]) -> list[Piece]:
     """Join pieces that continue one another, which undoes cuts that turned out not to matter."""
-    families: dict[Any, list[Piece]] = {}
+    families: dict[Hashable, list[Piece]] = {}
     for piece in pieces:
         key = piece.draft, piece.steps, tuple(piece.targets.items()), piece.tags, piece.rows[DEST][1:]
         families.setdefault(key, []).append(piece)
@@ -147,7 +208,8 @@ def merge_neighbours(pieces: list[Piece]) -> list[Piece]:
     for family in families.values():
         before = len(family)
         for loop in reversed(range(len(family[0].extents))):
-            if len(family) > 1 and family[0].tags[loop] == FREE:
+            # Pieces are told apart by where they write, which those of a reduction may have in common.
+            if len(family) > 1 and family[0].tags[loop] == FREE and family[0].draft.reduction is None:
                 family = _merge_along(family, loop)
         family[0].draft.live -= before - len(family)
         merged += family
@@ -156,7 +218,7 @@ def merge_neighbours(pieces: list[Piece]) -> list[Piece]:
 
 def _merge_along(family: list[Piece], loop: int) -> list[Piece]:
     stride = family[0].rows[DEST][loop + 1]
-    open_ends: dict[Any, Piece] = {}
+    open_ends: dict[tuple[tuple[int, ...], int], Piece] = {}
     for piece in sorted(family, key=lambda piece: piece.rows[DEST][0] * stride):
         section = piece.extents[:loop] + piece.extents[loop + 1 :]
         start = piece.rows[DEST][0]

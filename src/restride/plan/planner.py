@@ -1,254 +1,308 @@
-"""The sweep that plans a graph: from the outputs toward the sources, each node pulled into the boxes that read it."""
+"""The sweep that plans a graph. It goes from the outputs toward the sources, and pulls each node into its readers.
+
+To pull a node is to replace every read of it by reads of its operands, as `rules` says. A node that cannot be pulled,
+or that would be computed too often, is stored instead: a stage of its own writes the part of it that is needed.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from types import MappingProxyType
+from typing import NamedTuple
 
-from restride._support.dtypes import INT64, Array, DType
+from restride._support.dtypes import INT64, Array
 from restride._support.layout import dense_strides, is_dense
-from restride.graph import Concat, Crops, Iota, Node, Paste, Source, walk
-from restride.graph.windows import Merge
-from restride.plan import regions
-from restride.plan.accumulate import accumulate_stage, windows_region
-from restride.plan.boxes import box_of, join_siblings
-from restride.plan.model import Buffer, Plan, Role, Stage, Table, WriteStage
-from restride.plan.piece import DEST, FREE, PINNED, RESULT, Draft, Piece, UnfusableError, merge_neighbours
+from restride._support.reductions import REDUCTION_BY, total_dtype
+from restride.graph import Cast, Concat, Crops, Fold, Iota, Map, Node, Paste, Reduce, Source, walk
+from restride.plan import limits, regions, reuse
+from restride.plan.aliasing import Alias
+from restride.plan.assembly import stages_of
+from restride.plan.bound import reduced_extents, shape_of, term_count
+from restride.plan.buffers import Buffers, dense
+from restride.plan.merging import Merging, windows_region
+from restride.plan.model import Buffer, Plan, Role, Strides
+from restride.plan.piece import DEST, FREE, PINNED, RESULT, Draft, Piece, TooLongError, UnfusableError, merge_neighbours
+from restride.plan.ranges import value_range
 from restride.plan.regions import Region
-from restride.plan.rules import RULES, Concrete
+from restride.plan.rules import pull
 from restride.plan.splitting import restride
-from restride.plan.sums import expand_sums
-
-Strides = tuple[int, ...]
-
-_VISITS_PER_BOX = 40
-_MAX_COMPILED_READS = 1024
+from restride.plan.tables import Starts, columns, is_elementwise_gather, starts_of, valid_range
 
 
-def make_plan(
-    outputs: Sequence[Node],
-    sources: Mapping[Node, Strides | None],
-    output_strides: Sequence[Strides | None],
-    starts: Sequence[Array] | None = None,
-) -> Plan:
+class Setting(NamedTuple):
+    """All that a plan depends on, beside its graph."""
+
+    sources: Mapping[Node, Strides | None]
+    """Each source's strides, or None for one that can only be fetched region by region."""
+    outputs: Sequence[Strides | None]
+    """Each output's strides, or None for a dense one."""
+    aliases: Sequence[Alias] = ()
+    fixed: Mapping[Node, Array] = MappingProxyType({})
+    """The values of sources that never change."""
+    on_device: bool = False
+    has_float64: bool = True
+
+
+class Planned(NamedTuple):
+    """A plan, with the starts that fill its tables, and those that its kernels compute but that may be invalid."""
+
+    plan: Plan
+    tables: list[Starts]
+    unproved: list[Starts]
+
+
+def make_plan(outputs: Sequence[Node], setting: Setting, starts: Sequence[Array] | None = None) -> Planned:
     """Plan a bound graph.
 
-    `sources` gives each source's strides, or None for one that can only be fetched region by region. An output
-    whose strides are None is dense. With `starts`, one array for each of the plan's tables, the plan is made for
-    those values alone, and reads nothing but the windows at them.
+    With `starts`, one array for each of the plan's tables, the plan is made for those values alone, and reads nothing
+    but the windows at them.
     """
-    return _Planner(sources, starts).plan(outputs, output_strides)
+    order = walk(outputs)
+    if sum([isinstance(node, Reduce) for node in order]) > 1:
+        outputs = reuse.with_shared_reductions(outputs, setting.fixed)
+        order = walk(outputs)
+    apart: set[Node] = set()
+    looped: set[Node] = set()
+    while True:
+        try:
+            return _Planner(order, setting, starts, apart, looped).plan(outputs)
+        except _UnrolledTooMuchError as error:
+            # The reductions first get a stage each. One that is too long even there becomes a loop.
+            for draft in error.drafts:
+                others = draft.unrolled - {draft.root}
+                (apart if others else looped).update(others or draft.unrolled)
 
 
-def tables_of(order: Sequence[Node]) -> dict[Node, Table]:
-    """The table of each node that takes run-time starts."""
-    found: dict[Any, Table] = {}
-    node: Concrete
-    for node in order:
-        if isinstance(node, Crops | Paste):
-            canvas: Any = node.x.shape if isinstance(node, Crops) else node.shape
-            extents = tuple(canvas[axis] for axis in node.axes)
-            found[node] = Table(node.operands[1], node.axes, extents, node.window, node.bounds)  # type: ignore[arg-type]
-    return found
+class _UnrolledTooMuchError(Exception):
+    """Storing a node inside a spelled-out reduction would write each of its terms, so planning starts again."""
+
+    def __init__(self, drafts: list[Draft]) -> None:
+        self.drafts = drafts
 
 
 class _Planner:
-    def __init__(self, sources: Mapping[Node, Strides | None], starts: Sequence[Array] | None) -> None:
-        self._sources = sources
-        self._starts = starts
-        self._buffers: list[Buffer] = []
-        self._shared: dict[Any, int] = {}
+    """Reductions that are `apart` are stored, and those that are `looped` are not spelled out however short."""
+
+    def __init__(
+        self, order: list[Node], setting: Setting, starts: Sequence[Array] | None, apart: set[Node], looped: set[Node]
+    ) -> None:
+        self.buffers = Buffers()
+        self._order, self._setting, self._starts, self._apart, self._looped = order, setting, starts, apart, looped
+        self._rank = {node: position for position, node in enumerate(order)}
+        self._costs = reuse.element_costs(order)
         self._drafts: list[Draft] = []
         self._waiting: defaultdict[Node, list[Piece]] = defaultdict(list)
+        self._sources = {source: self._add("source", source, strides) for source, strides in setting.sources.items()}
+        self._starts_of = starts_of(order)
+        gathers = [node for node in self._starts_of if is_elementwise_gather(node) and not self._reads_storage(node)]
+        self._gathers = {node: columns(self._starts_of.pop(node)) for node in gathers}
+        self._ranges = {each: value_range(each.node, setting.fixed) for node in gathers for each in self._gathers[node]}
+        self._tables = {each: position for position, each in enumerate(dict.fromkeys(self._starts_of.values()))}
 
-    def plan(self, outputs: Sequence[Node], output_strides: Sequence[Strides | None]) -> Plan:
-        for source, strides in self._sources.items():
-            self._shared[source] = self._add("source", source.shape, source.dtype, strides)
-        outputs, self._stored = expand_sums(outputs)
-        order = walk(outputs)
-        self._rank = {node: position for position, node in enumerate(order)}
-        self._table_of = tables_of(order)
-        self._tables = {table: position for position, table in enumerate(dict.fromkeys(self._table_of.values()))}
-        buffers = [self._add("output", out.shape, out.dtype, strides) for out, strides in zip(outputs, output_strides)]
-        output: Concrete
+    def plan(self, outputs: Sequence[Node]) -> Planned:
+        buffers = [self._add("output", out, strides) for out, strides in zip(outputs, self._setting.outputs)]
         for output, buffer in reversed(list(zip(outputs, buffers))):
-            if self._buffers[buffer].nbytes:
-                self._schedule([self._root(output, tuple(map(range, output.shape)), buffer)])
-        for node in reversed(order):
+            if self.buffers[buffer].nbytes:
+                self._schedule([self._root(output, tuple(map(range, shape_of(output))), buffer)])
+        for node in reversed(self._order):
             if node in self._waiting:
                 self._schedule(self._visit(node, self._waiting.pop(node)))
-        stages = [self._stage(draft) for draft in reversed(self._drafts)]
-        return Plan(tuple(self._buffers), tuple(stages), tuple(self._tables))
+        stages = stages_of(self._drafts[::-1], self.buffers, self._setting.aliases)
+        plan = Plan(tuple(self.buffers), tuple(stages), tuple([each.table for each in self._tables]))
+        return Planned(plan, list(self._tables), [*filter(self._may_be_invalid, self._ranges)])
 
-    def constant(self, value: Array) -> int:
-        key = value.dtype, value.tobytes() if not value.dtype.hasobject else id(value)
-        return self._once(key, "constant", (), value.dtype, detail=value)
+    def table(self, node: Crops) -> int | None:
+        if node in self._gathers:
+            return None
+        starts = self._starts_of[node]
+        return self.buffers.once(
+            starts, dense("table", shape_of(starts.node), INT64)._replace(origin=self._tables[starts])
+        )
 
-    def table(self, node: Concrete) -> int:
-        table = self._table_of[node]
-        return self._once(table, "table", table.starts.shape, INT64, origin=self._tables[table])
+    def known_starts(self, node: Crops) -> Array | None:
+        if self._starts is None or node in self._gathers:
+            return None
+        return self._starts[self._tables[self._starts_of[node]]]
 
-    def known_starts(self, node: Concrete) -> Array | None:
-        return None if self._starts is None else self._starts[self._tables[self._table_of[node]]]
+    def may_be_negative(self, node: Crops, column: int) -> bool:
+        return self._ranges[self._gathers[node][column]].low < 0
 
-    def _add(self, role: Role, shape: Any, dtype: DType, strides: Strides | None = None, **details: Any) -> int:
-        strides = dense_strides(shape, dtype.itemsize) if strides is None else strides
-        self._buffers.append(Buffer(role, tuple(shape), strides, dtype, **details))
-        return len(self._buffers) - 1
+    def _may_be_invalid(self, starts: Starts) -> bool:
+        valid, found = valid_range(starts.table), self._ranges[starts]
+        return valid is not None and (found.low < valid.low or found.high > valid.high)
 
-    def _once(self, key: Any, role: Role, shape: Any, dtype: DType, **details: Any) -> int:
-        if key not in self._shared:
-            self._shared[key] = self._add(role, shape, dtype, **details)
-        return self._shared[key]
+    def _reads_storage(self, node: Node) -> bool:
+        """The host must see the indices into a stored array, to fetch only what they need."""
+        sources = self._setting.sources
+        return not self._setting.on_device and any(sources.get(each, ()) is None for each in walk([node]))
 
-    def _root(self, node: Concrete, region: Region, buffer: int, merge: Any = None) -> Piece:
-        """A new stage, as one piece that reads a region of `node`."""
-        self._drafts.append(Draft(buffer, merge))
-        dense = dense_strides(node.shape)
-        index = (sum(axis.start * stride for axis, stride in zip(region, dense)), *dense)
-        dest = (0,) * (node.ndim + 1) if merge else (0, *self._buffers[buffer].strides)
-        tags = (PINNED if merge else FREE,) * node.ndim
-        return Piece(self._drafts[-1], tuple(map(len, region)), tags, {DEST: dest, RESULT: index}, {RESULT: node})
+    def _add(self, role: Role, node: Node, strides: Strides | None) -> int:
+        shape = shape_of(node)
+        strides = dense_strides(shape, node.dtype.itemsize) if strides is None else strides
+        return self.buffers.add(Buffer(role, shape, strides, node.dtype))
+
+    def _root(self, node: Node, region: Region, buffer: int, dest: Strides | None = None, tag: int = FREE) -> Piece:
+        """A new stage, as one piece that reads a region of `node`. `dest` has the strides at which it writes."""
+        self._drafts.append(Draft(buffer, node))
+        strides = dense_strides(shape_of(node))
+        rows = {
+            DEST: (0, *(self.buffers[buffer].strides if dest is None else dest)),
+            RESULT: (sum(axis.start * stride for axis, stride in zip(region, strides)), *strides),
+        }
+        return Piece(self._drafts[-1], tuple(map(len, region)), (tag,) * node.ndim, rows, {RESULT: node})
 
     def _schedule(self, pieces: list[Piece]) -> None:
         """Each piece waits for the latest of the nodes that it still reads."""
         for piece in pieces:
-            pending = [target for target in piece.targets.values() if type(target) is not int]
+            pending = [target for target in piece.targets.values() if not isinstance(target, int)]
             if pending:
                 self._waiting[max(pending, key=self._rank.__getitem__)].append(piece)
             else:
                 piece.draft.finished.append(piece)
 
-    def _visit(self, node: Concrete, pieces: list[Piece]) -> list[Piece]:
+    def _visit(self, node: Node, pieces: list[Piece]) -> list[Piece]:
+        """The pieces once none of them reads `node`, and those of any stage that this starts."""
         if len(pieces) > 1:
             pieces = merge_neighbours(pieces)
-        if isinstance(node, Source) and self._sources[node] is None:
+        if isinstance(node, Source) and self._setting.sources[node] is None:
             return self._fetch(node, pieces)
-        if node in self._stored:
-            return self._store(node, pieces, "a long sum is added up in levels")
+        if isinstance(node, Reduce) and (term_count(node) > limits.MAX_TERMS or node in self._looped):
+            return self._reduce(node, pieces)
+        if node in self._apart:
+            return self._store(node, pieces, "its terms would make the expression that reads it too long")
+        if node in self._costs and (role := reuse.role_if_stored(node, self._costs[node], pieces)):
+            return self._store(node, pieces, "it is costly, and each element is used several times", role)
         try:
             return self._pull(node, pieces)
         except UnfusableError as obstacle:
+            unrolling = [draft for draft in dict.fromkeys([piece.draft for piece in pieces]) if draft.unrolled]
+            if unrolling and isinstance(obstacle, TooLongError):
+                raise _UnrolledTooMuchError(unrolling) from None
             return self._store(node, pieces, str(obstacle))
 
-    def _pull(self, node: Concrete, pieces: list[Piece]) -> list[Piece]:
-        """Replace every read of `node` by reads of its operands, or raise and leave all as it was."""
+    def _pull(self, node: Node, pieces: list[Piece]) -> list[Piece]:
+        """Replace every read of `node` by reads of its operands, or raise and leave the pieces as they were."""
         before = {piece.draft: piece.draft.live for piece in pieces}
-        if isinstance(node, Concat) and len(node.operands) > 3:
-            for draft in before:
+        for draft in before:
+            if isinstance(node, Concat) and len(node.operands) > 3:
                 draft.allowance += len(node.operands)
-        rule = RULES.get(type(node), self._leaf)
+            elif isinstance(node, Reduce) and term_count(node) > 1:
+                draft.unrolled.add(node)
+        rule = pull.dispatch(type(node)) if node.operands else self._leaf
+        grows = isinstance(node, Map | Cast | Fold | Reduce) or node in self._gathers
         result, most_reads = [], 0
         try:
             for piece in pieces:
-                draft = piece.draft
-                draft.visits += draft.live > _VISITS_PER_BOX
-                if draft.visits > _VISITS_PER_BOX * draft.allowance and node.operands:
-                    raise UnfusableError("a long chain over many boxes would take too long to plan")
+                if node.operands:
+                    limits.count_visit(piece.draft)
                 parts = [piece.copy()]
-                slots = _distinct_reads(parts[0], node)
+                slots = parts[0].reads_of(node)
                 for slot in slots:
                     parts = [p for part in parts for p in rule(node, part, slot, self)]
+                    for part in parts if grows else ():
+                        limits.check_length(part)
                 result += parts
                 most_reads = max(most_reads, len(slots))
             if isinstance(node, Concat) and most_reads > 1:
-                _check_variety(result, most_reads)
+                limits.check_variety(result, most_reads)
+            if self._setting.on_device and node.operands:
+                limits.check_arrays(result)
         except UnfusableError:
             for draft, live in before.items():
                 draft.live = live
             raise
         return result
 
-    def _leaf(self, node: Concrete, piece: Piece, slot: int, context: Any) -> list[Piece]:
-        if isinstance(node, Iota):
-            self._once(node, "iota", node.shape, node.dtype)
-        piece.targets[slot] = position = self._shared[node]
-        return restride(piece, slot, node.shape, self._buffers[position].strides, 0)
+    def _leaf(self, node: Node, piece: Piece, slot: int, context: object) -> list[Piece]:
+        shape = shape_of(node)
+        position = (
+            self.buffers.once(node, dense("iota", shape, INT64)) if isinstance(node, Iota) else self._sources[node]
+        )
+        piece.targets[slot] = position
+        return restride(piece, slot, shape, self.buffers[position].strides, 0)
 
-    def _fetch(self, node: Concrete, pieces: list[Piece]) -> list[Piece]:
+    def _fetch(self, node: Node, pieces: list[Piece]) -> list[Piece]:
+        """Let the pieces read copies of the regions that they need of a stored source."""
         pieces = regions.tightened(node, pieces)
-        for region, reads in regions.clusters(node.shape, _reads_of(node, pieces)):
-            detail = tuple(slice(axis.start, axis[-1] + 1, axis.step) for axis in region)
-            buffer = self._add("region", [*map(len, region)], node.dtype, origin=self._shared[node], detail=detail)
+        for region, reads in regions.clusters(shape_of(node), _reads_of(node, pieces)):
+            slices = tuple(slice(axis.start, axis[-1] + 1, axis.step) for axis in region)
+            copy = dense("region", [*map(len, region)], node.dtype)._replace(origin=self._sources[node], region=slices)
+            buffer = self.buffers.add(copy)
             for piece, slot in reads:
-                regions.point_into(piece, slot, node.shape, region, node.dtype.itemsize)
+                regions.point_into(piece, slot, shape_of(node), region, node.dtype.itemsize)
                 piece.targets[slot] = buffer
         return pieces
 
-    def _store(self, node: Concrete, pieces: list[Piece], reason: str) -> list[Piece]:
-        """Compute the needed part of `node` in a stage of its own, and let the pieces read that."""
+    def _redirect(self, node: Node, pieces: list[Piece], like: Buffer) -> tuple[list[Piece], Region, int]:
+        """Let the pieces read a new buffer with the role and dtype of `like`, which is to hold a region of `node`."""
         reads = _reads_of(node, pieces)
-        region = regions.hull(node.shape, reads)
+        region = regions.hull(shape_of(node), reads)
         shape = tuple(map(len, region))
         for piece, slot in reads:
-            regions.point_into(piece, slot, node.shape, region, node.dtype.itemsize)
-        why = f"{node.label} is stored because {reason}"
-        if len(reads) == 1 and self._only_copies(pieces[0], math.prod(shape)):
-            # The stage that would copy the temporary gives its buffer to the new stage instead.
-            draft, pieces = pieces[0].draft, []
+            regions.point_into(piece, slot, shape_of(node), region, like.dtype.itemsize)
+        layout = dense(like.role, shape, like.dtype)
+        if len(reads) == 1 and like.dtype == node.dtype and self._only_copies(pieces[0], math.prod(shape), node):
+            # The stage that would copy the new buffer gives up its own instead.
+            draft = pieces[0].draft
             self._drafts.remove(draft)
-            buffer = draft.buffer
-            self._buffers[buffer] = self._buffers[buffer]._replace(
-                shape=shape, strides=dense_strides(shape, node.dtype.itemsize)
-            )
-        else:
-            buffer = self._add("temporary", shape, node.dtype, detail=why)
-            for piece, slot in reads:
-                piece.targets[slot] = buffer
+            self.buffers[draft.buffer] = self.buffers[draft.buffer]._replace(shape=shape, strides=layout.strides)
+            return [], region, draft.buffer
+        buffer = self.buffers.add(layout._replace(reason=like.reason))
+        for piece, slot in reads:
+            piece.targets[slot] = buffer
+            if like.dtype != node.dtype:
+                piece.define(slot, "cast", node.dtype, (piece.new_leaf(buffer, piece.rows[slot]),))
+        return pieces, region, buffer
+
+    def _only_copies(self, piece: Piece, size: int, node: Node) -> bool:
+        buffer = self.buffers[piece.draft.buffer]
+        if piece.draft.reduction is not None or not is_dense(buffer.shape, buffer.strides, buffer.dtype.itemsize):
+            return False
+        # Only a write stage can be made safe for an output that is also a source.
+        if isinstance(node, Reduce | Fold | Paste) and any(
+            a.output == piece.draft.buffer for a in self._setting.aliases
+        ):
+            return False
+        whole = math.prod(piece.extents) == size == math.prod(buffer.shape) and not any(piece.tags) and not piece.steps
+        return whole and all(
+            n == 1 or a == b for n, a, b in zip((0, *piece.extents), piece.rows[DEST], piece.rows[RESULT])
+        )
+
+    def _store(self, node: Node, pieces: list[Piece], reason: str, role: Role = "temporary") -> list[Piece]:
+        """Compute the needed part of `node` in a stage of its own, and let the pieces read that."""
+        like = Buffer(role, (), (), node.dtype, reason=f"{node.label} is stored because {reason}")
+        pieces, region, buffer = self._redirect(node, pieces, like)
         try:
             return pieces + self._pull(node, [self._root(node, region, buffer)])
         except UnfusableError:
-            assert isinstance(node, Merge), "any other primitive is affine over its own axes"
+            assert isinstance(node, Fold | Paste), "any other primitive is affine over its own axes"
             self._drafts.pop()
-            return pieces + self._accumulate(node, region, buffer)
+            return [*pieces, self._accumulate(node, region, buffer)]
 
-    def _only_copies(self, piece: Piece, size: int) -> bool:
-        buffer = self._buffers[piece.draft.buffer]
-        whole = math.prod(piece.extents) == size == math.prod(buffer.shape) and not any(piece.tags)
-        if piece.steps or not whole or not is_dense(buffer.shape, buffer.strides, buffer.dtype.itemsize):
-            return False
-        return all(n == 1 or a == b for n, a, b in zip((0, *piece.extents), piece.rows[DEST], piece.rows[RESULT]))
-
-    def _accumulate(self, node: Concrete, region: Region, buffer: int) -> list[Piece]:
+    def _accumulate(self, node: Fold | Paste, region: Region, buffer: int) -> Piece:
         windows = windows_region(node, region)
         if not all(windows):  # nothing lands here, so the stage only fills
             piece = self._root(node, region, buffer)
-            piece.point(RESULT, self.constant(node.fill), piece.constant(0))
-            return [piece]
-        table = self._tables[self._table_of[node]] if isinstance(node, Paste) else None
-        return [self._root(node.x, windows, buffer, (node, region, windows, table))]
+            piece.point(RESULT, self.buffers.constant(node.fill), piece.constant(0))
+            return piece
+        table = self._tables[self._starts_of[node]] if isinstance(node, Paste) else None
+        piece = self._root(node.x, windows, buffer, (0,) * node.x.ndim, PINNED)
+        piece.draft.merging = Merging(node, region, windows, table)
+        return piece
 
-    def _stage(self, draft: Draft) -> Stage:
-        if draft.merge:
-            (piece,) = draft.finished
-            return accumulate_stage(box_of(piece, self._buffers), self._buffers[draft.buffer].strides, *draft.merge)
-        pieces = merge_neighbours(draft.finished) if len(draft.finished) > 1 else draft.finished
-        boxes = [box_of(piece, self._buffers) for piece in pieces]
-        return WriteStage(draft.buffer, tuple(join_siblings(boxes)))
-
-
-def _check_variety(pieces: list[Piece], reads: int) -> None:
-    """Where each of many reads may fall on either side of a join, every combination is an expression to compile."""
-    combinations = set()
-    for piece in pieces:
-        first_reader: dict[Any, int] = {}
-        combinations.add(tuple([first_reader.setdefault(target, slot) for slot, target in piece.targets.items()]))
-    if len(combinations) * reads > _MAX_COMPILED_READS:
-        raise UnfusableError(f"reading it in place would take {len(combinations)} different expressions")
+    def _reduce(self, node: Reduce, pieces: list[Piece]) -> list[Piece]:
+        """Compute the needed totals of a long reduction in a stage whose destination stands still on some loops."""
+        dtype = total_dtype(REDUCTION_BY[node.op], node.dtype, wide=self._setting.has_float64)
+        pieces, region, buffer = self._redirect(node, pieces, Buffer("totals", (), (), dtype))
+        extents = reduced_extents(node)
+        terms = tuple([range(extent) if extent > 1 else cells for extent, cells in zip(extents, region)])
+        dest = tuple([0 if extent > 1 else stride for extent, stride in zip(extents, self.buffers[buffer].strides)])
+        piece = self._root(node.x, terms, buffer, dest)
+        piece.draft.reduction = node
+        if dtype != node.dtype:
+            piece.define(RESULT, "cast", dtype, (piece.new_leaf(node.x, piece.rows[RESULT]),))
+        return [*pieces, piece]
 
 
 def _reads_of(node: Node, pieces: list[Piece]) -> list[regions.Read]:
-    return [(piece, slot) for piece in pieces for slot in _distinct_reads(piece, node)]
-
-
-def _distinct_reads(piece: Piece, node: Node) -> list[int]:
-    """The slots that read `node`. A slot that repeats another's read is defined as that one."""
-    slots = [slot for slot, target in piece.targets.items() if target is node]
-    if len(slots) == 1:
-        return slots
-    first: dict[Any, int] = {}
-    for slot in slots:
-        original = first.setdefault(piece.rows[slot], slot)
-        if original != slot:
-            piece.define(slot, "same", None, (original,))
-    return list(first.values())
+    return [(piece, slot) for piece in pieces for slot in piece.reads_of(node)]

@@ -3,9 +3,11 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from restride._support.layout import ceil_div, dense_strides
+from restride.graph import Node
+from restride.plan.bound import shape_of
 from restride.plan.piece import FREE, Piece, Row, UnfusableError, combine, shifted
 from restride.plan.splitting import divide, quotient, restride
 
@@ -26,14 +28,14 @@ def hull(shape: Sequence[int], reads: Sequence[Read]) -> Region:
     return tuple(range(min(r.start for r in ranges), max(r[-1] for r in ranges) + 1) for ranges in zip(*regions))
 
 
-def tightened(source: Any, pieces: list[Piece]) -> list[Piece]:
+def tightened(source: Node, pieces: list[Piece]) -> list[Piece]:
     """The pieces, cut where the box around a read of `source` holds mostly cells that it skips."""
     done: list[Piece] = []
     pending, extra = deque(pieces), 0
     while pending:
         piece = pending.popleft()
-        slots = [] if piece.draft.merge else [slot for slot, target in piece.targets.items() if target is source]
-        parts = next(filter(None, (_tighter_parts(source.shape, piece, slot, extra) for slot in slots)), None)
+        slots = [] if piece.draft.merging else [slot for slot, target in piece.targets.items() if target is source]
+        parts = next(filter(None, (_tighter_parts(shape_of(source), piece, slot, extra) for slot in slots)), None)
         if parts is None:
             done.append(piece)
         else:

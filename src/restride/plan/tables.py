@@ -1,9 +1,67 @@
-"""Checking run-time starts, so that no kernel ever sees one that leaves its buffer."""
+"""Run-time starts: where they come from, and their check, so that no kernel sees one that leaves its buffer."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from restride._support.dtypes import Array
+from restride._support.dtypes import Array, is_number
+from restride.graph import Concat, Crops, Node, Paste, Reshape
+from restride.graph.movement import sliced
+from restride.plan.bound import all_known, shape_of
 from restride.plan.model import Table
+from restride.plan.ranges import Range
+
+_MANY_INDICES = 4096
+_FEW_ELEMENTS = 8  # for each index; with more, a table costs little beside the elements that it moves
+
+
+class Starts(NamedTuple):
+    """A table, and the node that gives its values."""
+
+    node: Node
+    table: Table
+
+
+def starts_of(order: Sequence[Node]) -> dict[Node, Starts]:
+    """The starts of each node that takes some at run time."""
+    found: dict[Node, Starts] = {}
+    for node in order:
+        if isinstance(node, Crops | Paste):
+            canvas, index = shape_of(node.x if isinstance(node, Crops) else node), node.operands[1]
+            extents, window = tuple([canvas[axis] for axis in node.axes]), tuple(all_known(node.window))
+            found[node] = Starts(index, Table(shape_of(index)[0], node.axes, extents, window, node.bounds))
+    return found
+
+
+def is_elementwise_gather(node: Node) -> bool:
+    """Whether a node takes many indices that each pick a few elements, as a lookup table's do."""
+    if not isinstance(node, Crops) or set(node.window) != {1}:
+        return False
+    count, *each = shape_of(node)
+    return count >= _MANY_INDICES and 0 < math.prod(each) <= _FEW_ELEMENTS and is_number(node.dtype)
+
+
+def columns(starts: Starts) -> list[Starts]:
+    """The starts on each axis by themselves. Columns that were joined come apart again, which keeps their bounds."""
+    node, table = starts
+    while isinstance(node, Reshape) and node.x.shape[-1:] == node.shape[-1:]:
+        node = node.x
+    if isinstance(node, Concat) and node.axis == node.ndim - 1 and all(part.shape[-1] == 1 for part in node.operands):
+        nodes = list(node.operands)
+    else:
+        nodes = [sliced(node, node.ndim - 1, column, 1) for column in range(len(table.axes))]
+    return [
+        Starts(column, table._replace(axes=(axis,), extents=(extent,), window=(1,)))
+        for column, axis, extent in zip(nodes, table.axes, table.extents)
+    ]
+
+
+def valid_range(table: Table) -> Range | None:
+    """The values that a table of single elements accepts, or None if it accepts all."""
+    (extent,) = table.extents
+    return None if table.bounds in ("clamp", "wrap") else Range(-extent if table.bounds == "index" else 0, extent - 1)
 
 
 def checked_starts(table: Table, starts: Array) -> Array:

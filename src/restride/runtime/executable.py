@@ -1,72 +1,62 @@
-"""One plan, made ready on one backend: gathers its buffers and runs its stages."""
+"""One plan, made ready on one backend, and the running of its stages."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from restride import backend as backends
-from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array, DType
-from restride._support.errors import BackendError, RefusalError
-from restride.arrays import Device, DeviceView, Stored, aligned_empty
+from restride._support.errors import RefusalError
+from restride.arrays import Device, Stored, View, aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
-from restride.plan import audit
-from restride.plan.model import Plan
+from restride.plan import traffic
+from restride.plan.model import Plan, ReduceStage
+from restride.plan.verify import verify
 from restride.runtime import fetching
 from restride.runtime.settings import Settings, thread_count
+from restride.runtime.supplies import Supplies
+from restride.runtime.warmup import Warmup
 
 Signature = tuple[tuple[int, ...], DType]
 
-# Without a named backend, work goes to NumPy until it has earned a compile. Each run counts for at least a quarter.
-_COMPILE_FROM_BYTES = 4 << 20
-_FAMILIAR_FROM_BYTES = 1 << 17
 # Below this, moving lines between the cores' caches costs more than a second core saves. Arithmetic counts extra.
 _THREADED_FROM_BYTES = 2 << 20
 _STEPS_PER_MOVE = 8
 
-_work_by_expressions: BoundedCache[int] = BoundedCache(1024)
-
 
 class Executable:
     def __init__(self, plan: Plan, results: Sequence[Signature], settings: Settings, device: Device | None) -> None:
-        audit.verify(plan)
+        verify(plan)
         self.plan = plan
         self.results = results
-        self._settings = settings
-        self._traffic = audit.bytes_read(plan) + audit.bytes_written(plan)
-        self._work = 0
-        self._runners: list[backends.StageRunner] | None = None
-        self._threads = 1
-        self._released = audit.lifetimes(plan)
-        self._uploads: dict[int, DeviceView] = {}
         self.copied = fetching.copied_region(plan) if device is None else None
         self.backend = device.backend if device else settings.backend or "numpy"
         refusal = backends.load(self.backend).refusal(plan, device)
         if refusal:
             raise RefusalError(f"the {self.backend} backend cannot run this: {refusal}")
-        self._may_compile = device is None and settings.backend is None and bool(plan.stages)
-        self._expressions = frozenset(box.expression for stage in plan.stages for box in stage.boxes)
-        effort = 1 + max(map(len, self._expressions), default=0) // _STEPS_PER_MOVE
+        self._settings = settings
+        self._supplies = Supplies(plan)
+        self._released = traffic.lifetimes(plan)
+        self._runners: list[backends.StageRunner] | None = None
+        self._threads = 1
+        # Overlapping windows read each element many times, so a reduction's terms count as bytes where they are more.
+        terms = sum(math.prod(b.extents) for s in plan.stages if isinstance(s, ReduceStage) for b in s.boxes)
+        self._traffic = max(traffic.bytes_read(plan) + traffic.bytes_written(plan), terms)
+        expressions = frozenset(box.expression for stage in plan.stages for box in stage.boxes)
+        effort = 1 + max(map(len, expressions), default=0) // _STEPS_PER_MOVE
         self._threaded = device is None and self._traffic * effort >= _THREADED_FROM_BYTES
-        self._earn(0)
+        may_compile = device is None and settings.backend is None and plan.stages
+        self._warmup = Warmup(self._traffic, expressions) if may_compile else None
+        self._compile_if_warm()
 
-    def _earn(self, work: int) -> None:
-        """Count work done on NumPy, and move to compiled code once the next run makes that worth it."""
-        if not self._may_compile:
-            return
-        self._work += work
-        done = self._work
-        if self._traffic >= _FAMILIAR_FROM_BYTES:  # then other shapes of the same chain count too
-            done = _work_by_expressions.add(self._expressions, _work_by_expressions.get(self._expressions, 0) + work)
-        if done + self._worth >= _COMPILE_FROM_BYTES:
-            self._may_compile = False
+    def _compile_if_warm(self) -> None:
+        warmup = self._warmup
+        if warmup is not None and warmup.is_over:
+            self._warmup = None
             if backends.load("llvm").refusal(self.plan, None) is None:
                 self.backend, self._runners = "llvm", None
-
-    @property
-    def _worth(self) -> int:
-        return max(self._traffic, _COMPILE_FROM_BYTES // 4)
 
     def _prepared(self, device: Device | None) -> list[backends.StageRunner]:
         threads = thread_count(self._settings) if self._threaded else 1
@@ -79,69 +69,49 @@ class Executable:
 
     def run(
         self,
-        sources: Sequence[Any],
-        outputs: Sequence[Any] | None,
+        sources: Sequence[View],
+        targets: Sequence[View | None] | None,
         tables: Sequence[Array] = (),
         device: Device | None = None,
         fixed: int | None = None,
     ) -> Sequence[Any]:
         """Fill views of the outputs, or for None new ones. Sources from position `fixed` on never change."""
-        empty: Any = aligned_empty if device is None else device.empty
-        if outputs is None:
+        empty: Callable[[tuple[int, ...], DType], Any] = aligned_empty if device is None else device.empty
+        if targets is None:
             outputs = [empty(shape, dtype) for shape, dtype in self.results]
             # Never into `out=`, which storage may alias unseen, and which a failed fetch must leave as it was.
-            if self.copied is not None and isinstance(sources[self.copied.origin], Stored):
-                fetching.fetch_into(outputs[0], sources[self.copied.origin], self.copied)
+            if self.copied is not None and isinstance(source := sources[self.copied.origin], Stored):
+                fetching.fetch_into(outputs[0], source, self.copied)
                 return outputs
         else:
-            outputs = [empty(*result) if view is None else view for view, result in zip(outputs, self.results)]
-        runners = self._prepared(device)
-        buffers = [*sources, *outputs]
-        buffers += [self._auxiliary(buffer, sources, tables) for buffer in self.plan.buffers[len(buffers) :]]
-        if device is not None:
-            self._upload(buffers, device, range(len(sources) if fixed is None else fixed, len(sources)))
+            outputs = [empty(*result) if view is None else view for view, result in zip(targets, self.results)]
+        runners, supplies = self._prepared(device), self._supplies
+        buffers: list[View | None] = [*sources, *outputs]
+        buffers += (
+            supplies.on_host(sources, tables) if device is None else supplies.on_device(sources, tables, device, fixed)
+        )
         for stage, runner, released in zip(self.plan.stages, runners, self._released):
             if buffers[stage.buffer] is None:
-                buffers[stage.buffer] = empty(
-                    self.plan.buffers[stage.buffer].shape, self.plan.buffers[stage.buffer].dtype
-                )
+                scratch = self.plan.buffers[stage.buffer]
+                buffers[stage.buffer] = empty(scratch.shape, scratch.dtype)
             runner(tuple(buffers), tables)
             for position in released:
                 buffers[position] = None
-        self._earn(self._worth)
+        if (warmup := self._warmup) is not None:
+            warmup.count_run()
+            self._compile_if_warm()
         return outputs
 
-    def _auxiliary(self, buffer: Any, sources: Sequence[Any], tables: Sequence[Array]) -> Array | None:
-        if buffer.role == "region":
-            source = sources[buffer.origin]
-            region = (source if isinstance(source, Stored) else Stored(source, source.shape, source.dtype)).read(
-                buffer.detail
-            )
-            if region.shape != buffer.shape:
-                raise BackendError(f"slicing a source by {buffer.detail} gave shape {region.shape}, not {buffer.shape}")
-            return region
-        if buffer.role == "iota":
-            return np.arange(buffer.shape[0], dtype=buffer.dtype)
-        return tables[buffer.origin] if buffer.role == "table" else buffer.detail if buffer.role == "constant" else None
-
-    def _upload(self, buffers: list[Any], device: Device, fixed: range) -> None:
-        for position, (buffer, value) in enumerate(zip(self.plan.buffers, buffers)):
-            if isinstance(value, np.ndarray) and value.size and buffer.role != "source":
-                unchanging = buffer.role in ("constant", "iota") or (buffer.role == "region" and buffer.origin in fixed)
-                buffers[position] = self._uploads.get(position) or device.upload(value)
-                if unchanging:
-                    self._uploads[position] = buffers[position]
-
-    def shortcut(self, constants: Sequence[Any]) -> Callable[..., Array] | None:
+    def shortcut(self, constants: Sequence[Array]) -> Callable[..., Array] | None:
         """For settled host work with one result: the least that a call can cost. It takes the leading sources."""
-        roles = {buffer.role for buffer in self.plan.buffers}
-        if self._may_compile or len(self.results) != 1 or self.plan.tables or "region" in roles:
+        if self._warmup is not None or len(self.results) != 1 or self.plan.tables or self.plan.with_role("region"):
             return None
-        if len(self.plan.stages) != 1 or "iota" in roles:
+        extras = self._supplies.settled
+        if len(self.plan.stages) != 1 or any(value is None for value in extras):
             return lambda *arrays: self.run((*arrays, *constants), None)[0]
-        ((shape, dtype),), extras = self.results, [buffer.detail for buffer in self.plan.with_role("constant")]
+        ((shape, dtype),) = self.results
         threaded, settled = self._threaded, self._prepared(None)
-        empty: Any = aligned_empty if self._traffic >= ALIGNED_FROM else np.empty
+        empty: Callable[[tuple[int, ...], DType], Array] = aligned_empty if self._traffic >= ALIGNED_FROM else np.empty
 
         def call(*arrays: Array) -> Array:
             result = empty(shape, dtype)

@@ -6,8 +6,8 @@ import html
 from collections.abc import Sequence
 from typing import Protocol
 
-from restride.plan import audit
-from restride.plan.model import Plan, Stage, WriteStage
+from restride.plan import traffic
+from restride.plan.model import AccumulateStage, Plan, Stage, WriteStage, written_buffers
 
 
 class Break(Protocol):
@@ -26,24 +26,32 @@ class Break(Protocol):
 class Explanation:
     """How a call would run.
 
-    `passes` is 1 plus the number of temporaries, and `reasons` says why each is needed. `scratch_bytes` is the most
-    memory that temporaries and regions fetched from storage hold at one time. `breaks` lists the steps that run in
-    their own library; the figures cover only the fused work around them.
+    `passes` is 1 plus the number of temporaries, or the number of times that a large source is read if that is more.
+    `reasons` says why each further pass is needed. `scratch_bytes` is the most memory that temporaries, running totals
+    and regions fetched from storage hold at one time. `breaks` lists the steps that run in their own library; the
+    figures cover only the fused work around them.
     """
 
     __module__ = "restride"
 
-    def __init__(self, plan: Plan, backend: str) -> None:
+    def __init__(self, plan: Plan, backend: str, checks: Sequence[Plan] = (), copied_bytes: int = 0) -> None:
+        """`checks` run before the plan. `copied_bytes` of its results are then copied to `out=`."""
         self._plans = [plan]
-        self._note: str | None = None
+        self._notes = ["a first sweep checks that the indices are in bounds"] if checks else []
         self.backend = backend
         self.breaks: list[Break] = []
-        self.reasons: list[str] = [buffer.detail for buffer in plan.with_role("temporary")]
+        self.reasons: list[str] = [buffer.reason for buffer in plan.with_role("temporary")]
+        if (sweeps := traffic.sweeps(plan)) > 1 + len(self.reasons):
+            self._notes.append(f"{sweeps} stages each read the same source")
+            self.reasons += ["a further stage reads the same source"] * (sweeps - 1 - len(self.reasons))
+        if copied_bytes:
+            self._notes.append("out= cannot be written directly, so the result is copied there")
+            self.reasons.append(self._notes[-1])
         self.passes: int = 1 + len(self.reasons)
         self.boxes: int = sum(len(stage.boxes) for stage in plan.stages)
-        self.scratch_bytes: int = audit.scratch_bytes(plan)
-        self.bytes_read: int = audit.bytes_read(plan)
-        self.bytes_written: int = audit.bytes_written(plan)
+        self.scratch_bytes: int = traffic.scratch_bytes(plan) + copied_bytes
+        self.bytes_read: int = sum(map(traffic.bytes_read, [plan, *checks])) + copied_bytes
+        self.bytes_written: int = sum(map(traffic.bytes_written, [plan, *checks])) + copied_bytes
 
     @classmethod
     def joined(cls, parts: Sequence[Explanation], breaks: Sequence[Break] = (), note: str | None = None) -> Explanation:
@@ -53,7 +61,7 @@ class Explanation:
         """
         whole = cls.__new__(cls)
         whole._plans = [plan for part in parts for plan in part._plans]
-        whole._note = note
+        whole._notes = [*filter(None, [note]), *[each for part in parts for each in part._notes]]
         whole.backend = " and ".join(dict.fromkeys(part.backend for part in parts)) or "plain"
         whole.breaks = [*[each for part in parts for each in part.breaks], *breaks]
         whole.reasons = [reason for part in parts for reason in part.reasons]
@@ -98,7 +106,7 @@ class Explanation:
 
     def _remarks(self) -> list[str]:
         breaks = [f"break at {each.filename}:{each.line}: {each.operation}: {each.reason}" for each in self.breaks]
-        return [self._note, *breaks] if self._note else breaks
+        return [*self._notes, *breaks]
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -115,10 +123,15 @@ def _outline(plan: Plan) -> list[str]:
 
 
 def _describe(plan: Plan, stage: Stage) -> str:
-    buffer = plan.buffers[stage.buffer]
-    how = _counted(len(stage.boxes), "box", "boxes") if isinstance(stage, WriteStage) else f"{stage.reduce} of windows"
-    text = f"{how} -> {buffer.role} {buffer.dtype}{list(buffer.shape)}"
-    return f"{text}; {buffer.detail}" if buffer.role == "temporary" else text
+    buffers, how = (
+        [plan.buffers[at] for at in sorted(written_buffers(stage))],
+        _counted(len(stage.boxes), "box", "boxes"),
+    )
+    if not isinstance(stage, WriteStage):
+        how = f"{stage.reduce} of {'windows' if isinstance(stage, AccumulateStage) else how}"
+    part = "part of " if isinstance(stage, WriteStage) and stage.partial else ""
+    text = f"{how} -> " + ", ".join(f"{part}{buffer.role} {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)
+    return f"{text}; {buffers[0].reason}" if buffers[0].reason else text
 
 
 def byte_size(count: float) -> str:

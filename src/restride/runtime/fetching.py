@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from typing import Any
 
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
+from restride.arrays import Stored
 from restride.plan.model import Buffer, Plan, WriteStage
 
 BLOCK_BYTES = 16 << 20
@@ -21,29 +21,29 @@ def copied_region(plan: Plan) -> Buffer | None:
     return region if copies and region.role == "region" and region.nbytes == outputs[0].nbytes > BLOCK_BYTES else None
 
 
-def fetch_into(result: Array, source: Any, region: Buffer) -> None:
+def fetch_into(result: Array, source: Stored, copy: Buffer) -> None:
     """Fill a dense array from a `Stored` view, block by block."""
-    target = result.reshape(region.shape)
-    for block in itertools.product(*_cuts(source, region)):
-        there = [range(axis.start, axis.stop, axis.step)[part] for axis, part in zip(region.detail, block)]
+    target = result.reshape(copy.shape)
+    for block in itertools.product(*_cuts(source, copy)):
+        there = [range(axis.start, axis.stop, axis.step)[part] for axis, part in zip(copy.region, block)]
         target[block] = source.read(tuple(slice(cells.start, cells[-1] + 1, cells.step) for cells in there))
 
 
-def block_bytes(source: Any, region: Buffer) -> int:
+def block_bytes(source: Stored, copy: Buffer) -> int:
     """The most that `fetch_into` holds at one time."""
-    longest = [max(part.stop - part.start for part in parts) for parts in _cuts(source, region)]
-    return math.prod(longest) * region.dtype.itemsize
+    longest = [max(part.stop - part.start for part in parts) for parts in _cuts(source, copy)]
+    return math.prod(longest) * copy.dtype.itemsize
 
 
-def _cuts(source: Any, region: Buffer) -> list[list[slice]]:
+def _cuts(source: Stored, copy: Buffer) -> list[list[slice]]:
     """The blocks along each axis. Each takes whole chunks of the storage, so that none is decoded twice."""
     chunks = getattr(source.array, "chunks", None)
-    if not isinstance(chunks, tuple) or [*map(type, chunks)] != [int] * len(region.shape):
-        chunks = (1,) * len(region.shape)
-    least = [min(ceil_div(chunk, axis.step), n) for chunk, axis, n in zip(chunks, region.detail, region.shape)]
-    room = BLOCK_BYTES // (math.prod(least) * region.dtype.itemsize)
+    if not isinstance(chunks, tuple) or [*map(type, chunks)] != [int] * len(copy.shape):
+        chunks = (1,) * len(copy.shape)
+    least = [min(ceil_div(chunk, axis.step), n) for chunk, axis, n in zip(chunks, copy.region, copy.shape)]
+    room = BLOCK_BYTES // (math.prod(least) * copy.dtype.itemsize)
     cuts: list[list[slice]] = []
-    for chunk, axis, extent, unit in reversed(list(zip(chunks, region.detail, region.shape, least))):
+    for chunk, axis, extent, unit in reversed(list(zip(chunks, copy.region, copy.shape, least))):
         width = max(room, 1) * max(chunk, axis.step // chunk * chunk)
         borders = range(axis.start // width * width + width, axis.stop, width) if room * unit < extent else ()
         edges = sorted({0, *[ceil_div(border - axis.start, axis.step) for border in borders], extent})

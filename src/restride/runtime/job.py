@@ -1,22 +1,27 @@
 """A bound graph planned for one set of layouts and settings, with the run-time starts that it needs."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from restride._support.cache import BoundedCache
-from restride._support.dtypes import Array, DType, is_number
+from restride._support.dtypes import INT64, Array, DType, is_number
+from restride._support.errors import RefusalError
 from restride._support.layout import is_dense
 from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter
-from restride.graph import Node, Reshape, Source, unknowns
-from restride.plan import audit
-from restride.plan.model import AccumulateStage, Plan
-from restride.plan.planner import Strides, make_plan
-from restride.plan.tables import checked_starts
-from restride.runtime.executable import Executable
+from restride.graph import Node, Reduce, Reshape, Source, cast, unknowns
+from restride.plan.aliasing import Alias
+from restride.plan.bound import shape_of
+from restride.plan.model import Plan, Strides, WriteStage
+from restride.plan.planner import Planned, Setting, make_plan
+from restride.plan.tables import Starts, checked_starts
+from restride.runtime.executable import Executable, Signature
 from restride.runtime.settings import Settings
 
+_COMPILED_FROM_ELEMENTS = 1 << 16
 # What planning one window by itself costs, in bytes copied in memory and in bytes fetched from storage.
 _WINDOW_COST = {"temporary": 1 << 20, "region": 1 << 14}
 
@@ -29,49 +34,80 @@ class Shaped(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """A graph with every extent known. `sources` correspond to the program's."""
+    """A graph with every extent known. `sources` correspond to the segment's."""
 
-    outputs: list[Any]
-    sources: list[Any]
+    outputs: Sequence[Node]
+    sources: list[Source]
+
+    @property
+    def results(self) -> list[Signature]:
+        return [(shape_of(output), output.dtype) for output in self.outputs]
 
 
 class Layout(NamedTuple):
-    """A source's strides are None where kernels cannot address it, and an output's where it is dense.
-
-    `aliased` lists the sources that are the output itself.
-    """
+    """A source's strides are None where kernels cannot address it, and an output's where it is dense."""
 
     sources: tuple[Strides | None, ...]
     outputs: tuple[Strides | None, ...]
-    aliased: tuple[int, ...] = ()
+    aliases: tuple[Alias, ...] = ()
 
 
 class Job:
-    def __init__(self, bound: Bound, layout: Layout, settings: Settings, device: Device | None) -> None:
+    """`fixed` has the values of those sources that never change."""
+
+    def __init__(
+        self,
+        bound: Bound,
+        layout: Layout,
+        settings: Settings,
+        device: Device | None,
+        fixed: Mapping[Node, Array] | None = None,
+    ) -> None:
         self._bound, self._layout, self._settings, self._device = bound, layout, settings, device
-        self.executable = self._build(None)
-        plan = self.executable.plan
-        self._starts = [(table, HostValue(table.starts)) for table in plan.tables]
+        self._setting = Setting(
+            dict(zip(bound.sources, layout.sources)), layout.outputs, layout.aliases, fixed or {}, device is not None
+        )
+        try:
+            planned, self.executable = self._build(None)
+        except RefusalError:
+            if device is None:
+                raise
+            self._setting = self._setting._replace(has_float64=False)  # sums need not be wider than a device can add
+            planned, self.executable = self._build(None)
+        plan = planned.plan
+        self._starts = [(table, HostValue(node, settings)) for node, table in planned.tables]
+        self._checks = [_IndexCheck(starts, self._beside) for starts in planned.unproved]
         self._replans = bool(plan.tables) and _wastes_most_of_its_work(plan)
         # A cast of strings or a sum of objects can raise halfway through.
         may_raise = not all(map(is_number, plan.dtypes)) and any(
-            isinstance(stage, AccumulateStage) or any(len(box.expression) > 1 for box in stage.boxes)
+            not isinstance(stage, WriteStage) or any(len(box.expression) > 1 for box in stage.boxes)
             for stage in plan.stages
         )
-        self.writes_directly = not may_raise and (not layout.aliased or audit.works_in_place(plan, layout.aliased))
+        self.writes_directly = not may_raise
 
-    def _build(self, starts: Sequence[Array] | None) -> Executable:
-        outputs, layout = self._bound.outputs, self._layout
-        plan = make_plan(outputs, dict(zip(self._bound.sources, layout.sources)), layout.outputs, starts)
-        results = [(output.shape, output.dtype) for output in outputs]
-        return Executable(plan._replace(in_place=bool(layout.aliased)), results, self._settings, self._device)
+    def _build(self, starts: Sequence[Array] | None) -> tuple[Planned, Executable]:
+        planned = make_plan(self._bound.outputs, self._setting, starts)
+        return planned, Executable(planned.plan, self._bound.results, self._settings, self._device)
+
+    def _beside(self, outputs: Sequence[Node]) -> "Job":
+        """A job for other values of the same sources."""
+        layout = Layout(self._layout.sources, (None,) * len(outputs))
+        return Job(Bound(outputs, self._bound.sources), layout, self._settings, self._device, self._setting.fixed)
 
     def _tables(self, arrays: Sequence[Any]) -> list[Array]:
         fed = dict(zip(self._bound.sources, arrays)) if self._starts else {}
         return [checked_starts(table, starts(fed)) for table, starts in self._starts]
 
     def executable_for(self, arrays: Sequence[Any]) -> Executable:
-        return self._build(self._tables(arrays)) if self._replans else self.executable
+        return self._build(self._tables(arrays))[1] if self._replans else self.executable
+
+    @property
+    def check_plans(self) -> list[Plan]:
+        """What runs before the plan, to see that its indices are valid."""
+        return [check.greatest.executable.plan for check in self._checks]
+
+    def shortcut(self, constants: Sequence[Array]) -> Callable[..., Array] | None:
+        return None if self._checks else self.executable.shortcut(constants)
 
     def run(
         self,
@@ -82,28 +118,61 @@ class Job:
         fixed: int | None = None,
     ) -> Sequence[Any]:
         tables = self._tables(arrays)
-        return (self._build(tables) if self._replans else self.executable).run(views, targets, tables, device, fixed)
+        for check in self._checks:
+            check(arrays, views, device, fixed)
+        return (self._build(tables)[1] if self._replans else self.executable).run(views, targets, tables, device, fixed)
+
+
+class _IndexCheck:
+    """Raises, before anything is written, if an index that a kernel computes would be out of bounds."""
+
+    def __init__(self, starts: Starts, job_for: Callable[[Sequence[Node]], Job]) -> None:
+        index, self._table = starts
+        signed = index.dtype.kind == "i"
+        wide = cast(index, INT64) if signed and self._table.extents[0] > np.iinfo(index.dtype).max else index
+        # A negative index is large when unsigned, so one sweep clears the usual case.
+        unsigned, single = cast(wide, np.dtype(f"u{wide.dtype.itemsize}")), (1,) * index.ndim
+        self.greatest = job_for([Reduce((unsigned,), single, "maximum")])
+        self._extremes = functools.cache(
+            lambda: job_for([Reduce((index,), single, op) for op in ("minimum", "maximum")])
+        )
+
+    def __call__(self, arrays: Sequence[Any], views: Sequence[View], device: Device | None, fixed: int | None) -> None:
+        def values(job: Job) -> Array:
+            results = job.run(arrays, views, None, device, fixed)
+            return np.concatenate([(device.download(each) if device else each).reshape(1, 1) for each in results])
+
+        if values(self.greatest).item() >= self._table.extents[0]:
+            checked_starts(self._table, values(self._extremes()))
 
 
 class HostValue:
-    """A bound node's value as a NumPy array, for integers that the host needs."""
+    """A bound node's value as a NumPy array, for integers that the host needs.
 
-    def __init__(self, node: Any) -> None:
-        self._shape = node.shape
+    With the `settings` of a call, one that takes much work may be computed by compiled code.
+    """
+
+    def __init__(self, node: Node, settings: Settings | None = None) -> None:
+        self._shape = shape_of(node)
         while isinstance(node, Reshape):
             node = node.x
         self._node = node
         self.sources = unknowns([node])[0]
-        self._job: Job | None = None
+        is_large = max([math.prod(shape_of(each)) for each in (node, *self.sources)]) >= _COMPILED_FROM_ELEMENTS
+        compiles = settings is not None and settings.backend != "numpy" and is_large
+        self._settings = Settings(threads=settings.threads) if settings and compiles else Settings("numpy")
+        self._jobs: BoundedCache[Job] = BoundedCache(4)
 
-    def __call__(self, fed: dict[Node, Any]) -> Array:
+    def __call__(self, fed: Mapping[Source, Any]) -> Array:
         arrays = [to_host(fed[source]) for source in self.sources]
         if isinstance(self._node, Source):
             return arrays[0].reshape(self._shape)
-        if self._job is None:
-            layout = Layout((None,) * len(arrays), (None,))
-            self._job = Job(Bound([self._node], self.sources), layout, Settings("numpy"), None)
-        return self._job.run(arrays, [NUMPY.view(array) for array in arrays])[0].reshape(self._shape)
+        views = [NUMPY.view(array) for array in arrays]
+        layout = Layout(tuple([None if isinstance(view, Stored) else view.strides for view in views]), (None,))
+        job = self._jobs.get(layout)
+        if job is None:
+            job = self._jobs.add(layout, Job(Bound([self._node], self.sources), layout, self._settings, None))
+        return job.run(arrays, views)[0].reshape(self._shape)
 
 
 def to_host(array: Any) -> Array:
@@ -134,7 +203,7 @@ def copy_on_device(view: DeviceView, target: DeviceView | None) -> DeviceView:
 
 def _wastes_most_of_its_work(plan: Plan) -> bool:
     """Whether a few windows at run-time positions make the plan copy or fetch a far larger array."""
-    windows = sum(table.starts.shape[0] for table in plan.tables)
+    windows = sum(table.windows for table in plan.tables)
     useful = sum(buffer.nbytes for buffer in plan.with_role("output"))
     looked_up = {read.buffer for stage in plan.stages for box in stage.boxes for read in box.reads if read.lookups}
     return any(

@@ -8,8 +8,10 @@ import numpy as np
 from restride import backend as backends
 from restride._support.dtypes import DType
 from restride._support.errors import BackendError, ShapeError
+from restride._support.layout import address_of
 from restride.arrays import Device, DeviceView, Stored, View, library_of
-from restride.runtime.overlap import any_two_overlap, overlaps_itself
+from restride.plan.aliasing import Alias
+from restride.runtime.overlap import aliased_sources, any_two_overlap, overlaps_itself
 from restride.runtime.settings import Settings
 
 
@@ -50,6 +52,24 @@ def writable_views(outs: Sequence[Any], results: int) -> list[View]:
     targets = [writable_view(out) for out in outs]
     check_apart(targets)
     return targets
+
+
+def aliases(views: Sequence[View], targets: Sequence[View | None]) -> tuple[Alias, ...] | None:
+    """Where the sources lie in the targets that they may overlap, or None if that cannot be said in bytes."""
+    found = []
+    for output, target in enumerate(targets, len(views)):
+        if target is None or aliased_sources(views, [target]) == ():
+            continue
+        for source, view in enumerate(views):
+            if aliased_sources([view], [target]) == ():
+                continue
+            if isinstance(view, DeviceView) and isinstance(target, DeviceView):
+                found.append(Alias(source, output, view.offset - target.offset))
+            elif isinstance(view, np.ndarray) and isinstance(target, np.ndarray) and np.may_share_memory(view, target):
+                found.append(Alias(source, output, address_of(view) - address_of(target)))
+            else:  # storage, or a second map of one file
+                return None
+    return tuple(found)
 
 
 def check_targets(targets: Sequence[View | None], results: Sequence[tuple[tuple[int, ...], DType]]) -> None:

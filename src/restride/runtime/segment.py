@@ -1,7 +1,8 @@
 """A graph that can be run on arrays, with a cache of plans for the layouts that it has met."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from restride._support.errors import BackendError, ShapeError
 from restride._support.layout import is_dense
 from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter, describe
 from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
-from restride.plan.planner import tables_of
-from restride.plan.tables import checked_starts
-from restride.runtime import fetching, overlap, placement
+from restride.plan.aliasing import Alias
+from restride.plan.bound import shape_of
+from restride.plan.tables import checked_starts, starts_of
+from restride.runtime import fetching, placement
 from restride.runtime.explanation import Explanation
 from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, copy_on_device, to_host
 from restride.runtime.settings import Settings, current_settings
@@ -48,37 +50,47 @@ class Segment:
         if not self._symbolic:
             return Bound(self.outputs, self.sources)
 
+        def bound_sources() -> list[Source]:
+            return cast("list[Source]", bind(self.sources, binding))
+
         def read(node: Node) -> list[int]:
-            return HostValue(node)(dict(zip(bind(self.sources, binding), arrays))).reshape(-1).tolist()
+            return HostValue(node)(dict(zip(bound_sources(), arrays))).reshape(-1).tolist()
 
         binding = Binding(symbols, read)
-        return Bound(bind(self.outputs, binding), bind(self.sources, binding))
+        return Bound(bind(self.outputs, binding), bound_sources())
 
     def infer(self, arrays: Sequence[Any]) -> list[tuple[int, ...]]:
         """The results' shapes. Run-time positions are checked too, where their values are at hand."""
         bound = self.bind(arrays)
         fed = dict(zip(bound.sources, arrays))
-        for table in dict.fromkeys(tables_of(walk(bound.outputs)).values()):
-            starts = HostValue(table.starts)
+        for node, table in dict.fromkeys(starts_of(walk(bound.outputs)).values()):
+            starts = HostValue(node)
             if not any(isinstance(fed[source], Shaped) for source in starts.sources):
                 checked_starts(table, starts(fed))
-        return [output.shape for output in bound.outputs]
+        return [shape_of(output) for output in bound.outputs]
 
     def regions(self, arrays: Sequence[Any]) -> list[tuple[int, tuple[slice, ...]]]:
         """What a run would fetch: each region beside the position of its source, which is a stored array."""
         plan = self._job(arrays, _views(arrays), Settings("numpy"), None).executable_for(arrays).plan
-        return [(buffer.origin, buffer.detail) for buffer in plan.with_role("region")]
+        return [(buffer.origin, buffer.region) for buffer in plan.with_role("region")]
 
     def explain(self, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> Explanation:
         views, settings = _views(arrays), current_settings()
+        copied: list[View | None] = []
         if outs is None:
             job = self._job(arrays, views, settings, placement.device_for(views, settings))
         else:
-            job = self._job_into(arrays, views, outs, settings)[0]
+            job, targets, _, directly = self._job_into(arrays, views, outs, settings)
+            copied = [] if directly else targets
         executable = job.executable_for(arrays)
-        explanation = Explanation(executable.plan, executable.backend)
-        if executable.copied is not None and outs is None and isinstance(views[executable.copied.origin], Stored):
-            explanation.scratch_bytes = fetching.block_bytes(views[executable.copied.origin], executable.copied)
+        copied_bytes = sum(math.prod(view.shape) * view.dtype.itemsize for view in copied if view is not None)
+        explanation = Explanation(executable.plan, executable.backend, job.check_plans, copied_bytes)
+        if (
+            executable.copied is not None
+            and outs is None
+            and isinstance(source := views[executable.copied.origin], Stored)
+        ):
+            explanation.scratch_bytes = fetching.block_bytes(source, executable.copied)
         return explanation
 
     def run(self, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
@@ -96,7 +108,7 @@ class Segment:
         plain = all(type(view) is np.ndarray and NUMPY.view(view) is view for view in views)
         if not plain or self.deciding or settings.backend not in (None, "numpy", "llvm"):
             return None
-        return self._job(views, views, settings, None).executable.shortcut(self.held)
+        return self._job(views, views, settings, None).shortcut(self.held)
 
     def _run_into(self, arrays: Sequence[Any], views: list[View], outs: Sequence[Any], settings: Settings) -> list[Any]:
         job, targets, device, directly = self._job_into(arrays, views, outs, settings)
@@ -125,11 +137,10 @@ class Segment:
         if DeviceView in map(type, views) and not all(type(target) is DeviceView for target in given):
             raise BackendError("the arrays are on different devices: out= is on the host")
         addressable = np.ndarray if device is None else DeviceView
-        aliased = overlap.aliased_sources(views, given)
-        aliased = None if aliased and len(targets) > 1 else aliased
+        aliases = placement.aliases(views, targets)
         gaps = device is None and any(placement.has_gaps(target.dtype) for target in given)
-        if aliased is not None and not gaps and all(type(target) is addressable for target in given):
-            job = self._job(arrays, views, settings, device, targets, aliased)
+        if aliases is not None and not gaps and all(type(target) is addressable for target in given):
+            job = self._job(arrays, views, settings, device, targets, aliases)
             if job.writes_directly:
                 return job, targets, device, True
         job = self._job(arrays, views, settings, device)
@@ -143,7 +154,7 @@ class Segment:
         settings: Settings,
         device: Device | None,
         targets: Sequence[Any] = (),
-        aliased: tuple[int, ...] = (),
+        aliases: tuple[Alias, ...] = (),
     ) -> Job:
         addressable = np.ndarray if device is None else DeviceView
         kinds = [
@@ -151,17 +162,17 @@ class Segment:
             for view in (*views, *targets)
         ]
         values = [to_host(arrays[position]).tobytes() for position in self.deciding]
-        key = (settings, device and (device.key, type(device)), aliased, *kinds, *values)
+        key = (settings, device and (device.key, type(device)), aliases, *kinds, *values)
         job = self._jobs.get(key)
         if job is not None:
             return job
         bound = self.bind(arrays)
-        placement.check_targets(targets, [(output.shape, output.dtype) for output in bound.outputs])
+        placement.check_targets(targets, bound.results)
         outputs = [None if t is None or is_dense(t.shape, t.strides, t.dtype.itemsize) else t.strides for t in targets]
         sources = [view.strides if type(view) is addressable else None for view in views]
-        job = Job(
-            bound, Layout(tuple(sources), tuple(outputs or [None] * len(self.outputs)), aliased), settings, device
-        )
+        layout = Layout(tuple(sources), tuple(outputs or [None] * len(self.outputs)), aliases)
+        held = list(zip(bound.sources, views))[len(self.inputs) :] if self.frozen else []
+        job = Job(bound, layout, settings, device, {source: view for source, view in held if type(view) is np.ndarray})
         if DeviceView in map(type, views):
             for region in job.executable.plan.with_role("region"):
                 if region.origin < len(self.inputs) and views[region.origin].shape:

@@ -98,9 +98,14 @@ class _Launcher:
         return _Kernel(source, device.ordinal)
 
     def launch(
-        self, kernel: _Kernel, table: DeviceView, views: Sequence[DeviceView], grid: tuple[int, int], dest: DeviceView
+        self,
+        kernel: _Kernel,
+        table: DeviceView,
+        views: Sequence[DeviceView],
+        grid: tuple[int, int],
+        dests: Sequence[DeviceView],
     ) -> None:
-        device: Any = dest.device
+        device: Any = dests[0].device
         kind = ctypes.c_uint64 * (len(views) + 1)
         values = kind(table.offset, *[view.offset for view in views])
         first = ctypes.addressof(values)

@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
+from restride._support.reductions import COMBINERS, identity_of
 from restride.backend.gpu import variants as record
 from restride.backend.gpu.arithmetic import c_expression, c_type
 from restride.backend.gpu.variants import GROUP, MASKED_READS, TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, Variant
-from restride.plan.model import Expression
+from restride.plan.model import Expression, Step
 
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 _PITCH = TILE_HEIGHT + 1  # odd, so that a column's elements lie in different banks
@@ -43,15 +44,24 @@ def _switch(cases: dict[int, list[str]]) -> list[str]:
 
 
 def evaluate(expression: Expression, reads: Mapping[int, str], prefix: str) -> tuple[list[str], list[str]]:
-    """Statements that compute an expression, and the name of each lane's value."""
+    """Statements that compute an expression, and the name of each lane's value. `reads` has the text of each leaf."""
     lines: list[str] = []
+    stores: list[str] = []
     for position, step in enumerate(expression):
         names = [f"{prefix}{arg}" for arg in step.args]
         if step.op == "interleave":
             return lines, names
-        text = reads[step.args[0]] if step.op == "read" else c_expression(step, expression, names)
-        lines.append(f"const {c_type(step.dtype)} {prefix}{position} = {text};")
-    return lines, [f"{prefix}{len(expression) - 1}"]
+        name, kind = f"{prefix}{position}", c_type(step.dtype)
+        if step.op == "address":
+            lines.append(f"GLOBAL char *{name} = {reads[step.args[0]]};")
+        elif step.op == "store":
+            stores.append(f"*(GLOBAL {kind} *){names[0]} = {names[1]};")
+        elif step.op == "gather":
+            lines.append(f"const {kind} {name} = *(GLOBAL const {kind} *)({names[0]} + {names[1]});")
+        else:
+            text = reads[step.args[0]] if step.op == "read" else c_expression(step, expression, names)
+            lines.append(f"const {kind} {name} = {text};")
+    return lines + stores, [f"{prefix}{len(expression) - 1}"]
 
 
 class _Body:
@@ -65,6 +75,7 @@ class _Body:
         self.variant, self.family = variant, variant.family
         expression = self.family.expression
         self.dtypes = {step.args[0]: step.dtype for step in expression if step.op == "read"}
+        self.addressed = [step.args[0] for step in expression if step.op == "address"]
         self.result = c_type(expression[-1].dtype)
         self.itemsize = expression[-1].dtype.itemsize
         self.lanes = len(expression[-1].args) if expression[-1].op == "interleave" else 1
@@ -72,7 +83,7 @@ class _Body:
 
     def lines(self) -> list[str]:
         bodies = {"linear": self._linear, "planes": self._linear, "tiled": self._tiled, "gather": self._gather}
-        return bodies[self.variant.mode]()
+        return (bodies | {"reduce": self._reduce})[self.variant.mode]()
 
     def _field(self, operand: int, field: int) -> int:
         return record.HEADER + operand * record.OPERAND + field
@@ -120,6 +131,9 @@ class _Body:
     def _load(self, read: int, inner: str | int, repeat: str | int) -> str:
         return f"*(GLOBAL const {c_type(self.dtypes[read])} *)({self._address(read + 1, inner, repeat)})"
 
+    def _addresses(self, inner: str | int, repeat: str | int) -> dict[int, str]:
+        return {read: self._address(read + 1, inner, repeat) for read in self.addressed}
+
     def _store(self, values: Sequence[str], inner: str | int, repeat: str | int) -> list[str]:
         """Consecutive elements, as one vector in a variant whose destination is aligned for that."""
         address = self._address(0, inner, repeat)
@@ -147,7 +161,7 @@ class _Body:
             lines.append(f"if ({u} * step < room) {{")
             values = []
             for v in range(width):
-                reads = {read: self._loaded(read, u, v) for read in self.dtypes}
+                reads = {read: self._loaded(read, u, v) for read in self.dtypes} | self._addresses(v, f"place{u}")
                 statements, lanes = evaluate(self.family.expression, reads, f"v{v}_")
                 lines += statements
                 values += lanes
@@ -207,9 +221,59 @@ class _Body:
         lines, cells = self._tile_cells(along_source=False)
         for x, y, inside in cells:
             reads = {read: self._load(read, x, y) for read in self.dtypes} | {self.variant.turned: self._in_tile(x, y)}
-            statements, lanes = evaluate(self.family.expression, reads, "v")
+            statements, lanes = evaluate(self.family.expression, reads | self._addresses(x, y), "v")
             lines += [f"if ({inside}) {{", *statements, *self._store(lanes, x, y), "}"]
         return [*lines, "}"]
+
+    def _reduce(self) -> list[str]:
+        """One total's terms, in the order that `ReduceStage` describes. `L` stops after the record's loops."""
+        count, operands = self.variant.accumulators, range(1, len(self.family.slots))
+        moving = [operand for operand in operands if self.family.walkers[operand] is not None]
+        loops, parts = range(self.variant.axes), range(self.lanes)
+        lines = [*self._locate(f"first + group * {GROUP} + thread"), "const i32 end = L - R;"]
+        lines += [f"GLOBAL char *const origin{operand} = p{operand};" for operand in moving]
+        lines += [f"{self.result} total{part} = ((GLOBAL {self.result} *)p0)[{part}];" for part in parts]
+        size = 1 + 2 * len(self.family.slots)
+        for loop in loops:
+            lines.append(f"const i32 n{loop} = L[{loop * size}];")
+            lines += [f"const i64 s{loop}_{at} = WIDE(end + {loop * size + 1 + 2 * at});" for at in moving]
+        term = [f"p{at} = origin{at}{''.join(f' + i{loop} * s{loop}_{at}' for loop in loops)};" for at in moving]
+        reads = {read: self._load(read, 0, 0) for read in self.dtypes} | self._addresses(0, 0)
+        statements, values = evaluate(self.family.expression, reads, "v")
+        term += statements
+        serial = loops[: len(loops) - (count > 1)]
+        lines += [f"for (i32 i{loop} = 0; i{loop} < n{loop}; ++i{loop}) {{" for loop in serial]
+        lines += self._combined_run(term, values) if count > 1 else term
+        lines += [self._combine(f"total{part}", f"held{part}[0]" if count > 1 else values[part]) for part in parts]
+        return [*lines, *["}"] * len(serial), *self._store([f"total{part}" for part in parts], 0, 0), "}"]
+
+    def _combined_run(self, term: list[str], values: list[str]) -> list[str]:
+        """The last reducing loop, through accumulators `held<n>` that the unrolled loops keep in registers."""
+        count, loop, parts = self.variant.accumulators, self.variant.axes - 1, range(self.lanes)
+        dtype = self.family.expression[-1].dtype
+        bits = int(identity_of(self.variant.reduce, dtype).view(f"u{dtype.itemsize}"))
+        start = c_expression(Step("literal", dtype, (bits,)), (), [])
+
+        def each(stop: int) -> list[str]:
+            return ["#pragma unroll", f"for (i32 k = 0; k < {stop}; ++k) {{"]
+
+        lines = [f"{self.result} held{part}[{count}];" for part in parts]
+        lines += [*each(count), *[f"held{part}[k] = {start};" for part in parts], "}"]
+        lines += [f"for (i32 done = 0; done < n{loop}; done += {count}) {{", *each(count)]
+        lines += [f"const i32 i{loop} = min(done, n{loop} - {count}) + k;", *term, f"if (i{loop} >= done) {{"]
+        lines += [*[self._combine(f"held{part}[k]", values[part]) for part in parts], "}", "}", "}"]
+        while count := count // 2:
+            lines += [
+                *each(count),
+                *[self._combine(f"held{part}[k]", f"held{part}[k + {count}]") for part in parts],
+                "}",
+            ]
+        return lines
+
+    def _combine(self, total: str, term: str) -> str:
+        last = self.family.expression[-1]
+        step = Step(COMBINERS[self.variant.reduce], last.dtype, (0, 0))
+        return f"{total} = {c_expression(step, (last,), [total, term])};"
 
     def _gather(self) -> list[str]:
         """One cell's terms, in the plan's order. Its bin lists the patches that may cover it.

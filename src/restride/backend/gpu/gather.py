@@ -10,8 +10,8 @@ from restride.backend.gpu.launches import Launch, families_of, launch_of
 from restride.backend.gpu.mapping import Mapped, narrowed
 from restride.backend.gpu.variants import Variant
 from restride.backend.lowering import lower
-from restride.plan.accumulate import Patches, binned, combining, identity, patches
-from restride.plan.boxes import canonical
+from restride.plan.accumulate import Patches, binned, identity, patches
+from restride.plan.boxes import canonical, combining
 from restride.plan.model import Access, AccumulateStage, Plan
 
 _MAX_BINS = 1 << 20
@@ -22,7 +22,7 @@ def gather_launches(
     plan: Plan, stage: AccumulateStage, starts: Array | None, native_half: bool
 ) -> tuple[list[Launch], Array]:
     """The launch, and the contents of one further buffer that it reads, whose position is after the plan's."""
-    (box,) = lower(combining(stage), native_half=native_half)
+    (box,) = lower(combining(stage.box, stage.reduce), native_half=native_half)
     stage, extra = stage._replace(box=box), len(plan.buffers)
     terms = [position for position, read in enumerate(box.reads) if read.buffer != stage.buffer]
     bins = _bins(patches(stage, starts), [axis.size for axis in stage.axes], terms)

@@ -15,7 +15,7 @@ from restride.backend.gpu.variants import GROUP, Family, Variant, magic
 from restride.plan.boxes import canonical
 from restride.plan.model import Box, Expression, Plan
 
-MAX_ARGUMENTS = 100  # OpenCL promises room for only 1,024 bytes of them
+_MAX_BUFFERS = 100  # where a device takes more, the choice among them would only slow each thread
 # Compile time grows faster than a kernel's length, and dozens of unrolled bodies would take minutes.
 _EXPRESSIONS_PER_KERNEL, _UNROLLED_EXPRESSIONS = 12, 6
 _ROUND_BYTES = 2 << 20
@@ -36,7 +36,9 @@ class Launch(NamedTuple):
     rounds: int
 
 
-def write_launches(plan: Plan, boxes: list[Box], addresses: Mapping[int, int]) -> tuple[list[Launch], Array]:
+def write_launches(
+    plan: Plan, boxes: list[Box], addresses: Mapping[int, int], most_buffers: int
+) -> tuple[list[Launch], Array]:
     """One launch, unless there are too many buffers or expressions for one, and the contents of a further buffer."""
     patterns = Patterns(len(plan.buffers), addresses[boxes[0].dest.buffer])
     plain, patterned = patterns.rewrite(boxes)
@@ -45,7 +47,7 @@ def write_launches(plan: Plan, boxes: list[Box], addresses: Mapping[int, int]) -
     ranks, launches = _ranked_expressions(parts), []
     for first in range(0, len(ranks), _EXPRESSIONS_PER_KERNEL):
         share = [box for box in parts if 0 <= ranks[box.expression] - first < _EXPRESSIONS_PER_KERNEL]
-        for batch, buffers in _batches(share):
+        for batch, buffers in _batches(share, min(most_buffers, _MAX_BUFFERS)):
             mapped, spare = [], set()
             for box, family in zip(batch, families_of(plan, batch, buffers)):
                 if any(access.buffer == len(plan.buffers) for access in box.accesses):
@@ -67,12 +69,12 @@ def _ranked_expressions(boxes: Sequence[Box]) -> dict[Expression, int]:
     return {expression: rank for rank, (expression, _) in enumerate(written.most_common())}
 
 
-def _batches(boxes: Sequence[Box]) -> Iterator[tuple[list[Box], list[int]]]:
+def _batches(boxes: Sequence[Box], most: int) -> Iterator[tuple[list[Box], list[int]]]:
     batch: list[Box] = []
     buffers: set[int] = set()
     for box in boxes:
         used = {access.buffer for access in box.accesses}
-        if batch and len(buffers | used) > MAX_ARGUMENTS:
+        if batch and len(buffers | used) > most:
             yield batch, sorted(buffers)
             batch, buffers = [], set()
         batch.append(box)
@@ -120,7 +122,7 @@ def launch_of(mapped: Sequence[Mapped], spare: Iterable[Variant], buffers: list[
         per_round = groups * per_group if groups >= 16 else per_round  # whole groups keep the accesses aligned
         header = [variants.index(item.variant), items, per_round, len(starts)]
         starts += [len(words)] * groups
-        words += header + _record_body(item, loops, buffers)
+        words += header + _record_body(item, loops, buffers) + [*item.trailer]
     table = np.array([*[start + len(starts) for start in starts], *words], np.int64).astype(np.int32)
     return Launch(variants, buffers, table, len(starts), rounds)
 
@@ -133,8 +135,8 @@ def _record_body(item: Mapped, loops: list[tuple[int, int]], buffers: list[int])
     words = [len(walked), *[1 if loop is None else box.extents[loop] for loop in chosen], repeat_step, item.aligned]
     for access in box.accesses:
         strides = [0 if loop is None or box.extents[loop] == 1 else access.strides[loop] for loop in chosen]
-        words += buffers.index(access.buffer), *_halves(access.offset), *strides
-    words += [half for access in (box.dest, *box.reads) for _, step in access.lookups for half in _halves(step)]
+        words += buffers.index(access.buffer), *halves(access.offset), *strides
+    words += [half for access in (box.dest, *box.reads) for _, step in access.lookups for half in halves(step)]
     walkers = {walker: access.strides for walker, access in zip(family.walkers, box.accesses) if walker is not None}
     for loop in walked:
         count, step = loops[loop]
@@ -143,5 +145,5 @@ def _record_body(item: Mapped, loops: list[tuple[int, int]], buffers: list[int])
     return words
 
 
-def _halves(value: int) -> tuple[int, int]:
+def halves(value: int) -> tuple[int, int]:
     return value & 0xFFFFFFFF, value >> 32

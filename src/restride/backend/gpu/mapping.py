@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from restride._support.layout import ceil_div
 from restride.backend.gpu.variants import MASKED_READS, TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, Family, Variant
-from restride.plan.boxes import canonical, main_read, section
+from restride.plan.boxes import canonical, main_read, reversed_loop, section
 from restride.plan.model import Access, Box
 
 _SPAN_LIMIT = 2**31 - 2**20  # with room for a group that starts at the last item
@@ -25,6 +25,8 @@ class Mapped(NamedTuple):
     repeat: int | None = None
     aligned: int = 0
     """A bit for each read that may be loaded as a vector."""
+    trailer: tuple[int, ...] = ()
+    """Words that end its record."""
 
     def item_loops(self) -> list[tuple[int, int]]:
         """For each loop, how many items lie along it and how many indices apart they are."""
@@ -59,6 +61,8 @@ def linear_variants(family: Family) -> list[Variant]:
     element = last.dtype.itemsize * (len(last.args) if last.op == "interleave" else 1)
     width = VECTOR_BYTES // max([element, *moving]) if element & (element - 1) == 0 else 1
     scalar = Variant("linear", family, repeats=min(max(_LOADS_IN_FLIGHT // max(len(moving), 1), 1), 8))
+    if any(step.op == "store" for step in family.expression):  # neighbouring threads then store to neighbours
+        return [scalar]
     if width <= 1 or width * len(moving) > 2 * _LOADS_IN_FLIGHT:
         return [scalar]
     repeats = min(_BYTES_IN_FLIGHT // (width * max(sum(moving), element)), _LOADS_IN_FLIGHT // width)
@@ -145,7 +149,7 @@ def _vectorised(box: Box, variant: Variant, addresses: Mapping[int, int]) -> Map
         channels, others = box.extents[loop], [other for other in range(inner) if other != loop]
         if channels > 4 or (abs(read.strides[loop]), read.strides[inner]) != (itemsize, channels * itemsize):
             continue
-        forward = box if read.strides[loop] > 0 else _reversed(box, loop)
+        forward = box if read.strides[loop] > 0 else reversed_loop(box, loop)
         if not box.tables and is_aligned(forward.reads[position], variant.width * itemsize, others):
             planes = variant._replace(mode="planes", repeats=channels, turned=position)
             return _steadied(Mapped(forward, planes, inner, loop, bits))
@@ -153,12 +157,6 @@ def _vectorised(box: Box, variant: Variant, addresses: Mapping[int, int]) -> Map
     if not aligned[position] and variant.width * abs(read.strides[inner]) > 2 * VECTOR_BYTES:
         return None
     return _linear(box, variant)._replace(aligned=bits)
-
-
-def _reversed(box: Box, loop: int) -> Box:
-    last = section(box, loop, box.extents[loop] - 1, box.extents[loop])
-    turned = [a._replace(strides=(*a.strides[:loop], -a.strides[loop], *a.strides[loop + 1 :])) for a in last.accesses]
-    return box.with_accesses(box.extents, turned)
 
 
 def _linear(box: Box, variant: Variant) -> Mapped:

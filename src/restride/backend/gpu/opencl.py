@@ -16,8 +16,8 @@ from restride.backend import StageRunner
 from restride.backend.gpu.runner import StageOnDevice
 from restride.backend.gpu.variants import GROUP
 from restride.backend.lowering import lower, unsupported
-from restride.plan.accumulate import combining
-from restride.plan.model import Plan, Stage, WriteStage
+from restride.plan.boxes import complete_boxes
+from restride.plan.model import Plan, Stage
 
 cl = import_extra("pyopencl", "opencl")
 
@@ -116,7 +116,7 @@ def refusal(plan: Plan, device: OpenCLDevice) -> str | None:
     reason, hardware = unsupported(plan), device.queue.device
     if reason:
         return reason
-    boxes = [box for s in plan.stages for box in (s.boxes if isinstance(s, WriteStage) else [combining(s)])]
+    boxes = [box for stage in plan.stages for box in complete_boxes(stage)]
     distinct = {box.expression: box for box in boxes}.values()
     steps = {step[:2] for box in distinct for part in lower(box, native_half=False) for step in part.expression}
     if not hardware.double_fp_config and any(dtype == np.float64 for _, dtype in steps):
@@ -145,9 +145,14 @@ class _Launcher:
         return _built(source, device.queue), threading.Lock()
 
     def launch(
-        self, kernel: Any, table: DeviceView, views: Sequence[DeviceView], grid: tuple[int, int], dest: DeviceView
+        self,
+        kernel: Any,
+        table: DeviceView,
+        views: Sequence[DeviceView],
+        grid: tuple[int, int],
+        dests: Sequence[DeviceView],
     ) -> None:
-        (function, lock), queue = kernel, dest.device.queue  # type: ignore[attr-defined]
+        (function, lock), queue = kernel, dests[0].device.queue  # type: ignore[attr-defined]
         waits = [event for view in (table, *views) for event in view.array.events]
         with lock, errors_named("an OpenCL kernel could not be launched"):  # a kernel object holds its arguments
             function.set_arg(0, table.memory)
@@ -155,4 +160,5 @@ class _Launcher:
                 function.set_arg(2 * position + 1, view.memory)
                 function.set_arg(2 * position + 2, np.int64(view.offset))
             event = cl.enqueue_nd_range_kernel(queue, function, (grid[0] * GROUP, grid[1]), (GROUP, 1), wait_for=waits)
-        dest.array.add_event(event)
+        for dest in dests:
+            dest.array.add_event(event)

@@ -58,6 +58,7 @@ class Patterns:
         """How many cells make whole sectors, or 0 where a table would not help."""
         first, shared = group.boxes[0], group.shared
         alike = all(box.expression == first.expression and not box.tables for box in group.boxes)
+        alike = alike and not any(step.op == "address" for step in first.expression)
         if len(group.boxes) == 1 or not shared or not alike or first.lanes > 1 or all(map(_fills_sectors, group.boxes)):
             return 0
         cells = SECTOR // math.gcd(group.cell_bytes, SECTOR)
@@ -70,7 +71,7 @@ class Patterns:
 
     def _joined(self, group: Group) -> Box:
         first, shared = group.boxes[0], group.shared
-        itemsize, builder = first.dtype.itemsize, ExpressionBuilder()
+        itemsize, builder = first.dtype.itemsize, ExpressionBuilder[Access]()
         length = group.cell_bytes // itemsize
         tables: list[Access] = []
 

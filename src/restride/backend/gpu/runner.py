@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array
 from restride._support.errors import BackendError
@@ -10,10 +12,11 @@ from restride.arrays import Device, DeviceView
 from restride.backend.gpu.emitter import kernel_source
 from restride.backend.gpu.gather import gather_launches
 from restride.backend.gpu.launches import Launch, write_launches
+from restride.backend.gpu.reduce import reduce_launches
 from restride.backend.gpu.variants import SECTOR
 from restride.backend.lowering import lower
 from restride.plan.boxes import canonical
-from restride.plan.model import AccumulateStage, Plan, Stage
+from restride.plan.model import AccumulateStage, Plan, ReduceStage, Stage, written_buffers
 
 KERNELS_KEPT = 256
 _ALIGNMENTS_KEPT = 8
@@ -24,11 +27,19 @@ _kernels: BoundedCache[Any] = BoundedCache(KERNELS_KEPT)
 class Launcher(Protocol):
     native_half: bool
 
+    def most_buffers(self, device: Any) -> int:
+        """How many buffers one kernel may take, beside its table."""
+
     def compile(self, source: str, device: Any) -> Any:
         """A kernel from the shared source, which lacks only the prelude."""
 
     def launch(
-        self, kernel: Any, table: DeviceView, views: Sequence[DeviceView], grid: tuple[int, int], dest: DeviceView
+        self,
+        kernel: Any,
+        table: DeviceView,
+        views: Sequence[DeviceView],
+        grid: tuple[int, int],
+        dests: Sequence[DeviceView],
     ) -> None:
         """Queue a kernel after all that the views wait for."""
 
@@ -59,17 +70,17 @@ class StageOnDevice:
         self._prepared: BoundedCache[_Prepared] = BoundedCache(_ALIGNMENTS_KEPT)
 
     def __call__(self, views: tuple[Any, ...], tables: Sequence[Array]) -> None:
-        dest = views[self._stage.buffer]
+        dests = [views[buffer] for buffer in written_buffers(self._stage)]
         alignment = tuple([views[buffer].offset % SECTOR for buffer in self._used])
         prepared = self._prepared.get(alignment)
         if prepared is None:
             starts = None if self._table is None else tables[self._table]
-            prepared = self._prepare(dict(zip(self._used, alignment)), starts, dest.device)
+            prepared = self._prepare(dict(zip(self._used, alignment)), starts, dests[0].device)
             if starts is None:
                 self._prepared.add(alignment, prepared)
         views += prepared.extra
         for kernel, table, buffers, grid in prepared.launches:
-            self._launcher.launch(kernel, table, [views[buffer] for buffer in buffers], grid, dest)
+            self._launcher.launch(kernel, table, [views[buffer] for buffer in buffers], grid, dests)
 
     def _prepare(self, addresses: dict[int, int], starts: Array | None, device: Device) -> _Prepared:
         plan, stage, native_half = self._plan, self._stage, self._launcher.native_half
@@ -82,9 +93,11 @@ class StageOnDevice:
                 )
         if isinstance(stage, AccumulateStage):
             launches, extra = gather_launches(plan, stage, starts, native_half)
+        elif isinstance(stage, ReduceStage):
+            launches, extra = reduce_launches(plan, stage, native_half), np.empty(0)
         else:
             boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=native_half)]
-            launches, extra = write_launches(plan, boxes, addresses)
+            launches, extra = write_launches(plan, boxes, addresses, self._launcher.most_buffers(device))
         loaded = [self._loaded(launch, device) for launch in launches]
         return _Prepared(loaded, (device.upload(extra),) if extra.size else ())
 

@@ -58,17 +58,21 @@ class Variant(NamedTuple):
     - `planes` reads `repeats` interleaved channels of the read `turned` as whole vectors, and writes one to each plane.
     - `tiled` passes the read `turned` through a shared tile, so that both sides are coalesced.
     - `gather` combines the terms of one cell of an accumulate stage with `axes` merged axes.
+    - `reduce` combines into one total by `reduce`, over `axes` reducing loops and with `accumulators`. Its record ends
+      with each of those loops' extent, and then two words for each operand's stride.
 
     `steady` lists walkers that stand still, as (walker, 0) on the inner loop and (walker, 1) on the repeat loop.
     """
 
-    mode: Literal["linear", "planes", "tiled", "gather"]
+    mode: Literal["linear", "planes", "tiled", "gather", "reduce"]
     family: Family
     width: int = 1
     repeats: int = 1
     turned: int = 0
     axes: int = 0
     steady: tuple[tuple[int | None, int], ...] = ()
+    reduce: str = ""
+    accumulators: int = 1
 
 
 def magic(divisor: int) -> tuple[int, int]:

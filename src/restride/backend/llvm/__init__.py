@@ -9,15 +9,16 @@ from restride._support.layout import address_of
 from restride.backend import StageRunner
 from restride.backend.llvm import pool, staging
 from restride.backend.llvm.accumulate import Accumulator
+from restride.backend.llvm.reduce import reducing_tables
 from restride.backend.llvm.schedule import Scheduler
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import LINE, host
 from restride.backend.llvm.tuning import tuning_for
 from restride.backend.lowering import lower, unsupported
-from restride.plan import audit
+from restride.plan import traffic as plan_traffic
 from restride.plan.accumulate import identity
-from restride.plan.boxes import canonical
-from restride.plan.model import AccumulateStage, Plan, Stage, WriteStage
+from restride.plan.boxes import canonical, section
+from restride.plan.model import AccumulateStage, Box, Plan, ReduceStage, Stage, WriteStage
 
 
 def open_device(choice: Any) -> None:
@@ -29,6 +30,8 @@ def refusal(plan: Plan, device: None) -> str | None:
 
 
 def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
+    if isinstance(stage, ReduceStage):
+        return _reducer(stage, threads)
     return _writer(plan, stage, threads) if isinstance(stage, WriteStage) else _accumulator(plan, stage, threads)
 
 
@@ -36,8 +39,9 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
     target = host()
     tuning = tuning_for(target)
     boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=target.native_half)]
-    written = plan.buffers[stage.buffer].nbytes
-    traffic = written + audit.bytes_read(plan._replace(stages=(stage,)))
+    boxes = [part for box in boxes for part in _in_whole_lines(box)] if stage.also else boxes
+    written = sum(box.bytes_written for box in boxes)  # of the first destination, by which blocks are measured
+    traffic = plan_traffic.stage_writes(plan, stage) + sum(plan_traffic.stage_reads(plan, stage).values())
     balanced = written * 4 // 3 < traffic < written * 4  # reads and writes are each over a quarter of the traffic
     if traffic < tuning.streams_from or not balanced:
         # Small blocks let reads overlap streaming stores, and only cost calls unless there is much of both.
@@ -46,17 +50,40 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
     @functools.cache
     def table_for(misalignment: int | None) -> Table:
         table = Table(max(written // (threads * tuning.chunks_per_thread), tuning.smallest_chunk * written // traffic))
-        scheduler = Scheduler(table, tuning, target.vector_bytes, plan.in_place, misalignment)
+        scheduler = Scheduler(table, tuning, target.vector_bytes, stage.in_place, misalignment)
         (scheduler.add_unblocked if traffic <= tuning.unblocked_up_to else scheduler.add_blocked)(boxes)
         return table.finish(tuning.round * written // traffic)
 
-    if traffic >= tuning.streams_from and not plan.in_place:
-        return lambda arrays, tables: table_for(address_of(arrays[stage.buffer]) % LINE).run(arrays, threads)
+    def run_streaming(arrays: tuple[Any, ...], tables: Sequence[Array]) -> None:
+        # One flag makes all of a kernel's stores stream, so several destinations must be aligned alike.
+        first, *others = [address_of(arrays[buffer]) % LINE for buffer in (stage.buffer, *stage.also)]
+        table_for(None if others and any([first, *others]) else first).run(arrays, threads)
+
+    if traffic >= tuning.streams_from and not stage.in_place:
+        return run_streaming
     table = table_for(None)
     if traffic > tuning.unblocked_up_to:
         return lambda arrays, tables: table.run(arrays, threads)
     run = pool.run_alone(False)  # for a microsecond of work, taking the GIL back could cost far more
     return lambda arrays, tables: run(table.address, arrays, staging.local.scratch)
+
+
+def _in_whole_lines(box: Box) -> list[Box]:
+    """Only the kernel itself can stream to several destinations, so one long row is cut after its last whole line."""
+    whole = box.extents[0] // LINE * LINE if len(box.extents) == 1 else 0
+    if whole < LINE * LINE or whole == box.extents[0]:
+        return [box]
+    return [section(box, 0, 0, whole), canonical(section(box, 0, whole, box.extents[0]))]
+
+
+def _reducer(stage: ReduceStage, threads: int) -> StageRunner:
+    in_order = reducing_tables(stage, host(), tuning_for(host()), threads)
+
+    def run(arrays: tuple[Any, ...], tables: Sequence[Array]) -> None:
+        for table in in_order:
+            table.run(arrays, threads)
+
+    return run
 
 
 def _accumulator(plan: Plan, stage: AccumulateStage, threads: int) -> StageRunner:

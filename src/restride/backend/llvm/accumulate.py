@@ -14,8 +14,8 @@ from restride.backend.llvm.target import Target
 from restride.backend.llvm.tiles import line_tile
 from restride.backend.llvm.tuning import Tuning
 from restride.backend.lowering import lower
-from restride.plan.accumulate import LONG_RUN, Patches, binned, combining, identity, patches
-from restride.plan.boxes import canonical
+from restride.plan.accumulate import LONG_RUN, Patches, binned, identity, patches
+from restride.plan.boxes import canonical, combining
 from restride.plan.model import Access, AccumulateStage, Box, Step
 
 _SMALL_WINDOW_BYTES = 256
@@ -43,7 +43,7 @@ class Accumulator(NamedTuple):
 
     def table(self, starts: Array | None) -> Table:
         stage = self.stage
-        steps = [combining(stage)]
+        steps = [combining(stage.box, stage.reduce)]
         if identity(stage).tobytes() != stage.fill.tobytes():  # then the cells that windows cover are reset first
             steps.insert(0, self._constant(self.buffers + 1))
         table = Table(self.tuning.accumulate_block)

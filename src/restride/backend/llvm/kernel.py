@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from restride._support.reductions import COMBINERS, identity_of
 from restride.backend.llvm import records
 from restride.backend.llvm.arithmetic import compute, literal
 from restride.backend.llvm.ir import Function, Vector, module
@@ -13,6 +15,7 @@ from restride.backend.llvm.operands import Elements, Frame, Guides, Index
 from restride.backend.llvm.shuffles import Rows, assemble, floor_power_of_two
 from restride.backend.llvm.target import LINE
 from restride.backend.llvm.tiles import Kernel
+from restride.plan.model import LEAVES, Step
 
 _MOST_STREAMS = 64  # a read with more rows in a tile is not prefetched
 _FEW_STREAMS = 8  # up to so many in all, the first line of each row is prefetched too
@@ -36,7 +39,7 @@ def kernel_source(kernel: Kernel) -> str:
         cursors = {guide: code.variable(origin, "ptr") for guide, origin in origins.items()}
         with code.loop(0, row_count, height, never_empty=True) as done:
             starts = {guide: cursor.get() for guide, cursor in cursors.items()}
-            _write_row(frame, _Row(starts, code.bookmark()), along, row_extent)
+            (_reduce_row if kernel.reduce else _write_row)(frame, _Row(starts, code.bookmark()), along, row_extent)
             left = code.op("sub", code.op("sub", row_count, height), done)
             step = 1 if height == 1 else code.op("smin", height, left)
             for guide, pointer in frame.moved(starts, across, step).items():
@@ -56,6 +59,44 @@ def _write_row(frame: Frame, row: _Row, along: int, extent: str) -> None:
             _TileBody(frame, row, frame.moved(row.starts, along, index), (1, *kernel.extents[1:])).write()
 
 
+def _reduce_row(frame: Frame, row: _Row, along: int, extent: str) -> None:
+    """Combine a run of terms into one total, in the order that `ReduceStage` describes."""
+    code, kernel, count = frame.code, frame.kernel, frame.kernel.extents[along]
+    assert kernel.reduce is not None
+    op, last = COMBINERS[kernel.reduce], kernel.expression[-1]
+    dtype, parts = last.dtype, len(last.args) if last.op == "interleave" else 1
+    start = literal(
+        code, Step("literal", dtype, (int(identity_of(kernel.reduce, dtype).view(f"u{dtype.itemsize}")),)), count
+    )
+    accumulators = [code.variable(start.name, start.type) for _ in range(parts)]
+
+    def combined(a: Vector, b: Vector) -> Vector:
+        return compute(code, op, dtype, dtype, (a, b))
+
+    def add_group(index: str, mask: str | None = None) -> None:
+        terms = _TileBody(frame, row, frame.moved(row.starts, along, index), kernel.extents).terms()
+        for accumulator, term in zip(accumulators, terms):
+            before = start._replace(name=accumulator.get())
+            after = combined(before, term)
+            accumulator.set(code.let(f"select <{count} x i1> {mask}, {after}, {before}") if mask else after.name)
+
+    with code.loop(0, code.op("and", extent, -count), count, never_empty=True) as index:
+        add_group(index)
+    left = code.op("and", extent, count - 1)
+    with code.when(code.test("ne", left, 0)):  # the last group is moved back, and its first terms are already in
+        single = code.let(f"insertelement <1 x i8> poison, i8 {code.let(f'trunc i64 {left} to i8')}, i32 0")
+        lefts = code.shuffle(Vector(single, 1, "i8"), None, [0] * count)
+        from_end = ", ".join(f"i8 {count - 1 - lane}" for lane in range(count))
+        add_group(code.op("sub", extent, count), code.let(f"icmp ugt {lefts}, <{from_end}>"))
+    for part, accumulator in enumerate(accumulators):
+        held = start._replace(name=accumulator.get())
+        while half := held.length // 2:
+            held = combined(code.shuffle(held, None, range(half)), code.shuffle(held, None, range(half, 2 * half)))
+        address = code.offset(frame.pointer(row.starts, 0), part * dtype.itemsize)
+        total = held._replace(name=code.let(f"load {held.type}, ptr {address}, align 1"))
+        code.do(f"store {combined(total, held)}, ptr {address}, align 1")
+
+
 class _TileBody:
     def __init__(self, frame: Frame, row: _Row, guides: Guides, extents: Index) -> None:
         self._frame, self._code, self._kernel, self._row, self._guides = frame, frame.code, frame.kernel, row, guides
@@ -64,7 +105,13 @@ class _TileBody:
         self._dest = Elements(frame, 0, frame.pointer(guides, 0), kernel.expression[-1].dtype, indices)
         self._reads: dict[int, Elements] = {}
         self._invariant: set[int] = set()  # reads that are the same all along the row, and loaded before it
-        for read, dtype in ((step.args[0], step.dtype) for step in kernel.expression if step.op == "read"):
+        self._addressed: dict[int, Elements] = {}
+        # For each further destination: addresses, their vectors, and the size of an element.
+        self._stores: defaultdict[int, list[tuple[str, Vector, int]]] = defaultdict(list)
+        for op, dtype, (read,) in [step for step in kernel.expression if step.op in LEAVES]:
+            if op == "address":
+                self._addressed[read] = Elements(frame, read + 1, frame.pointer(guides, read + 1), dtype, indices)
+                continue
             if kernel.strides[read + 1][kernel.turned] == 0 and not kernel.lookups[read + 1]:
                 self._invariant.add(read)
                 with self._code.at(row.before):
@@ -74,6 +121,11 @@ class _TileBody:
             self._reads[read] = Elements(frame, read + 1, pointer, dtype, indices)
         self._width = kernel.vector_bytes // min(each.dtype.itemsize for each in (self._dest, *self._reads.values()))
 
+    def terms(self) -> list[Vector]:
+        """The value of each lane of the expression, over the whole tile."""
+        self._prefetch()
+        return self._evaluate(functools.partial(self._read, indices=self._indices), self._indices)
+
     def write(self) -> None:
         code, dest = self._code, self._dest
         if len(self._indices) > 1:
@@ -81,15 +133,17 @@ class _TileBody:
         runs: dict[Any, list[Index]] = {}
         for index in sorted(self._indices, key=dest.places.__getitem__):
             runs.setdefault(dest.places[index][0], []).append(index)
-        stores = [(dest.address(row, start), vector) for row, run in runs.items() for start, vector in self._run(run)]
+        size = dest.dtype.itemsize
+        stores = [(dest.address(row, at), vector, size) for row, run in runs.items() for at, vector in self._run(run)]
+        stores += itertools.chain.from_iterable(self._stores.values())
         done = code.new_label()
         if self._kernel.run_bytes % LINE == 0 and not self._kernel.exact:
             with code.when(self._frame.streams):
-                for address, vector in stores:
-                    align = min(vector.length * dest.dtype.itemsize, LINE)
+                for address, vector, itemsize in stores:
+                    align = min(vector.length * itemsize, LINE)
                     code.do(f"store {vector}, ptr {address}, align {align}, !nontemporal !0")
                 code.jump(done)
-        for address, vector in stores:
+        for address, vector, _ in stores:
             code.do(f"store {vector}, ptr {address}, align 1")
         code.enter(done)
 
@@ -110,7 +164,7 @@ class _TileBody:
             if self._kernel.spread and len(part) > 1:
                 lanes = [self._spread(part)]
             else:
-                lanes = self._evaluate(functools.partial(self._read, indices=part), len(part))
+                lanes = self._evaluate(functools.partial(self._read, indices=part), part)
             if len(lanes) == 1:
                 stores.append((start, lanes[0]))
             else:
@@ -122,21 +176,39 @@ class _TileBody:
             start += len(part)
         return stores
 
-    def _evaluate(self, read: Callable[[int], Vector], length: int) -> list[Vector]:
+    def _evaluate(self, read: Callable[[int], Vector], part: Sequence[Index]) -> list[Vector]:
         """The value of each lane of the expression."""
         values: list[Vector] = []
         expression = self._kernel.expression
+        in_memory = functools.cache(self._in_memory)
         for step in expression:
             if step.op == "read":
                 values.append(read(step.args[0]))
             elif step.op == "literal":
-                values.append(literal(self._code, step, length))
+                values.append(literal(self._code, step, len(part)))
+            elif step.op == "address":
+                values.append(Vector("poison", len(part), "ptr"))
+            elif step.op == "gather":
+                elements, distances = self._addressed[expression[step.args[0]].args[0]], values[step.args[1]]
+                values.append(elements.pick(part, in_memory(distances), distances.element))
+            elif step.op == "store":
+                elements = self._addressed[expression[step.args[0]].args[0]]
+                values.append(values[step.args[1]])
+                self._stores[expression[step.args[0]].args[0]].append(
+                    (elements.address(*elements.places[part[0]]), values[-1], step.dtype.itemsize)
+                )
             elif step.op == "interleave":
                 return [values[arg] for arg in step.args]
             else:
                 args = [values[arg] for arg in step.args]
                 values.append(compute(self._code, step.op, step.dtype, expression[step.args[-1]].dtype, args))
         return values[-1:]
+
+    def _in_memory(self, vector: Vector) -> str:
+        """Loading a vector's elements back from the stack is cheaper than extracting them."""
+        slot = self._code.allocate(vector.type, LINE)
+        self._code.do(f"store volatile {vector}, ptr {slot}")
+        return slot
 
     def _read(self, read: int, indices: Sequence[Index]) -> Vector:
         with self._code.at(self._row.before) if read in self._invariant else contextlib.nullcontext():
@@ -157,7 +229,7 @@ class _TileBody:
                 elements = self._reads[position]
                 return elements.load(row, start, len(part)) if elements.known[0] else self._read(position, part)
 
-            return combined([*map(read, kernel.leaders)]) if kernel.leaders else self._evaluate(read, len(part))[0]
+            return combined([*map(read, kernel.leaders)]) if kernel.leaders else self._evaluate(read, part)[0]
 
         stop = high + kernel.taps[-1] + 1
         starts = [min(start, stop - len(part)) for start in range(low, stop, len(part))]

@@ -110,6 +110,21 @@ class Elements:
         squares = [self._columns(rows[at : at + length], start, width) for at in range(0, len(rows), length)]
         return self._code.concatenate([columns[positions[0] - start] for columns in squares])
 
+    def pick(self, indices: Sequence[Index], distances: str, kind: str) -> Vector:
+        """The elements that lie some bytes from `indices`. `distances` points at one integer of `kind` for each.
+
+        Gather instructions are no faster than this on any processor, and on some they are several times slower.
+        """
+        code, result = self._code, Vector("poison", len(indices), element_type(self.dtype))
+        for lane, index in enumerate(indices):
+            distance = code.let(
+                f"load volatile {kind}, ptr {code.let(f'getelementptr {kind}, ptr {distances}, i64 {lane}')}"
+            )
+            address = code.let(f"getelementptr i8, ptr {self.address(*self.places[index])}, {kind} {distance}")
+            value = code.let(f"load {result.element}, ptr {address}, align 1")
+            result = result._replace(name=code.let(f"insertelement {result}, {result.element} {value}, i32 {lane}"))
+        return result
+
     def _transposed(self, rows: tuple[Index, ...], start: int, width: int) -> list[Vector]:
         """Up to a lane's worth of columns from `start`, each as a vector over `rows`."""
         code, square = self._code, LANE_BYTES // self.dtype.itemsize

@@ -40,6 +40,8 @@ class Kernel(NamedTuple):
     element. A `spread` kernel computes on the whole span of its reads, and picks the result's elements afterwards.
     Where its reads come in groups of neighbours, it combines only the spans of the `leaders`, and picks from that once
     for each of the `taps`, which are the neighbours' distances from their leader in elements.
+
+    With `reduce`, the inner loop is a reducing one, and the tile's elements each have an accumulator in a register.
     """
 
     expression: Expression
@@ -52,6 +54,7 @@ class Kernel(NamedTuple):
     spread: bool = False
     leaders: tuple[int, ...] = ()
     taps: tuple[int, ...] = (0,)
+    reduce: str | None = None
 
     @property
     def run_bytes(self) -> int:
@@ -110,7 +113,7 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
     ):
         unrolled.append(inner)
         inner, run = inner - 1, run * extents[inner]
-    narrowest = min([step.dtype.itemsize for step in box.expression if step.op == "read"] + [box.dtype.itemsize])
+    narrowest = min([dtype.itemsize for dtype in (box.dtype, *box.read_dtypes)])
     length = _inner_length(run, run // box.dtype.itemsize * narrowest, vector_bytes if exact else LINE)
     length = 1 if inner in looked_up else min(length, floor_power_of_two(extents[inner]))
     if length * run < _LEAST_VECTOR_BYTES and not unrolled:
@@ -118,7 +121,9 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
 
     shape = _Shape(inner, length, tuple(unrolled))
     if length > 1:
-        shape = _follow_source(box, shape, [loop for loop in range(inner) if loop not in looked_up], exact)
+        shape = _follow_source(
+            box, shape, [loop for loop in range(inner) if dest[loop] and loop not in looked_up], exact
+        )
         if shape.outer is None and not shape.unrolled and _computes_on_spans(box, inner):
             shape = shape._replace(length=min(length, vector_bytes // narrowest))
             tile = _tile(box, shape, vector_bytes, exact=exact, spread=True)
@@ -190,7 +195,9 @@ def _computes_on_spans(box: Box, inner: int) -> bool:
     steps = [read.strides[inner] for read in box.reads if read.strides[inner]]
     itemsize = box.dtype.itemsize
     alike = len(steps) > 1 and len(set(steps)) == 1 and steps[0] % itemsize == 0 and steps[0] != itemsize
-    uniform = box.lanes == 1 and all(step.dtype.itemsize == itemsize for step in box.expression)
+    uniform = box.lanes == 1 and all(
+        step.dtype.itemsize == itemsize and step.op != "address" for step in box.expression
+    )
     return alike and uniform and abs(steps[0]) <= min(_MAX_SPREAD_BYTES, len(steps) * itemsize * 2)
 
 
@@ -224,6 +231,20 @@ def thin_tile(box: Box, vector_bytes: int) -> Tile:
     longest = max(order, key=box.extents.__getitem__, default=None)
     inner = next((loop for loop in order if box.extents[loop] >= _LEAST_THIN_EXTENT), longest)
     return _tile(box, _Shape(inner, 1), vector_bytes)
+
+
+def reducing_tile(box: Box, accumulators: int, reduce: str, vector_bytes: int) -> Tile:
+    """A tile along the last reducing loop, with one index for each accumulator."""
+    tile = _tile(box, _Shape(box.reducing[-1], accumulators), vector_bytes)
+    return tile._replace(kernel=tile.kernel._replace(reduce=reduce))
+
+
+def totals_tile(box: Box, vector_bytes: int) -> Tile:
+    """A tile of totals that lie side by side, for a box whose expression updates them. It writes nothing twice."""
+    tile = choose_tile(box, vector_bytes, exact=True)
+    if tile.loops[0] in box.reducing:  # only the last may be the innermost, or the order of terms would change
+        return _tile(box, _Shape(box.reducing[-1], 1), vector_bytes)
+    return tile
 
 
 def line_tile(box: Box, inner: int | None, vector_bytes: int) -> Tile:

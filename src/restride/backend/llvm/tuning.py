@@ -6,7 +6,7 @@ from restride.backend.llvm.target import LINE, PAGE, Target
 
 
 class Tuning(NamedTuple):
-    """All in bytes, but for the count of chunks."""
+    """All in bytes, but for the counts of terms and chunks."""
 
     unblocked_up_to: int
     """A stage this small stays in cache whatever the order, so its boxes run one after another."""
@@ -25,6 +25,8 @@ class Tuning(NamedTuple):
     """What a block of small overlapping windows writes, so that it reads some way through each."""
     accumulate_block: int
     """What stays in cache while overlapping windows are added to it."""
+    reduce_block: int
+    """The terms, not bytes, that one block of a reduction combines."""
     turned_run: int
     """The runs that a block writes and reads, where the destination's order is not the source's."""
     largest_block: int
@@ -54,6 +56,7 @@ def tuning_for(target: Target) -> Tuning:
         staged_block=PAGE * 7 // 8,
         lagging_block=target.level1_bytes * 3 // 4,
         accumulate_block=target.level2_bytes // 4,
+        reduce_block=target.level2_bytes // 8,
         turned_run=8 * LINE,
         largest_block=min(target.level2_bytes // 4, 128 << 10),
         shortest_flush=4 * LINE,

@@ -5,25 +5,24 @@ complex numbers are two lanes, and anything that is only moved is a run of unsig
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from restride.backend.lowering import rules
-from restride.backend.lowering.writer import Parts, Writer
-from restride.plan.accumulate import combining
-from restride.plan.model import Access, AccumulateStage, Box, Expression, Plan, Step
+from restride.backend.lowering.writer import Parts, Value, Writer, storage
+from restride.plan.boxes import complete_boxes
+from restride.plan.model import LEAVES, Access, Box, Expression, Plan, Step
 
 
 def unsupported(plan: Plan) -> str | None:
     """Why generated code cannot run a plan, if it cannot."""
     for stage in plan.stages:
-        boxes = [combining(stage)] if isinstance(stage, AccumulateStage) else stage.boxes
-        for expression in {box.expression for box in boxes}:
+        for expression in {box.expression for box in complete_boxes(stage)}:
             computes = not _only_moves(expression)
             for op, dtype, args in expression:
                 if dtype.hasobject:
                     return f"{dtype} elements hold references, which only the numpy backend can move"
+                op = "read" if op in (*LEAVES, "gather", "store", "same") else op
                 if computes and (
                     reason := rules.refusal(op, dtype if op == "read" else expression[args[-1]].dtype, dtype)
                 ):
@@ -34,9 +33,7 @@ def unsupported(plan: Plan) -> str | None:
 def lower(box: Box, *, native_half: bool = True) -> list[Box]:
     """Boxes that write the same bytes. An element of several words adds a last loop."""
     if not _only_moves(box.expression):
-        expression, parts = _lowered(box.expression, native_half)
-        reads = tuple([_moved(box.reads[read], offset) for read, offset in parts])
-        return [box._replace(reads=reads, expression=expression)]
+        return [lower_term(box, native_half=native_half)]
     itemsize = box.dtype.itemsize
     word = np.dtype(f"u{min(itemsize & -itemsize, 8)}")
     if word.itemsize == itemsize:
@@ -56,6 +53,12 @@ def lower(box: Box, *, native_half: bool = True) -> list[Box]:
     ]
 
 
+def lower_term(box: Box, *, native_half: bool = True) -> Box:
+    """The box with its values as numbers, even if it only moves them, so that a kernel can go on to combine them."""
+    expression, parts = _lowered(box.expression, native_half)
+    return box._replace(reads=tuple([_moved(box.reads[read], offset) for read, offset in parts]), expression=expression)
+
+
 def _only_moves(expression: Expression) -> bool:
     return all(step.op in ("read", "interleave") for step in expression)
 
@@ -69,14 +72,20 @@ def _with_loop(access: Access, stride: int) -> Access:
 
 
 @functools.lru_cache(1024)
-def _lowered(expression: Expression, native_half: bool) -> tuple[Expression, Any]:
+def _lowered(expression: Expression, native_half: bool) -> tuple[Expression, tuple[tuple[int, int], ...]]:
     """The lowered expression, and for each of its reads the original read and a byte offset into its element."""
     writer = Writer(native_half)
     values: list[Parts] = []
     for op, dtype, args in expression:
         if op == "read":
             values.append(writer.read(args[0], dtype))
-        elif op == "interleave":
+        elif op == "address":
+            kind = storage(dtype)
+            keys = [(args[0], offset) for offset in range(0, dtype.itemsize, kind.itemsize)]
+            values.append(tuple(Value(writer, writer.builder.read(key, kind, op), kind) for key in keys))
+        elif op in ("gather", "store"):
+            values.append(tuple(writer.op(op, at, *values[args[1]], to=at.dtype) for at in values[args[0]]))
+        elif op in ("interleave", "same"):
             values.append(tuple(part for arg in args for part in values[arg]))
         else:
             values.append(rules.write(writer, op, [values[arg] for arg in args], expression[args[-1]].dtype, dtype))

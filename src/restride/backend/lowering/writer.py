@@ -112,7 +112,7 @@ class Writer:
     """Writes lowered steps. `backend/llvm/arithmetic.py` and `backend/gpu/arithmetic.py` print each kind of step."""
 
     def __init__(self, native_half: bool) -> None:
-        self.builder = ExpressionBuilder()
+        self.builder = ExpressionBuilder[tuple[int, int]]()
         self._native_half = native_half
         self._truths: set[int] = set()  # steps that are known to be 0 or 1
 
@@ -127,7 +127,7 @@ class Writer:
         """An element of the box's read at `position`. `builder.reads` pairs that with each part's byte offset."""
         part = storage(dtype)
         keys = [(position, offset) for offset in range(0, dtype.itemsize, part.itemsize)]
-        return tuple(Value(self, self.builder.read(key, part), part) for key in keys)  # type: ignore[arg-type]
+        return tuple(Value(self, self.builder.read(key, part), part) for key in keys)
 
     def op(self, name: str, *operands: Operand, to: DType | None = None) -> Value:
         """Python numbers among the operands take the dtype of the last value."""

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array, DType
+from restride._support.dtypes import Array, DType, is_inexact
 from restride._support.layout import every_offset, reach
-from restride._support.reductions import COMBINERS
+from restride._support.reductions import COMBINERS, identity_of
 from restride.backend import StageRunner
 from restride.backend.numpy.arithmetic import cast, compute
 from restride.plan.accumulate import identity, patches
-from restride.plan.boxes import section
-from restride.plan.model import Access, AccumulateStage, Box, Plan, Stage, WriteStage
+from restride.plan.boxes import section, with_loops
+from restride.plan.model import Access, AccumulateStage, Box, Plan, ReduceStage, Stage, WriteStage
 
 _CHUNK = 1 << 16  # elements; an expression's intermediate values then stay in cache
 _SMALL_WINDOW = 64
+_LONG_ROW = 128  # of totals; a shorter one is not worth a call for each term
 _COMBINERS = {reduce: getattr(np, op) for reduce, op in COMBINERS.items()}
 
 
@@ -31,11 +32,14 @@ def refusal(plan: Plan, device: None) -> None:
 
 
 def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
-    work: Any = _write if isinstance(stage, WriteStage) else _accumulate
-
     def run(buffers: tuple[Any, ...], tables: Sequence[Array]) -> None:
         with np.errstate(all="ignore"):
-            work(stage, _Memory(buffers), tables)
+            if isinstance(stage, WriteStage):
+                _write(stage, _Memory(buffers))
+            elif isinstance(stage, ReduceStage):
+                _reduce(stage, _Memory(buffers))
+            else:
+                _accumulate(stage, _Memory(buffers), tables)
 
     return run
 
@@ -76,7 +80,19 @@ class _Memory:
         key: Any = (*[table.squeeze(others) for table in tables], *grid, ...)
         return moved[key].transpose(np.argsort([*picked, *others]).tolist())
 
-    def write(self, access: Access, extents: Sequence[int], values: Array, combine: Any = None) -> None:
+    def gather(self, box: Box, access: Access, distances: Array) -> Array:
+        """The elements that lie `distances` bytes from an access."""
+        extents = [extent if stride else 1 for extent, stride in zip(box.extents, access.strides)]
+        offsets = every_offset(extents, access.strides, access.offset) + distances.astype(np.intp)
+        for position, step in access.lookups:
+            offsets = offsets + self.read(box, box.tables[position]) * step
+        array = self._buffers[access.buffer]
+        if array.dtype.hasobject:
+            return array.reshape(-1)[(offsets // array.itemsize)[None]][0, ...]
+        low, high = box.span(access)
+        return self.view(Access(access.buffer, low, (1,)), [high - low + 1])[(offsets - low)[None]][0, ...]
+
+    def write(self, access: Access, extents: Sequence[int], values: Array, combine: np.ufunc | None = None) -> None:
         array = self._buffers[access.buffer]
         if array.dtype.hasobject:
             offsets = every_offset(extents, access.strides, access.offset)
@@ -105,23 +121,34 @@ def _span(array: Array) -> tuple[Array, int]:
 
 
 def _evaluate(box: Box, memory: _Memory) -> list[Array]:
-    """The value of each lane."""
+    """The value of each lane. Further destinations are written on the way."""
     values: list[Array] = []
+    stores: list[tuple[Access, Array]] = []
     for op, dtype, args in box.expression:
         if op == "read":
             values.append(memory.read(box, box.reads[args[0]]))
+        elif op == "address":
+            values.append(np.empty(0))
+        elif op == "gather":
+            values.append(memory.gather(box, box.reads[box.expression[args[0]].args[0]], values[args[1]]))
+        elif op in ("store", "same"):
+            values.append(values[args[-1]].copy())  # a view would change if what it shows were written first
+            stores += [(box.reads[box.expression[args[0]].args[0]], values[-1])] if op == "store" else []
         elif op == "interleave":
             return [values[arg] for arg in args]
         elif op == "cast":
             values.append(cast(values[args[0]], box.expression[args[0]].dtype, dtype))
         else:
             values.append(compute(op, [values[arg] for arg in args]))
-    return values[-1:]
+    result = values[-1].copy() if stores and box.expression[-1].op == "read" else values[-1]
+    for access, value in stores:
+        memory.write(access, box.extents, value)
+    return [result]
 
 
 def _chunks(box: Box) -> Iterator[Box]:
     size = math.prod(box.extents)
-    if size <= _CHUNK or (len(box.expression) == 1 and not box.tables):
+    if size <= _CHUNK or (len(box.expression) == 1 and not box.tables and not box.reducing):
         yield box
         return
     loop = next(loop for loop, extent in enumerate(box.extents) if extent > 1)
@@ -131,16 +158,56 @@ def _chunks(box: Box) -> Iterator[Box]:
         yield from _chunks(section(box, loop, start, min(start + step, extent)))
 
 
-def _run_box(box: Box, memory: _Memory, combine: Any = None) -> None:
+def _run_box(box: Box, memory: _Memory, combine: np.ufunc | None = None) -> None:
     for chunk in _chunks(box):
         for lane, values in enumerate(_evaluate(chunk, memory)):
             dest = chunk.dest._replace(offset=chunk.dest.offset + lane * values.itemsize) if lane else chunk.dest
             memory.write(dest, chunk.extents, values, combine)
 
 
-def _write(stage: WriteStage, memory: _Memory, tables: Sequence[Array]) -> None:
+def _write(stage: WriteStage, memory: _Memory) -> None:
     for box in stage.boxes:
         _run_box(box, memory)
+
+
+def _reduce(stage: ReduceStage, memory: _Memory) -> None:
+    combine = _COMBINERS[stage.reduce]
+    for box, accumulators in zip(stage.boxes, stage.accumulators):
+        kept = len(box.extents) - len(box.reducing)
+        # With the reducing loops last, no chunk cuts the run that the accumulators share.
+        for chunk in _chunks(with_loops(box, [*range(len(box.reducing), len(box.extents)), *box.reducing])):
+            terms = np.broadcast_to(_evaluate(chunk, memory)[0], chunk.extents)
+            if accumulators > 1:
+                terms = _combined_runs(terms, accumulators, stage.reduce)
+            cells = with_loops(chunk, range(kept))
+            totals = memory.read(cells, cells.dest)
+            totals = _in_order(combine, totals.reshape(-1), terms.reshape(totals.size, -1).T)
+            memory.write(cells.dest, cells.extents, totals.reshape(cells.extents))
+
+
+def _combined_runs(terms: Array, count: int, reduce: str) -> Array:
+    """The last axis combined through `count` accumulators, in the order that `ReduceStage` describes."""
+    combine, (*outer, length) = _COMBINERS[reduce], terms.shape
+    whole = length - length % count
+    start = np.broadcast_to(identity_of(reduce, terms.dtype), (*outer, count))
+    held = _in_order(combine, start, np.moveaxis(terms[..., :whole].reshape(*outer, -1, count), -2, 0))
+    last = held[..., count - length % count :]
+    combine(last, terms[..., whole:], out=last)
+    while count := count // 2:
+        held = combine(held[..., :count], held[..., count:])
+    return held
+
+
+def _in_order(combine: np.ufunc, start: Array, rows: Array) -> Array:
+    """A new array of `start` combined with one row after another. `ufunc.reduce` promises no order."""
+    if not is_inexact(rows.dtype):
+        return combine(start, combine.reduce(rows, axis=0, dtype=type(rows.dtype)))
+    if start.size < _LONG_ROW:
+        return combine.accumulate(np.concatenate([start[None], rows]), axis=0)[-1]
+    totals = start.copy()
+    for row in rows:
+        combine(totals, row, out=totals)
+    return totals
 
 
 def _accumulate(stage: AccumulateStage, memory: _Memory, tables: Sequence[Array]) -> None:

@@ -6,7 +6,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-from restride.plan.model import AccumulateStage, Plan, Stage
+from restride.plan.model import AccumulateStage, Plan, Stage, written_buffers
 from restride.runtime.picture.labels import assignment, buffer_name
 from restride.runtime.picture.parts import Region, connected, part_of
 
@@ -46,7 +46,8 @@ def _stage(plan: Plan, stage: Stage, top: float, marks: list[str]) -> float:
         boxes = [piece for box in boxes for piece in connected(plan.buffers[stage.buffer], box)]
     total = len(boxes) + max(len(stage.boxes) - MAX_BOXES, 0)
     parts = [part_of(plan, stage, box) for box in sorted(boxes, key=lambda box: -box.bytes_written)[:MAX_BOXES]]
-    read = list(dict.fromkeys(at for part in parts for at, _ in part.reads if math.prod(plan.buffers[at].shape) > 1))
+    used = dict.fromkeys(at for part in parts for at, _ in part.reads if at not in written_buffers(stage))
+    read = [at for at in used if math.prod(plan.buffers[at].shape) > 1]
     sources = sorted(read, key=lambda at: -plan.buffers[at].nbytes)[:MAX_SOURCES]
     sources = [at for at in sources if 100 * plan.buffers[at].nbytes >= plan.buffers[sources[0]].nbytes]
     heights = []

@@ -1,6 +1,6 @@
 """Buffers and boxes as names and lines of NumPy."""
 
-from restride.plan.model import AccumulateStage, Plan, Stage
+from restride.plan.model import Plan, Stage, WriteStage
 from restride.runtime.picture.parts import Part, Region, Span
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "==", "less": "<"}
@@ -27,15 +27,25 @@ def assignment(plan: Plan, stage: Stage, part: Part) -> str:
             at, region = part.reads[step.args[0]]
             values.append(_indexed(plan, at, region) if plan.buffers[at].shape else "constant")
             continue
+        if step.op == "address":
+            values.append(buffer_name(plan, part.reads[step.args[0]][0]))
+            continue
         operands = [values[position] for position in step.args]
-        if step.op in _SYMBOLS:
+        if step.op == "gather":
+            text = f"{operands[0]}[?]"
+        elif step.op == "same":
+            text = operands[0]
+        elif step.op in _SYMBOLS:
             text = "(" + f" {_SYMBOLS[step.op]} ".join(operands) + ")"
         else:
             text = f"{step.dtype if step.op == 'cast' else step.op}({', '.join(operands)})"
         values.append(text[:200])
     value = values[-1][1:-1] if part.box.expression[-1].op in _SYMBOLS else values[-1]
-    merge = f"{stage.reduce} of " if isinstance(stage, AccumulateStage) else ""
-    return f"{_indexed(plan, stage.buffer, part.filled)} \u2190 {merge}{value}"
+    merge = f"{stage.reduce} of " if not isinstance(stage, WriteStage) else ""
+    stores = [
+        f"; {values[a]} \u2190 {values[b]}" for op, _, (a, b) in [s for s in part.box.expression if s.op == "store"]
+    ]
+    return f"{_indexed(plan, stage.buffer, part.filled)} \u2190 {merge}{value}{''.join(stores)}"
 
 
 def _indexed(plan: Plan, at: int, region: Region) -> str:

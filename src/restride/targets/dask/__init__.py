@@ -31,9 +31,9 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
     bound = segment.bind(arrays)
     if outs is not None:
         targets = placement.writable_views(outs, len(bound.outputs))
-        placement.check_targets(targets, [(output.shape, output.dtype) for output in bound.outputs])
+        placement.check_targets(targets, bound.results)
     # New leaves, so that no task holds on to a whole source.
-    leaves = {source: Source((), source.shape, source.dtype) for source in bound.sources}
+    leaves: dict[Node, Source] = {source: Source((), source.shape, source.dtype) for source in bound.sources}
     outputs = rebuild(bound.outputs, lambda node: leaves.get(node, node))
     at_hand: dict[Node, Array] = {}
     chunked: dict[Node, Any] = {}

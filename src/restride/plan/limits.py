@@ -1,0 +1,46 @@
+"""The budgets that keep planning and compiling short. A node that would pass one is stored."""
+
+from collections.abc import Sequence
+
+from restride.plan.boxes import MAX_BUFFERS
+from restride.plan.piece import Draft, Piece, Target, TooLongError, UnfusableError
+
+MAX_TERMS = 32
+"""A reduction of more terms is a loop."""
+_MAX_READS, _MAX_STEPS = 64, 192
+_MAX_COMPILED_READS = 1024
+_VISITS_PER_BOX = 40
+
+
+def count_visit(draft: Draft) -> None:
+    draft.visits += draft.live > _VISITS_PER_BOX
+    if draft.visits > _VISITS_PER_BOX * draft.allowance:
+        raise UnfusableError("a long chain over many boxes would take too long to plan")
+
+
+def check_length(piece: Piece) -> None:
+    """An expression that spells out a reduction may be twice as long, since that saves a whole pass."""
+    scale = 2 if piece.draft.unrolled else 1
+    reads, steps = _MAX_READS * scale, _MAX_STEPS * scale
+    if len(piece.targets) <= reads and len(piece.steps) <= steps:
+        return
+    # Repeated reads and steps are merged later.
+    distinct = {(target, piece.rows[slot]) for slot, target in piece.targets.items()}
+    if len(distinct) > reads or sum([step.op != "same" for step in piece.steps]) > steps:
+        raise TooLongError(f"one expression would pass {_MAX_READS} reads or {_MAX_STEPS} steps")
+
+
+def check_variety(pieces: Sequence[Piece], reads: int) -> None:
+    """Where each of many reads may fall on either side of a join, every combination is an expression to compile."""
+    combinations = set()
+    for piece in pieces:
+        first_reader: dict[Target, int] = {}
+        combinations.add(tuple([first_reader.setdefault(target, slot) for slot, target in piece.targets.items()]))
+    if len(combinations) * reads > _MAX_COMPILED_READS:
+        raise TooLongError(f"reading it in place would take {len(combinations)} different expressions")
+
+
+def check_arrays(pieces: Sequence[Piece]) -> None:
+    """A kernel on a device takes a limited number of arguments."""
+    if any(len(piece.targets) > MAX_BUFFERS and len(set(piece.targets.values())) > MAX_BUFFERS for piece in pieces):
+        raise TooLongError(f"one expression would read more than {MAX_BUFFERS} arrays")

@@ -1,0 +1,78 @@
+"""Values that are used more than once: finding equal reductions, and choosing between storing and recomputing."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import fields
+
+import numpy as np
+
+from restride._support.cache import value_key
+from restride._support.dtypes import Array
+from restride.graph import Cast, Map, Node, Reduce, Reshape, Slice, Source, Transpose, rebuild
+from restride.graph.scalars import SCALARS
+from restride.plan import regions
+from restride.plan.bound import shape_of, term_count
+from restride.plan.boxes import MAX_LANES
+from restride.plan.model import Role
+from restride.plan.piece import DEST, Piece
+
+# The work of one element, counted in additions.
+_COSTLY, _WORTH_A_STAGE, _DIVISION = 1000, 4, 4
+_LEAST_SAVING = 1 << 14  # evaluations; saving fewer does not pay for a further stage
+_MANY_USES = 16  # a stored value that is used so often adds little traffic, and counts as no pass
+
+
+def with_shared_reductions(outputs: Sequence[Node], fixed: Mapping[Node, Array]) -> list[Node]:
+    """The graph in which equal nodes are one, so that a mean and a deviation compute their common sum once."""
+    first: dict[Hashable, Node] = {}
+
+    def shared(node: Node) -> Node:
+        if isinstance(node, Source):
+            value = fixed.get(node)
+            return node if value is None or value.size != 1 else first.setdefault(value_key(value), node)
+        parameters = [getattr(node, item.name) for item in fields(node) if item.init]
+        key = type(node), *[value_key(value) if isinstance(value, np.ndarray) else value for value in parameters]
+        return first.setdefault(key, node)
+
+    return rebuild(outputs, shared)
+
+
+def element_costs(order: Sequence[Node]) -> dict[Node, int]:
+    """The work of one element of each node, back to where values are read or repeated. Zero is left out."""
+    costs: dict[Node, int] = {}
+    for node in order:
+        if isinstance(node, Reduce) and term_count(node) > 1:
+            costs[node] = _COSTLY
+        elif isinstance(node, Map | Cast | Reshape | Slice | Transpose | Reduce):
+            own = 0 if not isinstance(node, Map) else _COSTLY if SCALARS[node.op].costly else 1
+            own = _DIVISION if isinstance(node, Map) and node.op in ("divide", "sqrt") else own
+            if cost := min(own + sum([costs.get(operand, 0) for operand in node.operands]), _COSTLY):
+                costs[node] = cost
+    return costs
+
+
+def role_if_stored(node: Node, cost: int, pieces: Sequence[Piece]) -> Role | None:
+    """The kind of buffer in which to store a node that the pieces would compute too often, if they would."""
+    if cost < _WORTH_A_STAGE or not isinstance(node, Map | Cast | Reduce):
+        return None
+    reads = [(piece, slot) for piece in pieces for slot in piece.reads_of(node)]
+    evaluations = sum([_evaluations(piece, slot, cost) for piece, slot in reads])
+    if evaluations < _LEAST_SAVING and (cost < _COSTLY or len(reads) <= 2):
+        return None
+    needed = math.prod(map(len, regions.hull(shape_of(node), reads)))
+    if evaluations >= _MANY_USES * needed and (cost == _COSTLY or evaluations >= _MANY_USES**2 * needed):
+        return "small"
+    return "temporary" if cost == _COSTLY and evaluations > 2 * needed else None
+
+
+def _evaluations(piece: Piece, slot: int, cost: int) -> int:
+    """A few channels that lie side by side in the result can share one evaluation, and their stage is told to."""
+    draft, row, dest = piece.draft, piece.rows[slot], piece.rows[DEST]
+    count = 1
+    for loop, (extent, tag) in enumerate(zip(piece.extents, piece.tags), 1):
+        is_channel = 1 < extent <= MAX_LANES and not row[loop] and dest[loop] == draft.root.dtype.itemsize
+        if is_channel and cost == _COSTLY and draft.reduction is None:
+            draft.shares_lanes = True
+        elif tag <= 0:
+            count *= extent
+    return count

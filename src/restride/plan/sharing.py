@@ -1,0 +1,84 @@
+"""Results that are computed from the same reads, joined into one stage that reads once and stores several times."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from restride._support.dtypes import is_number
+from restride.plan.boxes import MAX_BUFFERS, ExpressionBuilder, main_read
+from restride.plan.model import Access, Box, Buffer, Stage, Step, WriteStage
+
+_MAX_STORES = 8  # a processor can combine only so many streams of stores
+_MAX_STEPS = 384
+
+
+def with_shared_reads(stages: Sequence[Stage], buffers: Sequence[Buffer]) -> list[Stage]:
+    """No stage reads a result, so a joint stage can take the place of the last of its members."""
+    alike: defaultdict[Hashable, list[list[int]]] = defaultdict(list)
+    result: dict[int, Stage] = {}
+    members: dict[int, WriteStage] = {}
+    for position, stage in enumerate(stages):
+        result[position] = stage
+        if isinstance(stage, WriteStage) and buffers[stage.buffer].role == "output" and _can_share(stage):
+            members[position] = stage
+            groups = alike[_layout(stage), _main_access(stage)]
+            if groups and _fit_together([*[members[member] for member in groups[-1]], stage]):
+                groups[-1].append(position)
+            else:
+                groups.append([position])
+    for group in [group for groups in alike.values() for group in groups if len(group) > 1]:
+        for member in group[:-1]:
+            del result[member]
+        result[group[-1]] = _joined([members[member] for member in group])
+    return list(result.values())
+
+
+def _can_share(stage: WriteStage) -> bool:
+    """Each value must be one machine word, and the stage the only one that writes its buffer."""
+    dtypes = {step.dtype for box in stage.boxes for step in box.expression}
+    words = all(is_number(dtype) and dtype.isnative and dtype.itemsize in (1, 2, 4, 8, 16) for dtype in dtypes)
+    plain = all(box.lanes == 1 and not box.tables and box.dtype.kind != "c" for box in stage.boxes)
+    return words and plain and all(dtype.char not in "gG" and "float8" not in dtype.name for dtype in dtypes)
+
+
+def _layout(stage: WriteStage) -> Hashable:
+    """Equal for stages whose boxes write the same elements of their buffers, whatever the dtypes."""
+    return tuple(
+        (box.extents, *[divmod(size, box.dtype.itemsize) for size in (box.dest.offset, *box.dest.strides)])
+        for box in stage.boxes
+    )
+
+
+def _main_access(stage: WriteStage) -> Hashable:
+    """The buffer that a stage reads most, and the neighbourhood in which it does."""
+    box = max(stage.boxes, key=lambda box: box.bytes_written)
+    read = box.reads[main_read(box)]
+    return (read.buffer, read.strides) if any(read.strides) else object()
+
+
+def _fit_together(stages: list[WriteStage]) -> bool:
+    if len(stages) > _MAX_STORES:
+        return False
+    for boxes in zip(*[stage.boxes for stage in stages]):
+        arrays = {access.buffer for box in boxes for access in box.accesses}
+        if len(arrays) > MAX_BUFFERS or len(_joined_box(boxes).expression) > _MAX_STEPS:
+            return False
+    return True
+
+
+def _joined(stages: list[WriteStage]) -> WriteStage:
+    # With the narrowest dtype leading, a tile that fills whole cache lines of its result does so for all.
+    lead, *others = stages = sorted(stages, key=lambda stage: stage.boxes[0].dtype.itemsize)
+    boxes = tuple(map(_joined_box, zip(*[stage.boxes for stage in stages])))
+    return WriteStage(lead.buffer, boxes, tuple([other.buffer for other in others]), any(s.partial for s in stages))
+
+
+def _joined_box(boxes: Sequence[Box]) -> Box:
+    lead, *others = boxes
+    builder = ExpressionBuilder[Access]()
+    for box in others:
+        value = builder.replay(box.expression, box.reads)
+        builder.step("store", box.dtype, (builder.read(box.dest, box.dtype, "address"), value))
+    result = builder.replay(lead.expression, lead.reads)
+    if result != len(builder.expression) - 1:  # the result is the last step, and another value may have needed it
+        return lead._replace(reads=builder.reads, expression=(*builder.expression, Step("same", lead.dtype, (result,))))
+    return lead._replace(reads=builder.reads, expression=builder.expression)

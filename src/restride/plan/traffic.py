@@ -1,0 +1,93 @@
+"""What a plan costs in memory: the bytes that it moves, its passes over the data, and its scratch."""
+
+import math
+from collections import defaultdict
+
+from restride.plan.model import SCRATCH_ROLES, Plan, ReduceStage, Stage, WriteStage, written_buffers
+
+_MINOR_SOURCE = 8  # reading a source that is so many times smaller than the largest again is no further pass
+
+
+def stage_reads(plan: Plan, stage: Stage) -> dict[int, int]:
+    """The bytes that a stage reads of each array. An element that it reads repeatedly counts about once."""
+    sizes: defaultdict[int, int] = defaultdict(int)
+    for box in stage.boxes:
+        for read in box.inputs:
+            picked = read.lookups or any(read.gathered)
+            count = math.prod([extent for extent, stride in zip(box.extents, read.strides) if stride or picked])
+            low, high = box.span(read)
+            itemsize = plan.buffers[read.buffer].dtype.itemsize
+            sizes[read.buffer] += min(count * itemsize, high - low + itemsize)
+    if isinstance(stage, ReduceStage):
+        sizes[stage.buffer] = plan.buffers[stage.buffer].nbytes
+    return {at: min(size, plan.buffers[at].nbytes) for at, size in sizes.items() if plan.buffers[at].shape}
+
+
+def stage_writes(plan: Plan, stage: Stage) -> int:
+    buffers = [plan.buffers[position] for position in written_buffers(stage)]
+    if isinstance(stage, WriteStage) and stage.partial:
+        count = sum(math.prod(box.extents) * box.lanes for box in stage.boxes)
+        return count * sum(buffer.dtype.itemsize for buffer in buffers)
+    return sum(buffer.nbytes for buffer in buffers)
+
+
+def bytes_read(plan: Plan) -> int:
+    return sum(sum(stage_reads(plan, stage).values()) for stage in plan.stages)
+
+
+def bytes_written(plan: Plan) -> int:
+    return sum(stage_writes(plan, stage) for stage in plan.stages)
+
+
+def sweeps(plan: Plan) -> int:
+    """The most times that separate stages read the same part of one large source."""
+    total: defaultdict[int, int] = defaultdict(int)
+    spans: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for stage in plan.stages:
+        for at, size in stage_reads(plan, stage).items():
+            if plan.buffers[at].role in ("source", "region"):
+                total[at] += size
+        for box in stage.boxes:
+            for read in box.inputs:
+                spans[read.buffer].append(box.span(read))
+    moved = max([*total.values(), *[stage_writes(plan, stage) for stage in plan.stages]], default=0)
+    return max(
+        (
+            round(size / min(plan.buffers[at].nbytes, _covered(spans[at], plan.buffers[at].dtype.itemsize)))
+            for at, size in total.items()
+            if size * _MINOR_SOURCE > moved
+        ),
+        default=1,
+    )
+
+
+def _covered(spans: list[tuple[int, int]], itemsize: int) -> int:
+    """The length of the union of some stretches of elements."""
+    length, reached = 0, min(spans)[0]
+    for low, high in sorted(spans):
+        length += max(high + itemsize - max(low, reached), 0)
+        reached = max(reached, high + itemsize)
+    return length
+
+
+def lifetimes(plan: Plan) -> list[list[int]]:
+    """For each stage, the scratch buffers and fetched regions that no later stage reads."""
+    last = {read.buffer: at for at, stage in enumerate(plan.stages) for box in stage.boxes for read in box.reads}
+    ended: list[list[int]] = [[] for _ in plan.stages]
+    for buffer, position in last.items():
+        if plan.buffers[buffer].role in ("region", *SCRATCH_ROLES):
+            ended[position].append(buffer)
+    return ended
+
+
+def scratch_bytes(plan: Plan) -> int:
+    """The most memory that scratch buffers and fetched regions hold at one time."""
+    held = peak = sum(buffer.nbytes for buffer in plan.with_role("region"))
+    allocated = set()
+    for stage, ended in zip(plan.stages, lifetimes(plan)):
+        if plan.buffers[stage.buffer].role in SCRATCH_ROLES and stage.buffer not in allocated:
+            allocated.add(stage.buffer)
+            held += plan.buffers[stage.buffer].nbytes
+        peak = max(peak, held)
+        held -= sum(plan.buffers[buffer].nbytes for buffer in ended)
+    return peak

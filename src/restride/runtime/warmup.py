@@ -1,0 +1,31 @@
+"""When work with no named backend moves from NumPy, which needs no compile, to compiled code."""
+
+from restride._support.cache import BoundedCache
+from restride.plan.model import Expression
+
+_COMPILE_FROM_BYTES = 4 << 20
+_LEAST_BYTES_PER_RUN = _COMPILE_FROM_BYTES // 4  # so even the smallest job is compiled for its fourth run
+_SHARED_FROM_BYTES = 1 << 17
+
+_bytes_by_expressions: BoundedCache[int] = BoundedCache(1024)
+
+
+class Warmup:
+    """Counts the bytes that a plan has moved on NumPy. Kernels depend on expressions and not on shapes, so unless the
+    plan is tiny, the runs of other plans with the same expressions count too."""
+
+    def __init__(self, traffic: int, expressions: frozenset[Expression]) -> None:
+        self._per_run = max(traffic, _LEAST_BYTES_PER_RUN)
+        self._shared = expressions if traffic >= _SHARED_FROM_BYTES else None
+        self._moved = 0
+
+    def count_run(self) -> None:
+        self._moved += self._per_run
+        if self._shared is not None:
+            _bytes_by_expressions.add(self._shared, _bytes_by_expressions.get(self._shared, 0) + self._per_run)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the next run is worth a compile."""
+        moved = self._moved if self._shared is None else _bytes_by_expressions.get(self._shared, 0)
+        return moved + self._per_run >= _COMPILE_FROM_BYTES
