@@ -48,15 +48,21 @@ def _layout(stage: WriteStage) -> Hashable:
     )
 
 
-def _main_access(stage: WriteStage) -> Hashable:
-    """The buffer that a stage reads most, and the neighbourhood in which it does."""
+def _largest(stage: WriteStage) -> tuple[Box, Access]:
     box = max(stage.boxes, key=lambda box: box.bytes_written)
-    read = box.reads[main_read(box)]
+    return box, box.reads[main_read(box)]
+
+
+def _main_access(stage: WriteStage) -> Hashable:
+    """The buffer that a stage reads most, and how it moves through that."""
+    read = _largest(stage)[1]
     return (read.buffer, read.strides) if any(read.strides) else object()
 
 
 def _fit_together(stages: list[WriteStage]) -> bool:
-    if len(stages) > _MAX_STORES:
+    """Whether the last stage reads mostly where the first does, and one kernel for them all is not too large."""
+    (low, high), (start, _) = (box.span(read) for box, read in map(_largest, (stages[0], stages[-1])))
+    if len(stages) > _MAX_STORES or 2 * abs(start - low) > high - low:
         return False
     for boxes in zip(*[stage.boxes for stage in stages]):
         arrays = {access.buffer for box in boxes for access in box.accesses}
