@@ -48,7 +48,7 @@ class Executable:
         effort = 1 + max(map(len, expressions), default=0) // _STEPS_PER_MOVE
         self._threaded = device is None and self._traffic * effort >= _THREADED_FROM_BYTES
         may_compile = device is None and settings.backend is None and plan.stages
-        self._warmup = Warmup(self._traffic, expressions) if may_compile else None
+        self._warmup = Warmup(self._traffic, expressions, settings.repeatable) if may_compile else None
         self._compile_if_warm()
 
     def _compile_if_warm(self) -> None:

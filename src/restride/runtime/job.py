@@ -160,7 +160,7 @@ class HostValue:
         self.sources = unknowns([node])[0]
         is_large = max([math.prod(shape_of(each)) for each in (node, *self.sources)]) >= _COMPILED_FROM_ELEMENTS
         compiles = settings is not None and settings.backend != "numpy" and is_large
-        self._settings = Settings(threads=settings.threads) if settings and compiles else Settings("numpy")
+        self._settings = settings._replace(backend=None, device=None) if settings and compiles else Settings("numpy")
         self._jobs: BoundedCache[Job] = BoundedCache(4)
 
     def __call__(self, fed: Mapping[Source, Any]) -> Array:

@@ -14,6 +14,8 @@ class Settings(NamedTuple):
     backend: str | None = None
     threads: int | None = None
     device: Any = None
+    repeatable: bool = False
+    """Whether every run must give the same bits, though the backend is not named. A segment sets this."""
 
 
 _settings = ContextVar("restride.settings", default=Settings())  # noqa: B039

@@ -1,7 +1,8 @@
 """When work with no named backend moves from NumPy, which needs no compile, to compiled code."""
 
 from restride._support.cache import BoundedCache
-from restride.plan.model import Expression
+from restride.graph.scalars import SCALARS
+from restride.plan.model import Expression, Step
 
 _COMPILE_FROM_BYTES = 4 << 20
 _LEAST_BYTES_PER_RUN = _COMPILE_FROM_BYTES // 4  # so even the smallest job is compiled for its fourth run
@@ -14,7 +15,8 @@ class Warmup:
     """Counts the bytes that a plan has moved on NumPy. Kernels depend on expressions and not on shapes, so unless the
     plan is tiny, the runs of other plans with the same expressions count too."""
 
-    def __init__(self, traffic: int, expressions: frozenset[Expression]) -> None:
+    def __init__(self, traffic: int, expressions: frozenset[Expression], repeatable: bool) -> None:
+        self._skipped = repeatable and any(_rounds_by_backend(step) for steps in expressions for step in steps)
         self._per_run = max(traffic, _LEAST_BYTES_PER_RUN)
         self._shared = expressions if traffic >= _SHARED_FROM_BYTES else None
         self._moved = 0
@@ -28,4 +30,11 @@ class Warmup:
     def is_over(self) -> bool:
         """Whether the next run is worth a compile."""
         moved = self._moved if self._shared is None else _bytes_by_expressions.get(self._shared, 0)
-        return moved + self._per_run >= _COMPILE_FROM_BYTES
+        return self._skipped or moved + self._per_run >= _COMPILE_FROM_BYTES
+
+
+def _rounds_by_backend(step: Step) -> bool:
+    """Whether NumPy and compiled code may differ in the last bits."""
+    return step.op in SCALARS and (
+        SCALARS[step.op].costly or (step.dtype.kind == "c" and step.op in ("multiply", "divide"))
+    )
