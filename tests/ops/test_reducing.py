@@ -80,7 +80,7 @@ def test_the_first_nan_wins(name, backend):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_unknown_extents(name, without_compiling):
-    tensor = rs.input("x", ("n", "m"), "float32")
+    tensor = rs.input(("n", "m"), "float32", "x")
     for shape, axis in itertools.product([(3, 5), (1, 1), (0, 2)], [None, 0]):
         check(name, sample("float32", shape), tensor, axis=axis)
 

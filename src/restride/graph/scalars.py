@@ -66,6 +66,10 @@ def _absolute_slope(g: Term, y: Term, a: Term) -> Term:
     return (g * (a.apply("real") / length)).apply("complex", -(g * (a.apply("imag") / length)))
 
 
+def _fmod_slope_in_divisor(g: Term, y: Term, a: Term, b: Term) -> Term:
+    return -(g * ((a - y).apply("floor_divide", b) if a.dtype.kind in "iu" else ((a - y) / b).apply("rint")))
+
+
 def _power_slope_in_base(g: Term, y: Term, a: Term, b: Term) -> Term:
     return g * (b * a.apply("power", (b - 1).unless(b.equals(0))))
 
@@ -127,9 +131,7 @@ SCALARS: dict[str, Scalar] = {
     "remainder": Scalar(
         "iuf", _same, np.remainder, (_passed, lambda g, y, a, b: -(g * a.apply("floor_divide", b))), costly=True
     ),
-    "fmod": Scalar(
-        "iuf", _same, np.fmod, (_passed, lambda g, y, a, b: -(g * (a - y).apply("floor_divide", b))), costly=True
-    ),
+    "fmod": Scalar("iuf", _same, np.fmod, (_passed, _fmod_slope_in_divisor), costly=True),
     "sqrt": Scalar("f", _same, np.sqrt, (lambda g, y, a: g / (y + y),)),
     "power": _function(np.power, _power_slope_in_base, _power_slope_in_exponent),
     "exp": _function(np.exp, lambda g, y, a: g * y),

@@ -2,7 +2,6 @@
 
 import builtins
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from restride.ops.ufuncs import check_dtype
 
 Axes = tuple[int, ...]
 
-_INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64")))
+_NARROW = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32", "uint32")))
 
 
 def sum(x: Node, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Node:
@@ -95,8 +94,8 @@ def _count(x: Node, axes: Axes) -> Extent:
     return dims.product([x.shape[axis] for axis in axes])
 
 
-def _narrowest(low: int, high: int, choices: Iterable[DType] = _INTEGERS) -> DType | None:
-    return next((dtype for dtype in choices if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max), None)
+def _narrowest(low: int, high: int) -> DType | None:
+    return next((dtype for dtype in _NARROW if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max), None)
 
 
 def _total(x: Node, axes: Axes, dtype: DType) -> Node:

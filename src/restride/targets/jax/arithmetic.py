@@ -20,6 +20,9 @@ def converted(x: Array, dtype: DType) -> Array:
 
 def reduced(node: Reduce, x: Array) -> Array:
     axes = tuple(axis for axis, extent in enumerate(node.shape) if extent == 1)
+    if node.op != "add":
+        on_bool, on_numbers = (jnp.any, jnp.max) if node.op == "maximum" else (jnp.all, jnp.min)
+        return (on_bool if node.dtype.kind == "b" else on_numbers)(x, axes, keepdims=True)
     return converted(jnp.sum(converted(x, accumulator(node.dtype)), axes, keepdims=True), node.dtype)
 
 
@@ -34,11 +37,23 @@ def cast(node: Cast, x: Array) -> Array:
 
 def mapped(node: Map, *operands: Array) -> Array:
     operands = tuple(converted(value, operand.dtype) for value, operand in zip(operands, node.operands))
+    if node.op == "view" and held(node.dtype) != node.dtype:
+        raise TypeError(f"view: JAX holds no {node.dtype} unless jax_enable_x64 is set")
     return rule_for(RULES, node.op, "the JAX target")(*operands)
 
 
 def _rint(x: Array) -> Array:
     return jnp.rint(x) if x.dtype.kind == "c" else lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+
+
+def _absolute(x: Array) -> Array:
+    size = jnp.abs(x)
+    return jnp.where(x == 0, jnp.zeros_like(size), size)  # so that the gradient at 0 is 0, as in `vjp`
+
+
+def _floor_divide(a: Array, b: Array) -> Array:
+    by_zero = jnp.zeros_like(a) if a.dtype.kind in "iu" else a / b
+    return lax.stop_gradient(jnp.where(b == 0, by_zero, jnp.floor_divide(a, b)))
 
 
 RULES: dict[str, Callable[..., Array]] = {
@@ -47,12 +62,50 @@ RULES: dict[str, Callable[..., Array]] = {
     "multiply": jnp.multiply,
     "divide": jnp.divide,
     "negative": jnp.negative,
-    "absolute": lambda x: jnp.where(x == 0, jnp.zeros_like(x), jnp.abs(x)),  # the gradient at 0 is 0
+    "absolute": _absolute,
+    "sign": jnp.sign,
+    "signbit": jnp.signbit,
+    "copysign": jnp.copysign,
     # As in `vjp`, a tie gives the whole gradient to the first operand; lax.max would halve it.
     "maximum": lambda a, b: lax.select((a < b) | (b != b), b, a),
     "minimum": lambda a, b: lax.select((b < a) | (b != b), b, a),
     "rint": _rint,
+    "floor": jnp.floor,
+    "ceil": jnp.ceil,
+    "trunc": jnp.trunc,
     "equal": jnp.equal,
     "less": jnp.less,
+    "less_equal": jnp.less_equal,
     "where": jnp.where,
+    "bitwise_and": jnp.bitwise_and,
+    "bitwise_or": jnp.bitwise_or,
+    "bitwise_xor": jnp.bitwise_xor,
+    "invert": jnp.invert,
+    "left_shift": jnp.left_shift,
+    "right_shift": jnp.right_shift,
+    "floor_divide": _floor_divide,
+    "remainder": jnp.remainder,
+    "fmod": jnp.fmod,
+    "sqrt": jnp.sqrt,
+    "power": jnp.power,
+    "exp": jnp.exp,
+    "exp2": jnp.exp2,
+    "expm1": jnp.expm1,
+    "log": jnp.log,
+    "log2": jnp.log2,
+    "log10": jnp.log10,
+    "log1p": jnp.log1p,
+    "tanh": jnp.tanh,
+    "erf": lax.erf,
+    "sin": jnp.sin,
+    "cos": jnp.cos,
+    "arctan": jnp.arctan,
+    "arctan2": jnp.arctan2,
+    "hypot": jnp.hypot,
+    "real": jnp.real,
+    "imag": jnp.imag,
+    "conjugate": jnp.conjugate,
+    "complex": lax.complex,
+    "view": lambda x, like: lax.stop_gradient(x).view(like.dtype),
+    "detach": lax.stop_gradient,
 }

@@ -5,6 +5,7 @@ import numpy as np
 from restride._support.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from restride.graph import Extent, Reduce, dims
 from restride.targets.onnx.builder import Builder, Value, is_text
+from restride.targets.onnx.formulas import Symbol
 from restride.targets.onnx.movement import padded, sliced
 from restride.targets.onnx.writer import Writer
 
@@ -32,8 +33,8 @@ def _rounded_once(builder: Builder, x: Value, half: DType) -> Value:
     return to(op("Where", nearer, across, rounded), half)
 
 
-def total(writer: Writer, node: Reduce) -> Value:
-    # An axis that may or may not be summed becomes two, of which the first is.
+def reduced(writer: Writer, node: Reduce) -> Value:
+    # An axis that may or may not be reduced becomes two, of which the first is.
     split: list[Extent] = []
     axes = []
     for extent, kept in zip(node.x.shape, node.shape):
@@ -44,15 +45,31 @@ def total(writer: Writer, node: Reduce) -> Value:
     x = writer.value(node.x)
     if len(split) != node.ndim:
         x = writer.reshape(x, split)
-    if is_float(x.dtype):
-        x = writer.op("ReduceSum", x, writer.constant(axes)) if axes else x
-    else:
-        # ONNX Runtime's ReduceSum rounds large integers and saturates. Its CumSum wraps.
-        x = writer.builder.cast(x, INT64)
-        for axis in axes:
-            running = writer.op(
-                "CumSum", padded(writer, x, len(split), axis, (1, 0), "constant"), writer.constant(axis)
-            )
-            x = sliced(writer, running, axis, split[axis], 1)
-    x = writer.builder.cast(x, node.dtype)
+    if axes:
+        x = (
+            _total(writer, x, split, axes)
+            if node.op == "add"
+            else _extreme(Symbol(writer.builder, x), node.op, axes).value
+        )
     return writer.reshape(x, node.shape) if len(split) != node.ndim else x
+
+
+def _total(writer: Writer, x: Value, shape: list[Extent], axes: list[int]) -> Value:
+    if is_float(x.dtype):
+        return writer.op("ReduceSum", x, writer.constant(axes))
+    # ONNX Runtime's ReduceSum rounds large integers and saturates. Its CumSum wraps.
+    total = writer.builder.cast(x, INT64)
+    for axis in axes:
+        running = writer.op(
+            "CumSum", padded(writer, total, len(shape), axis, (1, 0), "constant"), writer.constant(axis)
+        )
+        total = sliced(writer, running, axis, shape[axis], 1)
+    return writer.builder.cast(total, x.dtype)
+
+
+def _extreme(x: Symbol, op: str, axes: list[int]) -> Symbol:
+    if x.dtype == np.uint64:  # with the top bit flipped, these are in the order of signed integers
+        return _extreme(x("BitwiseXor", 2**63).cast(INT64), op, axes).cast(x.dtype)("BitwiseXor", 2**63)
+    found = x("ReduceMax" if op == "maximum" else "ReduceMin", Symbol(x.builder, x.builder.constant(axes)))
+    # The runtime's reductions may skip a NaN.
+    return found.but(_extreme(x("IsNaN"), "maximum", axes), np.nan) if is_float(x.dtype) else found

@@ -20,12 +20,13 @@ _NUMBERS = ("bool", "int8", "uint8", *_SHORTS, "int32", "uint32", "int64", "uint
 _MISSING = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Neg", "Round", "Equal", "IsNaN", "ReduceSum"), _HALVES),
     **dict.fromkeys(("Max", "Min", "Pad"), (*_HALVES, *_SHORTS)),
-    **dict.fromkeys(("Less", "ScatterElements"), (*_HALVES, "bool")),
+    **dict.fromkeys(("Less", "LessOrEqual", "ScatterElements"), (*_HALVES, "bool")),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), (*_HALVES, *_SHORTS, "bool", "uint32")),
     "Expand": ("bfloat16",),
     "Where": (*_HALVES, *_SHORTS, "bool", "uint64"),
 }
-_CARRIERS = {"bool": np.dtype("uint8"), "uint64": INT64, **dict.fromkeys(_SHORTS, np.dtype("int32"))}
-_RESULTS = {"Equal": BOOL, "Less": BOOL, "IsNaN": BOOL, "Shape": INT64}
+_CARRIERS = {"bool": np.dtype("uint8"), "uint32": INT64, "uint64": INT64, **dict.fromkeys(_SHORTS, np.dtype("int32"))}
+_RESULTS = {"Equal": BOOL, "Less": BOOL, "LessOrEqual": BOOL, "IsNaN": BOOL, "Shape": INT64}
 
 
 class Value(NamedTuple):

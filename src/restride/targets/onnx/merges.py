@@ -5,8 +5,8 @@ import numpy as np
 from restride._support.dtypes import BOOL, FLOAT32, INT64, DType, accumulator, is_float
 from restride.graph import Extent, Fold, Grid, Paste, dims
 from restride.targets.onnx.builder import Value, is_text
+from restride.targets.onnx.formulas import select
 from restride.targets.onnx.movement import padded
-from restride.targets.onnx.scalars import select
 from restride.targets.onnx.windows import flattened, grid_cells, is_even, is_tiling, table_cells
 from restride.targets.onnx.writer import Writer
 

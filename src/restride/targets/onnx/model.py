@@ -105,7 +105,7 @@ class _Translation(Writer):
                 values, thins = zip(*[self.written[operand] for operand in node.operands])
                 return Written(scalars.apply(self.builder, node.op, list(values)), frozenset.intersection(*thins))
             case graph.Reduce():
-                return arithmetic.total(self, node)
+                return arithmetic.reduced(self, node)
             case graph.Unfold():
                 return windows.unfold(self, node)
             case graph.Crops():

@@ -1,12 +1,15 @@
 """Scalar operations, with NumPy's results where ONNX Runtime's differ."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from restride._support.dtypes import BOOL, is_float
+from restride._support.dtypes import BOOL, accumulator, is_float
 from restride._support.scalars import rule_for
+from restride.targets.onnx import formulas
 from restride.targets.onnx.builder import Builder, Value, is_text
+from restride.targets.onnx.formulas import Symbol, select
 
 Rule = Callable[..., Value]
 
@@ -18,18 +21,33 @@ def apply(builder: Builder, name: str, operands: list[Value]) -> Value:
     return rule_for(RULES, name, "the ONNX target")(builder, *operands)
 
 
-def select(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
-    """`a` where `condition` holds, and `b` elsewhere."""
-    known = builder.constants.get(a.name)
-    if not is_float(a.dtype) or (known is not None and not np.signbit(known[known == 0]).any()):
-        return builder.op("Where", condition, a, b)
-    # ONNX Runtime's Where drops the sign of a zero in its first branch, and undoes a Not that swaps the branches.
-    one, opposite = builder.constant(1, a.dtype), builder.op("Xor", condition, builder.constant(True, BOOL))
-    return builder.op("Mul", builder.op("Where", opposite, one, a), builder.op("Where", condition, one, b))
-
-
 def _operator(name: str, on_bool: str | None = None) -> Rule:
     return lambda builder, *operands: builder.op(on_bool if on_bool and operands[0].dtype == BOOL else name, *operands)
+
+
+def _formula(formula: Callable[..., Symbol]) -> Rule:
+    """Half floats go through the whole formula in float32, and are rounded once."""
+
+    def rule(builder: Builder, *operands: Value) -> Value:
+        dtype = operands[0].dtype
+        result = formula(*[Symbol(builder, operand).cast(accumulator(dtype)) for operand in operands])
+        return result.value if result.dtype == BOOL else result.cast(dtype).value
+
+    return rule
+
+
+def _widened(name: str) -> Rule:
+    return _formula(lambda first, *others: first(name, *others))
+
+
+def _view(builder: Builder, x: Value, like: Value) -> Value:
+    if is_float(x.dtype) or is_float(like.dtype):
+        raise TypeError(f"export: ONNX cannot read the bits of {x.dtype} as {like.dtype}")
+    return builder.cast(x, like.dtype)
+
+
+def _on_complex(builder: Builder, *operands: Value) -> Value:
+    raise TypeError("export: ONNX Runtime cannot compute with complex numbers")
 
 
 def _negative(builder: Builder, x: Value) -> Value:
@@ -49,11 +67,46 @@ RULES: dict[str, Rule] = {
     "multiply": _operator("Mul", "And"),
     "divide": _divide,
     "negative": _negative,
-    "absolute": lambda builder, x: x if x.dtype.kind in "bu" else builder.op("Abs", x),
+    "absolute": lambda builder, x: x if x.dtype.kind in "bu" else _widened("Abs")(builder, x),
+    "sign": _formula(formulas.sign),
+    "signbit": _formula(formulas.signbit),
+    "copysign": _formula(formulas.copysign),
     "maximum": _operator("Max", "Or"),
     "minimum": _operator("Min", "And"),
     "rint": lambda builder, x: builder.op("Round", x) if is_float(x.dtype) else x,
+    "floor": _widened("Floor"),
+    "ceil": _widened("Ceil"),
+    "trunc": _formula(formulas.trunc),
     "equal": _operator("Equal"),
     "less": _operator("Less"),
+    "less_equal": _operator("LessOrEqual"),
     "where": select,
+    "bitwise_and": _operator("BitwiseAnd", "And"),
+    "bitwise_or": _operator("BitwiseOr", "Or"),
+    "bitwise_xor": _operator("BitwiseXor", "Xor"),
+    "invert": _operator("BitwiseNot", "Not"),
+    "left_shift": _formula(formulas.left_shift),
+    "right_shift": _formula(formulas.right_shift),
+    "floor_divide": _formula(formulas.floor_divide),
+    "remainder": _formula(formulas.remainder),
+    "fmod": _formula(formulas.fmod),
+    "sqrt": _widened("Sqrt"),
+    "power": _widened("Pow"),
+    "exp": _widened("Exp"),
+    "exp2": _formula(lambda x: x.constant(2)("Pow", x)),
+    "expm1": _formula(formulas.expm1),
+    "log": _widened("Log"),
+    "log2": _formula(lambda x: x("Log")("Div", math.log(2))),
+    "log10": _formula(lambda x: x("Log")("Div", math.log(10))),
+    "log1p": _formula(formulas.log1p),
+    "tanh": _widened("Tanh"),
+    "erf": _formula(formulas.erf),
+    "sin": _widened("Sin"),
+    "cos": _widened("Cos"),
+    "arctan": _formula(formulas.arctan),
+    "arctan2": _formula(formulas.arctan2),
+    "hypot": _formula(formulas.hypot),
+    **dict.fromkeys(("real", "imag", "conjugate", "complex"), _on_complex),
+    "view": _view,
+    "detach": lambda builder, x: x,
 }

@@ -1,0 +1,98 @@
+"""Every scalar operation and reduction in JAX and in ONNX Runtime, against NumPy."""
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from scalars import assert_same, edges, pairs, ufunc
+
+import restride as rs
+from restride import ops
+from restride.frontend.tensor import call
+from restride.graph.scalars import SCALARS
+from restride.onnx import export
+
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("without_compiling")]
+
+DTYPES = ["bool", "int8", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
+REDUCTIONS = ["sum", "mean", "std", "min", "max", "argmin", "argmax", "any", "all"]
+
+
+def in_onnx(function, *arrays):
+    inputs = [rs.input([None] * array.ndim, array.dtype, f"x{n}") for n, array in enumerate(arrays)]
+    model = export(function(*inputs))
+    onnx.checker.check_model(model, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return session.run(None, {f"x{n}": array for n, array in enumerate(arrays)})
+
+
+def in_jax(function, *arrays):
+    with jax.enable_x64(True):
+        return jax.jit(rs.fuse(function))(*arrays)
+
+
+def assert_near(actual, expected, name):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
+    if expected.dtype.kind != "f":
+        return assert_same(actual, expected, name)
+    info = np.finfo(expected.dtype)
+    np.testing.assert_allclose(actual, expected, 16 * info.eps, 2 * info.tiny, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("run", [in_onnx, in_jax])
+def test_scalar_operations(run, dtype):
+    values = edges(dtype)
+    if values.dtype.kind == "f":  # both runtimes have limits of their own at the ends of the range
+        info = np.finfo(dtype)
+        values = values[~np.isin(np.abs(values), [info.max, info.tiny, info.smallest_subnormal])]
+    names = [name for name, row in SCALARS.items() if name in ops.UFUNCS and values.dtype.kind in row.kinds]
+    if (run, dtype) == (in_onnx, "float64"):
+        names.remove("erf")
+
+    def function(a, b):
+        return [ufunc(name, *(a, b)[: SCALARS[name].arity]) for name in names]
+
+    a, b = pairs(values, values)
+    for name, actual in zip(names, run(function, a, b)):
+        expected = SCALARS[name].reference(*(a, b)[: SCALARS[name].arity])
+        if (
+            run is in_onnx
+            and name not in ("maximum", "minimum")
+            and not (SCALARS[name].costly and SCALARS[name].kinds == "f")
+        ):
+            assert_same(actual, expected, name)
+        assert_near(actual, expected, name)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("run", [in_onnx, in_jax])
+def test_reductions(run, dtype):
+    rng = np.random.default_rng(0)
+    x = rng.choice(edges(dtype), (5, 37)) if np.dtype(dtype).kind != "f" else rng.integers(0, 9, (5, 37)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[1, 20], x[2], x[3] = np.nan, -np.inf, np.inf
+    cases = [(name, axis) for name in REDUCTIONS for axis in ([1] if name == "std" else [None, 0, 1])]
+    results = run(lambda x: [call(getattr(ops, name), x, axis) for name, axis in cases], x)
+    for (name, axis), actual in zip(cases, results):
+        if name != "mean" or dtype != "int64":  # whose terms cancel
+            assert_near(actual, np.asarray(getattr(np, name)(x, axis)), name)
+
+
+@pytest.mark.parametrize("run", [in_onnx, in_jax])
+def test_reductions_of_nothing(run):
+    x, names = np.zeros((0, 3), "float32"), ["sum", "mean", "any", "all"]
+    for name, actual in zip(names, run(lambda x: [call(getattr(ops, name), x, 0) for name in names], x)):
+        assert_same(actual, getattr(np, name)(x, 0), name)
+
+
+def test_what_a_target_lacks_is_named():
+    with pytest.raises(TypeError, match="Erf for the dtype float64"):
+        export(ufunc("erf", rs.input((3,), "float64", "x")))
+    with pytest.raises(TypeError, match="bits of float32"):
+        export(call(ops.view, rs.input((3,), "float32", "x"), "int32"))
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        jax.jit(rs.fuse(lambda x: call(ops.view, x, "float64")))(np.zeros(4, "float32"))
