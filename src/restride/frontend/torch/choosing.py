@@ -1,0 +1,216 @@
+"""Whether a function that is given tensors is NumPy code or PyTorch code, when `semantics=` does not say.
+
+The function is tried both ways, with no lasting effect. It gets made-up values for that, because real ones can hide
+a difference: a matrix of zeros equals its transpose.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.overrides import _pop_mode, _push_mode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from restride import targets
+from restride._support.trees import leaves_of
+from restride.arrays.torch import has_no_data
+from restride.frontend import recording
+from restride.frontend.following import Attempt
+from restride.frontend.numpy.reading import FOREIGN
+from restride.frontend.reading import Options, Reading
+from restride.frontend.recording import OuterTensorError
+from restride.frontend.structure import Arguments
+from restride.frontend.tensor import Tensor
+from restride.frontend.torch import schemas
+from restride.frontend.torch.reading import NeedsCopies, TorchReading, TorchTracer
+from restride.frontend.torch.recorder import why_not_ordinary
+from restride.frontend.watching import CannotFollow
+from restride.frontend.watching.reach import HiddenStateError
+from restride.runtime import config
+from restride.runtime.program import Program
+
+_LARGEST_PROBE = 1 << 27
+_PATTERN = 4099  # a prime, so that the repeats of the made-up values line up with no axis
+_OPERATORS = frozenset(
+    """add sub mul div neg abs pow remainder floor_divide lt le gt ge eq ne matmul bitwise_not""".split()  # noqa: SIM905
+)
+_HOW = 'pass semantics="torch" or semantics="numpy" to choose'
+
+
+class Choice(NamedTuple):
+    """`by_spelling` says that the other reading does not run, and so the choice holds for other arguments too."""
+
+    is_numpy: bool
+    by_spelling: bool = False
+    warning: str | None = None
+    holds: Callable[[], bool] = lambda: True
+
+
+class _Difference(enum.IntEnum):
+    NONE, PROMOTION, VALUES = range(3)
+
+
+class _OnlyPyTorch(BaseException):
+    """The function has used a spelling that NumPy lacks."""
+
+
+class _Trial(TorchTracer):
+    """Runs the function as PyTorch code, for as long as it might be NumPy code too."""
+
+    runs_anywhere = True
+
+    def add_argument(self, array: Any) -> None:
+        if isinstance(array, torch.Tensor):
+            super().add_argument(array)
+
+    def on_function(self, function: Callable[..., Any], name: str) -> None:
+        is_shared = name.startswith("__") or name.rstrip("_") in _OPERATORS or hasattr(Tensor, name)
+        if not (is_shared and schemas.is_method(function)) and name not in schemas.METADATA:
+            raise _OnlyPyTorch
+
+    def program(self, arrays: Sequence[Any]) -> Program:
+        tape = self.finished(arrays)
+        if any(step.mode != tape.mode or any(v.storage.external for v in step.written) for step in tape.operations):
+            raise _OnlyPyTorch
+        first = len(self.recorder.arrays)
+        self.recorder.arrays += arrays
+        return Program([], len(self.recorder.arrays), range(first, first + len(arrays)))
+
+
+class _TrialReading(TorchReading):
+    def tracer(self, recorder: recording.Recorder, options: Options) -> TorchTracer:
+        return _Trial(recorder, options, on_copies=False, always_fuses=False)
+
+
+class _Run(NamedTuple):
+    leaves: list[Any]
+    holds: Callable[[], bool]
+
+
+def choose(function: Callable[..., Any], arguments: Arguments, options: Options) -> Choice:
+    with _by_itself():
+        tensors = [array for array in arguments.arrays if isinstance(array, torch.Tensor)]
+        shapes = [_concrete_shape(tensor) for tensor in tensors]
+        if any(tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized for tensor in tensors):
+            return Choice(is_numpy=False)
+        if any(math.prod(shape) > _LARGEST_PROBE and not _has_values(t) for t, shape in zip(tensors, shapes)):
+            return Choice(is_numpy=_runs(function, arguments))
+        generator = np.random.default_rng(0)
+        probes = arguments.substituted([_probe(array, generator) for array in arguments.arrays])
+        try:
+            as_torch = _run(function, probes, _TrialReading())
+        except (_OnlyPyTorch, NeedsCopies):
+            return Choice(is_numpy=False, by_spelling=True)
+        except HiddenStateError:  # a second run would repeat what cannot be taken back
+            return Choice(is_numpy=False)
+        try:
+            as_numpy = _run(function, probes, FOREIGN)
+        except HiddenStateError:
+            as_numpy = None
+        if as_numpy is None or as_torch is None:
+            return Choice(is_numpy=as_numpy is not None, by_spelling=as_numpy is not None)
+        difference = max(map(_difference, as_torch.leaves, as_numpy.leaves), default=_Difference.NONE)
+    if difference is _Difference.VALUES or len(as_torch.leaves) != len(as_numpy.leaves):
+        warning = f"gives other results as NumPy code than as PyTorch code, and is read as PyTorch code; {_HOW}"
+        return Choice(False, warning=warning, holds=as_torch.holds)
+    if difference is _Difference.PROMOTION:
+        warning = f"promotes dtypes in another way as PyTorch code, and is read as NumPy code; {_HOW}"
+        return Choice(True, warning=warning, holds=as_torch.holds)
+    keeps_more = options.views or any(why_not_ordinary(tensor) for tensor in tensors if _has_values(tensor))
+    return Choice(not keeps_more, holds=as_torch.holds)
+
+
+@contextmanager
+def _by_itself() -> Iterator[None]:
+    """Away from the caller's transforms, modes and backend."""
+    with _disable_current_modes(), torch._C._DisableFuncTorch(), config(backend="auto"):
+        stack = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                yield
+        finally:
+            for mode in reversed(stack):
+                _push_mode(mode)
+
+
+def _run(function: Callable[..., Any], probes: Arguments, reading: Reading) -> _Run | None:
+    """None if the function does not run under this reading."""
+    arguments = Arguments(probes.args, probes.kwargs, reading.key_of)
+    attempt = Attempt(function, arguments, reading, Options(semantics="numpy" if reading is FOREIGN else "torch"))
+    try:
+        trace = attempt.follow()
+        results = trace.program.run(attempt.recorder.arrays, targets.run, (), attempt.recorder.steps_run)
+    except OuterTensorError:
+        raise
+    except (Exception, CannotFollow):
+        if attempt.watcher.hidden is not None:
+            raise HiddenStateError from None
+        return None
+    finally:
+        attempt.roll_back()
+    others = [leaf for leaf in leaves_of(trace.result([None] * len(results), arguments)) if leaf is not None]
+    numbers = [number for leaf in others for number in (leaf if isinstance(leaf, torch.Size) else [leaf])]
+    return _Run([*results[: trace.returned], *[n for n in numbers if isinstance(n, int | float | str)]], trace.holds)
+
+
+def _runs(function: Callable[..., Any], arguments: Arguments) -> bool:
+    """Whether it can be traced as NumPy code."""
+    attempt = Attempt(function, Arguments(arguments.args, arguments.kwargs, FOREIGN.key_of), FOREIGN, Options())
+    try:
+        attempt.follow()
+    except (Exception, CannotFollow):
+        return False
+    finally:
+        attempt.roll_back()
+    return True
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_meta or has_no_data(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def _concrete_shape(tensor: torch.Tensor) -> list[int]:
+    """A symbolic extent gives its example, and stays symbolic."""
+    return [] if tensor.is_nested else [n if isinstance(n, int) else n.node.hint or 2 for n in tensor.shape]
+
+
+def _probe(array: Any, generator: np.random.Generator) -> Any:
+    """A tensor of the same shape and dtype. Wide integers may be positions, so they stay in their present range."""
+    if not isinstance(array, torch.Tensor):
+        return array.copy() if isinstance(array, np.ndarray) else array
+    shape, low, high = _concrete_shape(array), 0, 1
+    size = math.prod(shape)
+    if array.dtype in (torch.int32, torch.int64) and size and _has_values(array):
+        low, high = int(array.min()), int(array.max())
+    elif array.dtype != torch.bool and array.element_size() < 4:
+        high = 100
+    pattern = generator.integers(low, max(high, 1), _PATTERN, endpoint=True)
+    if array.is_floating_point() or array.is_complex():
+        pattern = generator.uniform(-4, 4, _PATTERN)
+    device = array.device if _has_values(array) else "cpu"
+    line = torch.from_numpy(pattern).to(device, array.dtype)
+    return line.repeat(-(-size // _PATTERN))[:size].view(shape)
+
+
+def _difference(a: Any, b: Any) -> _Difference:
+    if not isinstance(a, torch.Tensor) or isinstance(b, int | float | str):
+        return _Difference.NONE if not isinstance(a, torch.Tensor) and repr(a) == repr(b) else _Difference.VALUES
+    b = torch.as_tensor(b, device=a.device)
+    if a.shape != b.shape:
+        return _Difference.VALUES
+    rounding = max([torch.finfo(x.dtype).eps for x in (a, b) if x.is_floating_point() or x.is_complex()], default=0)
+    if a.dtype == b.dtype and torch.equal(a, b):
+        return _Difference.NONE
+    wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
+    x, y, tolerance = a.detach().to(wide), b.detach().to(wide), math.sqrt(rounding)
+    scale = float(x.abs().nan_to_num(0, 0).mean()) if x.numel() else 0
+    if not torch.allclose(x, y, tolerance, tolerance * scale, equal_nan=True):
+        return _Difference.VALUES
+    return _Difference.NONE if a.dtype == b.dtype else _Difference.PROMOTION

@@ -1,0 +1,280 @@
+"""Elementwise operators, with PyTorch's promotion, its rounding of half floats, and its gradients at ties."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from restride import ops
+from restride._support.dtypes import BOOL, FLOAT32, FLOAT64, DType, accumulator, is_float
+from restride.arrays.torch import torch_dtype
+from restride.frontend.torch.operators.table import (
+    Call,
+    Operand,
+    UnsupportedError,
+    common_dtype,
+    converted,
+    extents,
+    floating,
+    rule,
+)
+from restride.graph import Node
+from restride.graph.elementwise import Term
+
+_SAME_NAME = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tanh erf isnan isinf signbit"
+_FLOAT_FUNCTIONS = {name: name for name in _SAME_NAME.split()} | {"atan": "arctan"}
+_UNARY = {"neg": "negative", "bitwise_not": "invert"}
+_ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round.default": "rint"}
+_BINARY = {
+    **{name: name for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
+    **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
+    **{"__lshift__": "left_shift", "__ilshift__": "left_shift", "bitwise_left_shift": "left_shift"},
+    **{"__rshift__": "right_shift", "__irshift__": "right_shift", "bitwise_right_shift": "right_shift"},
+}
+_FLOAT_BINARY = {"atan2": "arctan2", "hypot": "hypot", "copysign": "copysign"}
+_LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
+
+
+def _ufunc(name: str, *terms: Term) -> Term:
+    return Term(ops.ufunc(name, *[term.node for term in terms]))
+
+
+def _enter(table: dict[str, str], make: Callable[[str], Callable[..., Term]]) -> None:
+    for name, scalar in table.items():
+        rule(name)(make(scalar))
+
+
+def _rounding(scalar: str) -> Callable[..., Term]:
+    return lambda call, x: call.term(x).apply(scalar) if is_float(call.dtype) else call.term(x)
+
+
+def _binary(scalar: str, dtype: Callable[[Operand, Operand], DType] = common_dtype) -> Callable[..., Term]:
+    return lambda call, a, b: _ufunc(scalar, call.term(a, dtype(a, b)), call.term(b, dtype(a, b)))
+
+
+_enter(_FLOAT_FUNCTIONS, lambda scalar: lambda call, x: _ufunc(scalar, call.term(x, floating(x.dtype))))
+_enter(_UNARY, lambda scalar: lambda call, x: call.term(x).apply(scalar))
+_enter(_ROUNDINGS, _rounding)
+_enter(_BINARY, _binary)
+_enter(_FLOAT_BINARY, lambda scalar: _binary(scalar, lambda a, b: floating(common_dtype(a, b))))
+_enter(_LOGICAL, lambda scalar: _binary(scalar, lambda a, b: BOOL))
+
+
+def _operands(call: Call, a: Operand, b: Operand, dtype: DType, *, scales: bool) -> tuple[Term, Term]:
+    """A lone number beside a tensor of half floats is not always rounded to a half float first.
+
+    On the CPU it stays whole as the second operand of a product or quotient, and on CUDA wherever it stands.
+    """
+
+    def term(operand: Operand, stays_whole: bool) -> Term:
+        lone = not isinstance(operand, Node) or (call.on_cpu and math.prod(extents(operand)) == 1)
+        return call.term(operand, accumulator(dtype) if lone and stays_whole else dtype)
+
+    return term(a, not call.on_cpu), term(b, scales or not call.on_cpu)
+
+
+def multiply_add(a: Term, b: Term, c: Term) -> Term:
+    """`a * b + c`, without the rounding of the product that PyTorch's fused instruction avoids."""
+    if a.dtype != FLOAT32:
+        return a * b + c
+    return (a.cast(FLOAT64) * b.cast(FLOAT64) + c.cast(FLOAT64)).cast(FLOAT32)
+
+
+@rule("add")
+def _add(call: Call, a: Operand, b: Operand, alpha: float = 1) -> Term:
+    dtype = common_dtype(a, b)
+    x, y = _operands(call, a, b, dtype, scales=False)
+    if alpha == 1:
+        return x + y
+    if alpha == -1 and dtype != BOOL:
+        return x - y
+    return multiply_add(y, call.term(alpha, dtype if call.on_cpu else accumulator(dtype)), x)
+
+
+@rule("sub")
+def _sub(call: Call, a: Operand, b: Operand, alpha: float = 1) -> Term:
+    return _add(call, a, b, -alpha)
+
+
+@rule("rsub")
+def _rsub(call: Call, a: Operand, b: Operand, alpha: float = 1) -> Term:
+    return _add(call, b, a, -alpha)
+
+
+@rule("mul")
+def _mul(call: Call, a: Operand, b: Operand) -> Term:
+    x, y = _operands(call, a, b, common_dtype(a, b), scales=True)
+    return x * y
+
+
+def _check_divisor(divisor: Operand, dtype: DType) -> None:
+    if isinstance(divisor, Node) and not is_float(dtype):
+        raise UnsupportedError("divides by a tensor of integers, and must raise if one is zero")
+
+
+@rule("div")
+def _div(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> Term:
+    dtype = common_dtype(a, b) if rounding_mode else floating(common_dtype(a, b))
+    _check_divisor(b, dtype)
+    x, y = _operands(call, a, b, dtype, scales=True)
+    if rounding_mode and accumulator(dtype) != dtype and isinstance(b, Node):
+        raise UnsupportedError("rounds each step of the division to a half float")
+    if rounding_mode == "floor":
+        return x.apply("floor_divide", y)
+    if rounding_mode == "trunc":
+        return (x / y).apply("trunc") if is_float(dtype) else (x - x.apply("fmod", y)).apply("floor_divide", y)
+    if not call.on_cpu and not isinstance(b, Node):  # there PyTorch multiplies by the reciprocal
+        with np.errstate(all="ignore"):
+            return x * (y.dtype.type(1) / y.dtype.type(b))
+    return x / y
+
+
+@rule("floor_divide", effort=3)
+def _floor_divide(call: Call, a: Operand, b: Operand) -> Term:
+    return _div(call, a, b, "floor")
+
+
+@rule("remainder", effort=3)
+def _remainder(call: Call, a: Operand, b: Operand) -> Term:
+    _check_divisor(b, common_dtype(a, b))
+    return _binary("remainder")(call, a, b)
+
+
+@rule("fmod", effort=3)
+def _fmod(call: Call, a: Operand, b: Operand) -> Term:
+    _check_divisor(b, common_dtype(a, b))
+    return _binary("fmod")(call, a, b)
+
+
+@rule("reciprocal")
+def _reciprocal(call: Call, x: Node) -> Term:
+    return call.term(1) / call.term(x)
+
+
+@rule("rsqrt")
+def _rsqrt(call: Call, x: Node) -> Term:
+    return call.term(1) / call.term(x).apply("sqrt")
+
+
+@rule("pow")
+def _pow(call: Call, base: Operand, exponent: Operand) -> Term:
+    dtype = common_dtype(base, exponent)
+    x = call.term(base, dtype)
+    if not isinstance(exponent, Node):
+        square = converted((x * x).node, dtype) if dtype.name == "bfloat16" else (x * x).node
+        special: dict[float, Callable[[], Term]] = {
+            1: lambda: x,
+            2: lambda: x * x,
+            3: lambda: call.term(square, x.dtype) * x,
+            0.5: lambda: x.apply("sqrt"),
+            -0.5: lambda: x.like(1) / x.apply("sqrt"),
+            -1: lambda: x.like(1) / x,
+            -2: lambda: x.like(1) / call.term(square, x.dtype),
+        }
+        if exponent in special:
+            return special[exponent]()
+        return Term(ops.ufunc("power", x.node, np.array(exponent).astype(dtype).item()))
+    if not is_float(dtype):
+        raise UnsupportedError("raises integers to powers that may be negative")
+    return x.apply("power", call.term(exponent, dtype))
+
+
+@rule("abs")
+def _abs(call: Call, x: Node) -> Term:
+    return call.term(x, x.dtype).apply("absolute")
+
+
+@rule("sign", "sgn")
+def _sign(call: Call, x: Node) -> Term:
+    term = call.term(x)
+    if x.dtype == BOOL:
+        return term
+    return term.apply("sign").unless(term.is_nan()) if is_float(x.dtype) else term.apply("sign")
+
+
+@rule("frac")
+def _frac(call: Call, x: Node) -> Term:
+    return call.term(x) - call.term(x).apply("trunc")
+
+
+@rule("round.decimals")
+def _round(call: Call, x: Node, decimals: int) -> Term:
+    term, scale = call.term(x), 10.0 ** abs(decimals)
+    return (term * scale).apply("rint") / scale if decimals >= 0 else (term / scale).apply("rint") * scale
+
+
+@rule("deg2rad")
+def _deg2rad(call: Call, x: Node) -> Term:
+    return call.term(x) * (math.pi / 180)
+
+
+@rule("rad2deg")
+def _rad2deg(call: Call, x: Node) -> Term:
+    return call.term(x) * (180 / math.pi)
+
+
+@rule("logical_not")
+def _logical_not(call: Call, x: Node) -> Term:
+    return call.term(x, BOOL).equals(False)
+
+
+def _extreme(scalar: str) -> Callable[..., Term]:
+    def translate(call: Call, a: Node, b: Node) -> Term:
+        x, y = call.term(a), call.term(b)
+        result = x.apply(scalar, y)
+        # At a tie each operand gets half of the gradient.
+        return result.replaced(x.equals(y), x * 0.5 + y * 0.5) if call.tracked else result
+
+    return translate
+
+
+_enter({"maximum": "maximum", "minimum": "minimum"}, _extreme)
+
+
+@rule("clamp", "clamp_min")
+def _clamp(call: Call, x: Node, min: Operand | None = None, max: Operand | None = None) -> Term:
+    """A value exactly on a bound keeps its gradient."""
+    term = call.term(x)
+    term = term if min is None else term.apply("maximum", call.term(min))
+    return term if max is None else term.apply("minimum", call.term(max))
+
+
+@rule("clamp_max")
+def _clamp_max(call: Call, x: Node, max: Operand) -> Term:
+    return _clamp(call, x, None, max)
+
+
+@rule("lerp")
+def _lerp(call: Call, a: Node, b: Node, weight: Operand) -> Term:
+    """From the nearer end, so that weights of 0 and 1 give the ends themselves."""
+    x, y, w = call.term(a), call.term(b), call.term(weight, accumulator(call.dtype))
+    near = w.apply("absolute") < 0.5
+    return multiply_add((w - 1).replaced(near, w), y - x, y.replaced(near, x))
+
+
+@rule("addcmul")
+def _addcmul(call: Call, x: Node, a: Node, b: Node, value: float = 1) -> Term:
+    return multiply_add(call.term(a) if value == 1 else call.term(a) * value, call.term(b), call.term(x))
+
+
+@rule("addcdiv")
+def _addcdiv(call: Call, x: Node, a: Node, b: Node, value: float = 1) -> Term:
+    return call.term(x) + call.term(a) * value / call.term(b)
+
+
+@rule("nan_to_num")
+def _nan_to_num(
+    call: Call, x: Node, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Term:
+    term = result = call.term(x)
+    if not is_float(x.dtype):
+        return term
+    largest = torch.finfo(torch_dtype(x.dtype)).max
+    for found, given, default in (
+        (term.is_nan(), nan, 0.0),
+        (term.equals(math.inf), posinf, largest),
+        (term.equals(-math.inf), neginf, -largest),
+    ):
+        result = result.replaced(found, call.term(default if given is None else given))
+    return result

@@ -1,0 +1,176 @@
+"""Pooling and resizing, over the last one to three axes."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from restride import ops
+from restride._support.dtypes import Array, is_float
+from restride.frontend.torch.operators.reductions import first_extreme
+from restride.frontend.torch.operators.table import Call, UnsupportedError, extents, rule, widened
+from restride.graph import Node, apply, broadcast, constant, reshape
+from restride.graph.elementwise import Term
+
+aten = torch.ops.aten
+Sizes = Sequence[int]
+
+_FEW_TAPS = 32
+_LONGEST_RESIZED_AXIS = 4096
+
+
+def _each(sizes: Sizes | int, count: int) -> list[int]:
+    listed = [sizes] if isinstance(sizes, int) else list(sizes)
+    return listed * count if len(listed) == 1 else listed
+
+
+def _windows(
+    x: Node, counts: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, fill: float
+) -> Node:
+    """`counts` windows on each axis. The padding at the far end is whatever the last window needs."""
+    widths = {
+        axis: (p, (count - 1) * s + (k - 1) * d + 1 - p - extents(x)[axis])
+        for axis, count, k, s, p, d in zip(
+            range(x.ndim - len(counts), x.ndim), counts, kernel, stride, padding, dilation
+        )
+    }
+    return ops.unfold(ops.pad(x, widths, constant_values=fill), kernel, stride, dilation=dilation)
+
+
+def _largest(call: Call, windows: Node) -> list[Node | None]:
+    """Of equal values in a window, the first has the gradient."""
+    kernel = extents(windows)[len(call.shape) :]
+    if math.prod(kernel) <= _FEW_TAPS:
+        taps = [ops.getitem(windows, (..., *tap)) for tap in itertools.product(*map(range, kernel))]
+        return [functools.reduce(functools.partial(apply, "maximum"), taps), None]
+    flat = reshape(windows, (*call.shape, math.prod(kernel)))
+    return [first_extreme(flat, -1, largest=True) if call.tracked else ops.max(flat, axis=-1), None]
+
+
+def _max_pool(count: int) -> Callable[..., list[Node | None]]:
+    def translate(
+        call: Call,
+        x: Node,
+        kernel: Sizes,
+        stride: Sizes = (),
+        padding: Sizes = (0,),
+        dilation: Sizes = (1,),
+        ceil_mode: bool = False,
+    ) -> list[Node | None]:
+        lowest = -math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
+        grid = [_each(sizes, count) for sizes in (kernel, stride or kernel, padding, dilation)]
+        return _largest(call, _windows(widened(x), call.shape[-count:], *grid, fill=lowest))  # type: ignore[misc]
+
+    return translate
+
+
+def _avg_pool(count: int) -> Callable[..., Term]:
+    def translate(
+        call: Call,
+        x: Node,
+        kernel: Sizes,
+        stride: Sizes = (),
+        padding: Sizes = (0,),
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Term:
+        if not is_float(x.dtype):
+            raise UnsupportedError("takes the mean of integers, which is left to PyTorch")
+        counts = call.shape[-count:]
+        kernel, stride, padding = (_each(sizes, count) for sizes in (kernel, stride or kernel, padding))
+        windows = _windows(widened(x), counts, kernel, stride, padding, [1] * count, 0)
+        total = Term(ops.sum(windows, axis=tuple(range(-count, 0))))
+        lengths = []
+        for extent, number, k, s, p in zip(extents(x)[-count:], counts, kernel, stride, padding):
+            starts, margin = np.arange(number) * s - p, p if count_include_pad else 0
+            lengths.append(np.minimum(starts + k, extent + margin) - np.maximum(starts, -margin))
+        cells = functools.reduce(np.multiply.outer, lengths)
+        if divisor_override or cells.min() == cells.max():
+            return total / (divisor_override or int(cells.max()))
+        return total / Term(broadcast(constant(cells, total.dtype), call.shape))
+
+    return translate
+
+
+def _adaptive_max_pool(call: Call, x: Node, size: Sizes) -> list[Node | None]:
+    if any(extent % count for extent, count in zip(extents(x)[-len(size) :], size)):
+        raise UnsupportedError("has windows of several sizes")
+    kernel = [extent // count for extent, count in zip(extents(x)[-len(size) :], size)]
+    return _largest(call, ops.unfold(widened(x), kernel, kernel))
+
+
+def _adaptive_avg_pool(call: Call, x: Node, size: Sizes) -> Node | Term:
+    sides = extents(x)[-len(size) :]
+    if not any(extent % count for extent, count in zip(sides, size)):
+        return _avg_pool(len(size))(call, x, [extent // count for extent, count in zip(sides, size)])
+    return _resized(call, x, len(size), lambda lines, axis: aten._adaptive_avg_pool2d(lines, (1, size[axis])))
+
+
+def _nearest(operator: Callable[..., torch.Tensor]) -> Callable[..., Node]:
+    """PyTorch says which cell each result comes from, by resizing a line of positions."""
+
+    def translate(call: Call, x: Node, size: Sizes, *scales: float | None) -> Node:
+        for axis, (count, scale) in enumerate(itertools.zip_longest(size, scales), x.ndim - len(size)):
+            extent = extents(x)[axis]
+            if extent > 2**24:
+                raise UnsupportedError("resizes an axis that is too long")
+            line = torch.arange(extent, dtype=torch.float32, device="cpu").reshape(1, 1, extent)
+            x = _picked(x, operator(line, [count], scale).numpy().ravel().astype(np.int64), axis)
+        return x
+
+    return translate
+
+
+def _picked(x: Node, cells: Array, axis: int) -> Node:
+    extent, count = extents(x)[axis], len(cells)
+    if count % extent == 0 and np.array_equal(cells, np.arange(count) // (count // extent)):
+        return ops.repeat(x, count // extent, axis)
+    if count > 1 and cells[1] > cells[0] and (np.diff(cells) == cells[1] - cells[0]).all():
+        return ops.slice(x, [int(cells[0])], [int(cells[-1]) + 1], [axis], [int(cells[1] - cells[0])])
+    return ops.take(x, constant(cells), axis)
+
+
+def _resized(call: Call, x: Node, count: int, resize: Callable[[torch.Tensor, int], torch.Tensor]) -> Node:
+    """A separable filter. `resize` gives one axis's weights when it is applied to the rows of an identity matrix."""
+    if not is_float(x.dtype) or max(extents(x)[-count:]) > _LONGEST_RESIZED_AXIS:
+        raise UnsupportedError("resizes integers, or an axis that is too long")
+    x = widened(x)
+    for position in reversed(range(count)):
+        axis = x.ndim - count + position
+        identity = torch.from_numpy(np.eye(extents(x)[axis], dtype=x.dtype))
+        weights = resize(identity[None, :, None, :], position)[0, :, 0, :].numpy().T
+        used = weights != 0
+        cells = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(axis=1).max()]
+        factors = np.take_along_axis(weights, cells, 1)
+        taps = ops.take(x, constant(np.where(factors != 0, cells, cells[:, :1])), axis)
+        factor = broadcast(constant(factors.reshape(*factors.shape, *[1] * (x.ndim - axis - 1))), taps.shape)
+        x = ops.sum(apply("multiply", taps, factor), axis=axis + 1)
+    return x
+
+
+def _filtered(operator: Callable[..., torch.Tensor]) -> Callable[..., Node]:
+    def translate(call: Call, x: Node, size: Sizes, align_corners: bool, *scales: float | None) -> Node:
+        scale = [*scales, None, None, None]
+        return _resized(
+            call, x, len(size), lambda lines, axis: operator(lines, [1, size[axis]], align_corners, None, scale[axis])
+        )
+
+    return translate
+
+
+for _count in (2, 3):
+    rule(f"max_pool{_count}d_with_indices.default", effort=4)(_max_pool(_count))
+    rule(f"avg_pool{_count}d", effort=3)(_avg_pool(_count))
+    rule(f"adaptive_max_pool{_count}d.default", effort=4)(_adaptive_max_pool)
+    rule(f"_adaptive_avg_pool{_count}d", fuses_well=False)(_adaptive_avg_pool)
+for _count in (1, 2, 3):
+    rule(f"upsample_nearest{_count}d.default", effort=2)(_nearest(aten.upsample_nearest1d))
+    rule(f"_upsample_nearest_exact{_count}d.default", effort=2)(_nearest(aten._upsample_nearest_exact1d))
+for _name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"):
+    rule(f"{_name}.default", fuses_well=False)(_filtered(aten.upsample_bilinear2d))
+for _name in ("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"):
+    rule(f"{_name}.default", fuses_well=False)(_filtered(getattr(aten, _name)))

@@ -1,0 +1,115 @@
+"""A tape as a program, which runs it again on new arguments."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from restride.frontend.torch.fused_step import FusedStep
+from restride.frontend.torch.scheduling import scheduled
+from restride.frontend.torch.simplifying import simplified
+from restride.frontend.torch.steps import OperatorStep, Step, Tensors, run_in_its_mode
+from restride.frontend.torch.tape import Tape, Value
+from restride.frontend.torch.undo import Undo
+from restride.runtime import Explanation
+from restride.runtime.program import DivergedError, Program
+
+
+class LateError(BaseException):
+    """Carries an error past code that would run the function again, when the replay has already had an effect."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class Replay(Program):
+    """It holds for arguments of the recorded layouts, under the recorded modes.
+
+    `pays` says whether it is faster than the plain function. `pinned` has the arguments that the function also finds
+    in another way, by position: the tape cannot tell which way it took, so it holds only for those very tensors.
+    """
+
+    def __init__(self, tape: Tape, *, always_fuses: bool, pinned: dict[int, torch.Tensor] | None = None) -> None:
+        super().__init__([], 0, range(len(tape.results)))
+        self._tape, self._pinned = simplified(tape), pinned or {}
+        with torch._C._DisableAutocast():
+            steps, self.breaks, self.pays = scheduled(self._tape, always_fuses=always_fuses)
+        self._fused = {position: step for position, step in enumerate(steps) if isinstance(step, FusedStep)}
+        self._checks = {
+            position: step.operation.expected
+            for position, step in enumerate(steps)
+            if isinstance(step, OperatorStep) and step.operation.expected is not None
+        }
+        self.outcomes, last_check = list(self._checks.values()), max(self._checks, default=-1)
+        lasting = [position for position, step in enumerate(steps) if position > last_check and _has_effects(step)]
+        self._first_lasting_effect = min(lasting, default=len(steps))
+        self._steps = [
+            (
+                step.run if step.mode == tape.mode else partial(run_in_its_mode, step),
+                step if position <= last_check and _has_effects(step) else None,
+                dead,
+            )
+            for position, (step, dead) in enumerate(zip(steps, _dead_after(steps, tape.results)))
+        ]
+
+    def run(self, arrays: Sequence[Any], run_segment: object = None, outs: object = (), start: int = 0) -> list[Any]:
+        """With `start`, the recorded call itself stands, and `arrays` ends with its results.
+
+        Raises DivergedError, with nothing changed, if the values lead another way than the recorded one.
+        """
+        if start:
+            return list(arrays[len(self._tape.arguments) :])
+        if self._pinned and any(arrays[position] is not tensor for position, tensor in self._pinned.items()):
+            raise DivergedError([])
+        tensors, undo, position = self._tape.captured.copy(), Undo(), 0
+        tensors.update(zip(self._tape.arguments, arrays))
+        try:
+            with torch._C._DisableAutocast():  # its casts are on the tape
+                for position, (run, undoable, dead) in enumerate(self._steps):  # noqa: B007
+                    if undoable is not None:
+                        _prepare(undo, undoable, tensors)
+                    run(tensors)
+                    for value in dead:
+                        del tensors[value]
+        except DivergedError as diverged:
+            undo.restore()
+            diverged.outcomes[:0] = [outcome for at, outcome in self._checks.items() if at < position]
+            raise
+        except Exception as error:
+            if position in self._fused and not isinstance(error, IndexError):
+                raise
+            if position > self._first_lasting_effect:
+                raise LateError(error) from None
+            # The function may catch it, and a segment's IndexError is not always what PyTorch raises.
+            undo.restore()
+            raise DivergedError([outcome for at, outcome in self._checks.items() if at < position]) from None
+        return [tensors[value] for value in self._tape.results]
+
+    def explain(self, *_: object, **__: object) -> list[Explanation]:
+        return [step.explain() for step in self._fused.values()]
+
+
+def _has_effects(step: Step) -> bool:
+    if not isinstance(step, OperatorStep):
+        return False
+    return step.operation.is_random or any(value.storage.external for value in step.operation.written)
+
+
+def _prepare(undo: Undo, step: OperatorStep, tensors: Tensors) -> None:
+    operation = step.operation
+    if operation.is_random:
+        undo.before_draw({value.layout.device for value in (*operation.results, *operation.written)})
+    for value in operation.written:
+        if value.storage.external:
+            undo.before_write(tensors[value])
+
+
+def _dead_after(steps: Sequence[Step], results: Sequence[Value]) -> list[list[Value]]:
+    """For each step, the values that no later one reads. Dropping them frees memory as early as PyTorch would."""
+    live, dead = set(results), []
+    for step in reversed(steps):
+        dead.append([value for value in dict.fromkeys([*step.inputs, *step.results]) if value not in live])
+        live.difference_update(step.results)
+        live.update(step.inputs)
+    return dead[::-1]
