@@ -8,7 +8,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import restride as rs
-from restride.targets.torch import custom_op
+from restride.targets.torch import dynamo
 
 MEAN = np.array([1, 2, 3], np.float32)
 
@@ -19,7 +19,16 @@ def fresh_compiler():
 
 
 def compiled(function, backend="aot_eager", **options):
-    return torch.compile(function, backend=backend, **{"fullgraph": True} | options)
+    return torch.compile(function, backend=backend, **{"fullgraph": dynamo.CAPTURES} | options)
+
+
+needs_capture = pytest.mark.skipif(not dynamo.CAPTURES, reason="needs PyTorch 2.13")
+
+
+@pytest.mark.skipif(dynamo.CAPTURES, reason="needs an older PyTorch")
+def test_an_older_release_says_why_the_graph_breaks():
+    with pytest.raises(Exception, match="restride_needs_pytorch_2_13"):
+        compiled(lambda x: rs.flip(x), fullgraph=True)(torch.ones(2))
 
 
 def assert_same_with_gradient(ours, theirs, x, *args):
@@ -40,6 +49,7 @@ def overlap_add_in_torch(x):
     return F.fold(F.unfold(x.sin()[:, None, None], **options) * 2, size, **options)[:, 0, 0].cos()
 
 
+@needs_capture
 def test_one_graph_serves_every_shape():
     counter = CompileCounterWithBackend("aot_eager")
     function = compiled(overlap_add, counter, dynamic=True)
@@ -61,6 +71,7 @@ def test_inductor():
     assert_same_with_gradient(function, lambda x: F.pad(x.T, (1, 1, 1, 1)), torch.randn(3, 4))
 
 
+@needs_capture
 def test_graphs_of_two_processes_differ_where_their_results_do(monkeypatch):
     """Inductor would otherwise load the other's kernels from its cache, and read integers as floats."""
     graphs = set()
@@ -71,7 +82,7 @@ def test_graphs_of_two_processes_differ_where_their_results_do(monkeypatch):
 
     split = rs.fuse(lambda x, dtype, first, second: (x.astype(dtype).reshape(first), x.reshape(second)))
     for options in [("float32", (4,), (1, 4)), ("int32", (4,), (1, 4)), ("int32", (4, 1), (4,))]:
-        monkeypatch.setattr(custom_op, "_recorded", [])  # as in a new process
+        monkeypatch.setattr(dynamo.custom_op, "_recorded", [])  # as in a new process
         torch.compiler.reset()
         found, _ = compiled(lambda *args: split(*args), aot_autograd(fw_compiler=keep))(torch.arange(4.0), *options)
         assert found.flatten().tolist() == [0, 1, 2, 3]
@@ -145,7 +156,7 @@ def test_run_time_indices_and_out():
 STARTS = np.array([[2]])
 
 
-@pytest.mark.parametrize("fullgraph", [True, pytest.param(False, marks=pytest.mark.large)])
+@pytest.mark.parametrize("fullgraph", [dynamo.CAPTURES, pytest.param(False, marks=pytest.mark.large)])
 def test_a_shape_that_depends_on_values(fullgraph):
     function = compiled(lambda x, ends: rs.slice(x, [1], ends) * 2, fullgraph=fullgraph)
     for end in (3, 5):
@@ -204,5 +215,5 @@ def test_compiling_an_operation_or_a_fused_function_directly():
 def test_dicts_in_out_match_by_key_at_any_depth():
     both, x = rs.fuse(lambda x: [{"a": x, "b": -x}]), torch.ones(2)
     out = [{"b": torch.zeros(2), "a": torch.zeros(2)}]
-    torch.compile(lambda x: both(x, out=out), backend="aot_eager", fullgraph=True)(x)
+    torch.compile(lambda x: both(x, out=out), backend="aot_eager", fullgraph=dynamo.CAPTURES)(x)
     assert out[0]["a"].equal(x) and out[0]["b"].equal(-x)

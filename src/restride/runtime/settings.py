@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from restride import backend as backends
+from restride.runtime.threads import host_limits
 
 
 class Settings(NamedTuple):
@@ -27,8 +28,9 @@ def config(*, backend: str | None = None, threads: int | None = None, device: An
     """Change settings inside a `with` block, for this thread or task. What is not given stays as it is.
 
     A named `backend` runs the plan or raises; "auto" restores the free choice. `threads` is the most that one
-    call uses. `device` is where host arrays go under a GPU backend: a CUDA ordinal, or for OpenCL a device,
-    a queue, an index or part of a device's name.
+    call uses; without it, a call keeps to PyTorch's, OpenMP's and BLAS's limits, and to the container's CPU quota.
+    `device` is where host arrays go under a GPU backend: a CUDA ordinal, or for OpenCL a device, a queue, an index or
+    part of a device's name.
     """
     if backend not in (None, "auto", *backends.NAMES):
         raise ValueError(f"config: backend must be one of auto, {', '.join(backends.NAMES)}, not {backend!r}")
@@ -51,7 +53,4 @@ def config(*, backend: str | None = None, threads: int | None = None, device: An
 def thread_count(settings: Settings) -> int:
     """The threads that a call may use now: never more than the CPUs that the process may run on."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if settings.threads is not None:
-        return min(settings.threads, cpus)
-    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(max(int(wanted), 1), cpus) if wanted.isdecimal() else cpus
+    return min([cpus, *(host_limits() if settings.threads is None else [settings.threads])])

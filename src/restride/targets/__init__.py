@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, cast
 
+import numpy as np
+
 from restride.arrays import library_of
 from restride.graph import Extent
 from restride.runtime import Segment
@@ -20,6 +22,9 @@ Runner = Callable[[Segment, Sequence[Any], Sequence[Any] | None], list[Any]]
 
 observer: ContextVar[Runner | None] = ContextVar("restride.observer", default=None)
 """Takes the place of `run` while a frontend records a function that may call restride itself."""
+
+inside_torch_call = ContextVar("restride.inside_torch_call", default=False)
+"""Set once `dynamo.call` has taken a call, so that the operations within it do not go there again."""
 
 
 class ForeignExtents(Protocol):
@@ -36,11 +41,21 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None = No
     """`segment.run`, unless one of the arrays belongs to a framework that must take part."""
     if (observe := observer.get()) is not None:
         return observe(segment, arrays, outs)
+    tensors = False
     for array in arrays:
-        library = library_of(array)
-        if library is not None and library.takes_part(array):
-            return importlib.import_module(f"restride.targets.{library.name}").run(segment, arrays, outs)
-    return segment.run(arrays, outs)
+        library = None if type(array) is np.ndarray else library_of(array)
+        if library is None:
+            continue
+        if library.name == "torch":  # its target decides for all tensors at once, and is quicker for plain ones too
+            tensors = True
+        elif library.takes_part(array):
+            return _runner(library.name)(segment, arrays, outs)
+    return _runner("torch")(segment, arrays, outs) if tensors else segment.run(arrays, outs)
+
+
+@functools.cache
+def _runner(library: str) -> Runner:
+    return importlib.import_module(f"restride.targets.{library}").run
 
 
 @contextmanager
@@ -55,10 +70,12 @@ def gradients_recorded() -> Iterator[None]:
 
 
 def dynamo_is_tracing() -> bool:
-    """Whether `torch.compile` is interpreting the caller. Ask only once PyTorch is imported."""
+    """Whether a call must go to `dynamo.call`, as under `torch.compile` or `torch.export`. Needs PyTorch imported."""
     import torch
 
-    return torch.compiler.is_dynamo_compiling()
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    return torch.compiler.is_compiling() and not inside_torch_call.get()
 
 
 def hidden_from_dynamo(function: Function) -> Function:

@@ -1,4 +1,4 @@
-"""A segment as one opaque operator in a graph that PyTorch traces, with shapes that may be symbolic."""
+"""A segment as one opaque operator in a graph of `torch.compile`, which never leaves this process."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,18 +8,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from restride._support.dtypes import BOOL
-from restride.arrays.torch import LIBRARY, has_no_data, torch_dtype
-from restride.graph import Binding, Dim, Guard, Node, Source, dims, walk
+from restride.arrays.torch import has_no_data, torch_dtype
+from restride.graph import Binding, Guard, walk
 from restride.runtime import Segment
+from restride.targets.torch.execution import execute
+from restride.targets.torch.extents import DataDependentError, binding_for
 
-_EXTENT = "an extent"
 _DATA_DEPENDENT = -1
 _TENSOR, _INTEGER = object(), object()
-
-
-class DataDependentError(TypeError):
-    """An extent depends on the values in a tensor."""
 
 
 class _Recorded(NamedTuple):
@@ -34,42 +30,17 @@ _recorded: list[_Recorded] = []
 _numbers: WeakKeyDictionary[Segment, dict[tuple[int, ...], int]] = WeakKeyDictionary()
 
 
-def extent_source(symbol: Any) -> Source:
-    """An empty input that only gives a symbol its value. It is fed an integer."""
-    return Source((), (symbol, 0), BOOL, _EXTENT)
+def opaque(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
+    """The segment's results. On tensors that have no data, the operator is recorded in their graph."""
+    if any(map(_is_traced, arrays)):
+        return _record(segment, arrays)
+    return execute(segment, [np.empty((array, 0), bool) if isinstance(array, int) else array for array in arrays])
 
 
-def is_extent(source: Source) -> bool:
-    return source.name == _EXTENT
-
-
-def symbolic_binding(symbols: dict[str, Any]) -> Binding:
-    """Evaluates extents over PyTorch's symbolic integers, which turn each comparison into a guard."""
-
-    def read(node: Node) -> Sequence[int]:
-        raise DataDependentError("this extent depends on the values in a tensor")
-
-    return Binding(symbols, read)
-
-
-def execute(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
-    results = segment.run([np.empty((array, 0), bool) if isinstance(array, int) else array for array in arrays])
-    return [
-        result if isinstance(result, torch.Tensor) else LIBRARY.adopt(np.asarray(result), None) for result in results
-    ]
-
-
-def record(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
-    """`execute`, for tensors that have no data."""
+def _record(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
     tensors = [array for array in arrays if _is_traced(array)]
     integers = [array for array in arrays if isinstance(array, int | torch.SymInt)]
-    symbols = {
-        dims.symbol_atom(declared).args[0]: extent  # type: ignore[union-attr]
-        for source, array in zip(segment.sources, arrays)
-        for declared, extent in zip(source.shape, [array] if is_extent(source) else array.shape)
-        if isinstance(declared, Dim)
-    }
-    binding = symbolic_binding(symbols)
+    binding = binding_for(segment, arrays)
     for node in walk(segment.outputs):
         if isinstance(node, Guard) and not _evaluated(binding, node.condition):
             raise node.error(node.message.format(*binding.value(node.values)))
@@ -103,7 +74,7 @@ def _evaluated(binding: Binding, extent: Any) -> Any:
 def _run_recorded(number: int, tensors: list[Any], integers: list[int], *_: Any) -> list[Any]:
     segment, marked = _recorded[number]
     fed = {id(_TENSOR): iter(tensors), id(_INTEGER): iter(integers)}
-    return execute(segment, [next(fed[id(array)]) if id(array) in fed else array for array in marked])
+    return opaque(segment, [next(fed[id(array)]) if id(array) in fed else array for array in marked])
 
 
 _run = torch.library.custom_op(

@@ -1,25 +1,28 @@
-"""A fused call inside `torch.compile`: Dynamo interprets `call`, and puts `_in_graph` in its graph as one node.
+"""A fused call inside `torch.compile`: Dynamo interprets `call`, and puts one call of ours in its graph.
 
-There the function is traced with PyTorch's symbolic integers for extents, so one compile serves many shapes.
+`torch.export` comes here too, with or without Dynamo.
 """
 
 import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
+from torch.fx.immutable_collections import immutable_dict, immutable_list
 
-from restride._support.errors import ShapeError
 from restride._support.trees import in_order_of, leaves_of, map_leaves
 from restride.arrays.torch import has_no_data
-from restride.graph import Dim, Extent, dims
 from restride.runtime import Segment
-from restride.targets import torch as autograd
-from restride.targets.torch import custom_op
+from restride.targets import inside_torch_call
+from restride.targets.torch import aten, autograd, symbolic
 
+# Older releases lose track of a function that Dynamo does not interpret, so there each call is a graph break.
+CAPTURES = torch.__version__ >= (2, 13)
+
+_MUTABLE: dict[type, Any] = {immutable_list: list, immutable_dict: dict}  # a graph freezes its arguments
 _PLAIN = (torch.Tensor, int, str, torch.dtype)
 
 # A graph holds only plain values, so it names other objects, which stay here for as long as it may run.
@@ -44,9 +47,24 @@ class _Site:
         self.parameters: list[Any] = []
 
 
-@torch.compiler.disable(reason="restride runs this call itself")  # type: ignore[untyped-decorator]
-def eagerly(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
+def _uninterpreted(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    token = inside_torch_call.set(True)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        inside_torch_call.reset(token)
+
+
+def restride_needs_pytorch_2_13_to_stay_in_a_compiled_graph(*call: Any) -> Any:
+    """With `fullgraph=True`, older releases show this name as the cause of the error."""
+    return _uninterpreted(*call)
+
+
+eagerly = (
+    torch.compiler.disable(_uninterpreted, reason="restride runs this call itself")
+    if CAPTURES
+    else torch.compiler.disable(restride_needs_pytorch_2_13_to_stay_in_a_compiled_graph)
+)
 
 
 def call(
@@ -58,15 +76,19 @@ def call(
     out: Any,
 ) -> Any:
     """`entry(*args, **kwargs, out=out)`, which runs what `trace` makes of `function`. None cannot be guarded."""
-    leaves = leaves_of((args, kwargs))
-    capturable = torch.compiler.is_dynamo_compiling() and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
-    if function is None or not capturable or any(_cannot_be_guarded(leaf) for leaf in leaves):
+    if torch.compiler.is_dynamo_compiling():
+        if not CAPTURES or function is None or not _can_capture(leaves_of((args, kwargs))):
+            return eagerly(entry, args, {**kwargs, "out": out})
+        site, packed = _literal(_new_site(entry, trace, function)), map_leaves(_packed, (args, kwargs))
+        node = _in_exported_graph if torch.compiler.is_exporting() else _in_compiled_graph
+        result = node(site, packed, [])
+        if _publish_parameters(site):
+            # Only as inputs of the node do they get gradients. The first node is dead code.
+            result = node(site, packed, getattr(_closed_over, site))
+    elif function is not None and _has_symbolic_extents(args, kwargs):
+        result = eagerly(_exported, (trace, function, args, kwargs), {})
+    else:
         return eagerly(entry, args, {**kwargs, "out": out})
-    site, packed = _literal(_new_site(entry, trace, function)), map_leaves(_packed, (args, kwargs))
-    result = _in_graph(site, packed, [])
-    if _publish_parameters(site):
-        # Only as inputs of the node do they get gradients. The first node is dead code.
-        result = _in_graph(site, packed, getattr(_closed_over, site))
     if out is None:
         return result
     targets = leaves_of(in_order_of(result, out, "out="))
@@ -78,6 +100,23 @@ def call(
     for target, value in pairs:
         target.copy_(value)
     return out
+
+
+def _can_capture(leaves: list[Any]) -> bool:
+    return any(isinstance(leaf, torch.Tensor) for leaf in leaves) and not any(_cannot_be_guarded(x) for x in leaves)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _has_symbolic_extents(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    leaves = leaves_of((args, kwargs))
+    extents = [extent for leaf in leaves if isinstance(leaf, torch.Tensor) for extent in leaf.shape]
+    lazy = any(type(leaf).__module__ == "restride" for leaf in leaves)
+    return not lazy and any(isinstance(value, torch.SymInt) for value in (*leaves, *extents))
+
+
+def _exported(trace: Callable[..., Any], function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    traced = symbolic.most_general_trace(trace, function, args, kwargs)
+    return traced.result(aten.lowered, traced.held)
 
 
 def is_closure(function: Any) -> bool:
@@ -119,9 +158,10 @@ def _unpacked(tree: Any) -> Any:
         return _objects[tree.name]
     if isinstance(tree, _Slice):
         return slice(*_unpacked(tree.bounds))
+    kind = _MUTABLE.get(type(tree), type(tree))
     if isinstance(tree, tuple | list):
-        return getattr(type(tree), "_make", type(tree))(map(_unpacked, tree))
-    return type(tree)({key: _unpacked(item) for key, item in tree.items()}) if isinstance(tree, dict) else tree
+        return getattr(kind, "_make", kind)(map(_unpacked, tree))
+    return kind({key: _unpacked(item) for key, item in tree.items()}) if isinstance(tree, dict) else tree
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -142,44 +182,23 @@ def _publish_parameters(site: str) -> bool:
     return bool(_objects[site].parameters)
 
 
-class _Extents:
-    """Gives each of PyTorch's symbolic integers a `Dim`, and the other way round."""
-
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-        self._binding = custom_op.symbolic_binding(self.values)
-
-    def inward(self, value: Any) -> Any:
-        if not isinstance(value, torch.SymInt):
-            return value
-        if value.node.expr.is_number:
-            return int(value)
-        if value < 0:
-            return -self.inward(-value)
-        name = f"torch {value}"
-        self.values[name] = value
-        return dims.symbol(name)
-
-    def outward(self, extent: Extent) -> Any:
-        return self._binding.value(extent) if isinstance(extent, Dim) else extent
+def _in_compiled_graph(name: str, packed: Any, parameters: list[Any]) -> Any:
+    return _in_graph(_as_one_operator, name, packed, parameters)
 
 
-class _FixedExtents(_Extents):
-    """For a function that needs the extents themselves. PyTorch then compiles again for each."""
-
-    def inward(self, value: Any) -> Any:
-        return int(value) if isinstance(value, torch.SymInt) else value
+def _in_exported_graph(name: str, packed: Any, parameters: list[Any]) -> Any:
+    """An exported graph outlives this process, so it cannot refer to a plan."""
+    return _in_graph(aten.lowered, name, packed, parameters)
 
 
-@torch._dynamo.nonstrict_trace  # type: ignore[untyped-decorator]
-def _in_graph(name: str, packed: Any, parameters: list[Any]) -> Any:
+def _in_graph(run: autograd.Compute, name: str, packed: Any, parameters: list[Any]) -> Any:
     site, (args, kwargs) = _objects[name], _unpacked(packed)
     tensors = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     # Real tensors come after a graph break, and from a backend that runs Dynamo's graph as it is.
     if torch.compiler.is_dynamo_compiling() or not any(map(has_no_data, tensors)):
         return eagerly(site.entry, args, kwargs)
-    trace, extents = _most_general_trace(site, args, kwargs)
-    held = trace.program.held
+    traced = eagerly(symbolic.most_general_trace, (site.trace, site.function, args, kwargs), {})
+    held = list(traced.held)
     if any(isinstance(data, torch.Tensor) and has_no_data(data) for data in held):
         torch._dynamo.exc.unimplemented(
             gb_type="a fused function computes with a tensor that it closes over",
@@ -189,29 +208,21 @@ def _in_graph(name: str, packed: Any, parameters: list[Any]) -> Any:
         )
     following = [at for at, data in enumerate(held) if isinstance(data, torch.Tensor) and _is_followed(data)]
     site.parameters = [held[at] for at in following]
-    inputs, constants = trace.program.sources[: len(tensors)], dict(zip(trace.program.sources[len(tensors) :], held))
-    fed = dict(zip(inputs, tensors))
-    fed |= {trace.program.sources[len(tensors) + at]: tensor for at, tensor in zip(following, parameters)}
-    fed |= {custom_op.extent_source(dims.symbol(name)): value for name, value in extents.values.items()}
-    segment = Segment(trace.program.outputs, list(fed), frozen=True)
-    arrays = [fed[source] if source in fed else constants[source] for source in segment.sources]
-    return trace.rebuilt(autograd.apply(segment, arrays))
+    for at, tensor in zip(following, parameters):
+        held[at] = tensor
+    return traced.result(run, held)
+
+
+def _as_one_operator(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
+    return autograd.apply_everywhere(custom_op.opaque, segment, arrays)
 
 
 def _is_followed(tensor: Any) -> bool:
     return tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
 
 
-def _most_general_trace(site: _Site, args: Any, kwargs: dict[str, Any]) -> tuple[Any, _Extents]:
-    """With every integer symbolic if the function allows that, or else only the extents, or else none."""
-    fixed = _FixedExtents()
-    kwargs = {
-        key: map_leaves(fixed.inward, value) if key in ("axis", "axes") else value for key, value in kwargs.items()
-    }
-    for _ in range(2):
-        try:
-            extents = _Extents()
-            return site.trace(site.function, args, kwargs, extents), extents
-        except (TypeError, ShapeError):
-            args, kwargs = map_leaves(fixed.inward, (args, kwargs))
-    return site.trace(site.function, args, kwargs, fixed), fixed
+if CAPTURES:
+    from restride.targets.torch import custom_op
+
+    _in_compiled_graph = torch._dynamo.nonstrict_trace(_in_compiled_graph)
+    torch.compiler.allow_in_graph(_in_exported_graph)  # torch.export cannot take what nonstrict_trace puts in a graph
