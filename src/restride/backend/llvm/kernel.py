@@ -105,6 +105,7 @@ class _TileBody:
         self._dest = Elements(frame, 0, frame.pointer(guides, 0), kernel.expression[-1].dtype, indices)
         self._reads: dict[int, Elements] = {}
         self._invariant: set[int] = set()  # reads that are the same all along the row, and loaded before it
+        self._neighbours = kernel.neighbours or [(read, 0) for read in range(len(kernel.lookups) - 1)]
         self._addressed: dict[int, Elements] = {}
         # For each further destination: addresses, their vectors, and the size of an element.
         self._stores: defaultdict[int, list[tuple[str, Vector, int]]] = defaultdict(list)
@@ -112,13 +113,16 @@ class _TileBody:
             if op == "address":
                 self._addressed[read] = Elements(frame, read + 1, frame.pointer(guides, read + 1), dtype, indices)
                 continue
+            if self._neighbours[read][0] != read:
+                continue
             if kernel.strides[read + 1][kernel.turned] == 0 and not kernel.lookups[read + 1]:
                 self._invariant.add(read)
                 with self._code.at(row.before):
                     pointer = frame.pointer(row.starts, read + 1)
             else:
                 pointer = frame.pointer(guides, read + 1)
-            self._reads[read] = Elements(frame, read + 1, pointer, dtype, indices)
+            beyond = max([distance for first, distance in kernel.neighbours if first == read], default=0)
+            self._reads[read] = Elements(frame, read + 1, pointer, dtype, indices, beyond)
         self._width = kernel.vector_bytes // min(each.dtype.itemsize for each in (self._dest, *self._reads.values()))
 
     def terms(self) -> list[Vector]:
@@ -211,8 +215,9 @@ class _TileBody:
         return slot
 
     def _read(self, read: int, indices: Sequence[Index]) -> Vector:
+        read, shift = self._neighbours[read]
         with self._code.at(self._row.before) if read in self._invariant else contextlib.nullcontext():
-            return self._reads[read].gather(indices)
+            return self._reads[read].gather(indices, shift)
 
     def _spread(self, part: Sequence[Index]) -> Vector:
         """Compute on every element between the ends of the reads, then pick those of the result."""

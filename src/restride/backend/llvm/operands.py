@@ -53,16 +53,20 @@ class Frame:
 
 
 class Elements:
-    """One operand within one tile. Loops with a run-time stride pick a row, and the others a position in it."""
+    """One operand within one tile. Loops with a run-time stride pick a row, and the others a position in it.
 
-    def __init__(self, frame: Frame, operand: int, pointer: str, dtype: DType, indices: list[Index]) -> None:
+    Its neighbours read up to `beyond` elements further, through the same loads.
+    """
+
+    def __init__(self, frame: Frame, operand: int, pointer: str, dtype: DType, indices: list[Index], beyond: int = 0) -> None:
         self._code, self._kernel, self._pointer, self.dtype = frame.code, frame.kernel, pointer, dtype
         self._strides, self.known = frame.strides[operand], frame.kernel.strides[operand]
         self.places = {index: self._place(index) for index in indices}
         positions: dict[Any, list[int]] = {}
         for row, position in self.places.values():
             positions.setdefault(row, []).append(position)
-        self.spans = {row: range(min(found), max(found) + 1) for row, found in positions.items()}
+        self.spans = {row: range(min(found), max(found) + beyond + 1) for row, found in positions.items()}
+        self._transposes = frame.kernel.turned or beyond > 0
         self.load = functools.cache(self._load)
         self._row_pointer = functools.cache(self._step_to_row)
         self._columns = functools.cache(self._transposed)
@@ -96,13 +100,14 @@ class Elements:
         vector = Vector("", length, element_type(self.dtype))
         return vector._replace(name=self._code.let(f"load {vector.type}, ptr {self.address(row, start)}, align 1"))
 
-    def gather(self, indices: Sequence[Index]) -> Vector:
-        """The elements at `indices`. One from each of many rows is a column, and comes from a transposed square."""
-        square, places = LANE_BYTES // self.dtype.itemsize, [self.places[index] for index in indices]
+    def gather(self, indices: Sequence[Index], shift: int = 0) -> Vector:
+        """The elements `shift` after `indices`. One from each of many rows is a column of a transposed square."""
+        square = LANE_BYTES // self.dtype.itemsize
+        places = [(row, position + shift) for row, position in map(self.places.__getitem__, indices)]
         rows, positions = zip(*places)
         span = self.spans[rows[0]]
         is_column = len(set(rows)) == len(rows) and len(set(positions)) == 1 and len(span) > 1
-        if not (self._kernel.turned and is_column) or len(rows) % square:
+        if not (self._transposes and is_column) or len(rows) % square:
             return assemble(self._code, Rows(self.load, self.spans, self.dtype.itemsize), places)
         length = min(len(rows), self._kernel.vector_bytes // self.dtype.itemsize)
         width = min(square, floor_power_of_two(len(span)))

@@ -26,6 +26,8 @@ _LEAST_THIN_EXTENT = 8  # a shorter loop costs more to enter than to run
 _FEW_CHANNELS = 4  # so many interleaved elements are shuffled apart, not transposed
 _LEAST_TRANSPOSED = 4  # elements from each source row
 _MOST_PIXELS = 8  # from each source row
+_LEAST_NEIGHBOURS = 4
+_MANY_READS = 12
 
 
 class Kernel(NamedTuple):
@@ -42,6 +44,8 @@ class Kernel(NamedTuple):
     for each of the `taps`, which are the neighbours' distances from their leader in elements.
 
     With `reduce`, the inner loop is a reducing one, and the tile's elements each have an accumulator in a register.
+
+    `neighbours`, if there are any, has for each read the read whose loads it shares, and its distance from that one.
     """
 
     expression: Expression
@@ -55,6 +59,7 @@ class Kernel(NamedTuple):
     leaders: tuple[int, ...] = ()
     taps: tuple[int, ...] = (0,)
     reduce: str | None = None
+    neighbours: tuple[tuple[int, int], ...] = ()
 
     @property
     def run_bytes(self) -> int:
@@ -131,9 +136,41 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
     most = _MAX_LOADED_BYTES // narrowest // len(box.reads)
     if shape.outer is None and len(shape.unrolled) > len(unrolled):
         most = min(most, _MAX_SHUFFLED // sum(read.strides[inner] != 0 for read in box.reads))
+    sizes = [dtype.itemsize for read, dtype in zip(box.reads, box.read_dtypes) if read.strides[inner]]
+    if len(sizes) >= _MANY_READS and shape.outer is None and max(sizes) > box.dtype.itemsize:
+        # Many wide values for each narrow result would not stay in registers for a whole line of results.
+        longest = max(vector_bytes // max(sizes), LANE_BYTES // box.dtype.itemsize)
+        shape = shape._replace(length=min(shape.length, longest))
     while math.prod(shape.extents(box)) > most and shape.length > 1:
         shape = shape._replace(length=shape.length // 2)
-    return _tile(box, shape, vector_bytes, in_run=unrolled, exact=exact)
+    tile = _tile(box, shape, vector_bytes, in_run=unrolled, exact=exact)
+    return tile if shape.outer is not None else tile._replace(kernel=_with_neighbours(tile.kernel, box, inner))
+
+
+def _with_neighbours(kernel: Kernel, box: Box, inner: int) -> Kernel:
+    """Reads that lie side by side, as the terms of a short reduction do, are loaded together.
+
+    Where each index has its own long run of them, the runs are rows, which are transposed.
+    """
+    loaded = [step.args[0] for step in box.expression if step.op == "read"]
+    loaded = [read for read in loaded if box.reads[read].strides[inner] and not box.reads[read].lookups]
+    groups: list[list[int]] = []
+    dtypes, neighbours, strides = box.read_dtypes, [(read, 0) for read in range(len(box.reads))], list(kernel.strides)
+    for read in sorted(loaded, key=lambda read: (kernel.guides[read + 1], box.reads[read].offset)):
+        before, size = groups[-1][-1] if groups else read, dtypes[read].itemsize
+        alike = (kernel.guides[read + 1], dtypes[read]) == (kernel.guides[before + 1], dtypes[before])
+        if alike and box.reads[read].offset - box.reads[before].offset in range(size, (_FEW_CHANNELS + 1) * size, size):
+            groups[-1].append(read)
+        else:
+            groups.append([read])
+    groups = [group for group in groups if len(group) >= _LEAST_NEIGHBOURS]
+    for first, *others in groups:
+        size = dtypes[first].itemsize
+        for read in others:
+            neighbours[read] = first, (box.reads[read].offset - box.reads[first].offset) // size
+        if len(others) + 1 >= LANE_BYTES // size and abs(box.reads[first].strides[inner]) > _FEW_CHANNELS * size:
+            strides[first + 1] = (None, *strides[first + 1][1:])
+    return kernel._replace(neighbours=tuple(neighbours), strides=tuple(strides)) if groups else kernel
 
 
 def _is_short(extent: int, run: int, element: int) -> bool:
