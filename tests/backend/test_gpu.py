@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import chains
+import graphs
 import numpy as np
 import oracle
 import pytest
@@ -218,7 +219,40 @@ def test_nvrtc_compiles_each_kind_of_kernel(monkeypatch):
             rs.paste(x.astype(np.complex64), np.arange(64)[:, None], (90,), axis=0),
         ):
             tensor.compute()
-    assert modes == {"linear", "planes", "tiled", "gather"}
+        terms = x.astype(np.complex64)
+        graphs.run(graphs.reduced(terms, (0, 1)), graphs.reduced(x.reshape(64, -1), 1, "maximum"))
+        graphs.run(*map(graphs.node_of, (x[0, :, 0][x.astype(np.uint8).clip(0, 63)], x * 2, x + 1)))
+    assert modes == {"linear", "planes", "tiled", "gather", "reduce"}
+
+
+@pytest.mark.parametrize("function", [np.concatenate, sum], ids=["join", "sum"])
+def test_no_kernel_takes_more_buffers_than_the_device_allows(function, monkeypatch):
+    from restride.backend.gpu import opencl
+
+    counts, launch = [], opencl._Launcher.launch
+    monkeypatch.setattr(opencl._Launcher, "most_buffers", lambda *_: 63)
+    monkeypatch.setattr(opencl._Launcher, "launch", lambda *args: counts.append(len(args[3])) or launch(*args))
+    arrays = [numbers(5) + n for n in range(70)]
+    with rs.config(backend="opencl"):
+        assert_same(rs.fuse(lambda parts: function(parts))(arrays), function(arrays))
+    assert 1 < len(counts) and max(counts) <= 63
+
+
+def test_a_device_without_float64_adds_in_float32(monkeypatch):
+    from restride.backend.gpu import opencl
+
+    monkeypatch.setattr(opencl, "refusal", lambda plan, _: "no float64" if np.dtype("float64") in plan.dtypes else None)
+    x = numbers(3, 500)
+    with rs.config(backend="opencl"):
+        assert_same(graphs.run(graphs.reduced(x, 1)), x.sum(1, keepdims=True))
+
+
+def test_one_row_of_a_device_array_is_written_in_place(library):
+    cache, row = library.put(numbers(8, 50)), library.put(-numbers(1, 50))
+    function = rs.fuse(lambda cache, row: np.concatenate([cache[:3], row, cache[5:3:-1], cache[6:]]))
+    assert function.explain(cache, row, out=cache).bytes_written == 5 * 50 * 4
+    expected = function(numbers(8, 50), -numbers(1, 50))
+    assert_same(library.get(function(cache, row, out=cache)), expected)
 
 
 @needs_gpu

@@ -11,6 +11,8 @@ from oracle import assert_same
 
 import restride as rs
 from restride.graph import Reduce, apply, broadcast
+from restride.ops import reducing
+from restride.ops.gather import take
 
 UFUNCS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -155,3 +157,33 @@ def test_equal_reductions_are_computed_once_and_not_for_each_use(length, on_llvm
     assert plan.passes == 2
     assert 2 * x.nbytes <= plan.bytes_read < 2.2 * x.nbytes
     assert_same(run(result), (x - x.max(0)) * x.max(0))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((70, 90, 20), 2), ((20, 70, 90), 0), ((70, 90, 7), 2), ((70, 90, 32), 2)])
+def test_an_argmax_with_a_palette_is_one_box(shape, axis, on_llvm):
+    x, palette = whole_numbers(shape, "float32"), whole_numbers((shape[axis], 3), "uint8")
+    x.reshape(-1)[::501] = np.nan
+    node = take(node_of(palette), reducing.argmax(node_of(x), axis), 0)
+    plan = explain(node)
+    assert (plan.passes, plan.boxes, plan.scratch_bytes) == (1, 1, 0)
+    assert plan.bytes_read < 1.01 * x.nbytes
+    assert_same(run(node), palette[x.argmax(axis)])
+
+
+@pytest.mark.parametrize("place", [0, 2048, 99_999])
+def test_a_long_argmax_counts_without_a_long_buffer(place, on_llvm):
+    x = np.zeros(100_003, np.float32)
+    x[place:] = 1
+    node = reducing.argmax(node_of(x))
+    assert explain(node).bytes_read < 2.2 * x.nbytes
+    assert run(node) == place
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_neighbouring_terms_share_loads_and_stay_inside_the_array(dtype, on_llvm):
+    rng = random.Random(0)
+    for window, stride in ((4, 1), (5, 5), (16, 3), (19, 21)):
+        x = fuzz.guarded(rng, whole_numbers((window + 77 * stride,), dtype))[:: rng.choice([1, -1])]
+        windows = np.lib.stride_tricks.sliding_window_view(x, window)[::stride]
+        node = reduced(rs.unfold(rs.lazy(x), window, stride), 1, "maximum")
+        assert_same(run(node), expected(windows, 1, "maximum"))

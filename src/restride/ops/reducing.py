@@ -163,6 +163,8 @@ def _position(x: Node, axis: Any, keepdims: bool, op: str) -> Node:
     narrow = _narrowest(0, count - 1) if isinstance(count, int) else None
     indices = reshape(cast(Iota((), count), narrow or INT64), with_extent((1,) * x.ndim, along, count))
     candidates = found.apply(
-        "where", spread := Term(broadcast(indices, x.shape)), spread.like(np.iinfo(spread.dtype).max)
+        "where",
+        spread := Term(broadcast(indices, x.shape)),
+        spread.like(count - 1 if isinstance(count, int) else np.iinfo(spread.dtype).max),
     )
     return _finished(cast(_reduced(candidates.node, (along,), "minimum"), np.dtype(np.intp)), (along,), keepdims)

@@ -4,6 +4,7 @@ To pull a node is to replace every read of it by reads of its operands, as `rule
 or that would be computed too often, is stored instead: a stage of its own writes the part of it that is needed.
 """
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,9 +25,11 @@ from restride.plan.model import Buffer, Plan, Role, Strides
 from restride.plan.piece import DEST, FREE, PINNED, RESULT, Draft, Piece, TooLongError, UnfusableError, merge_neighbours
 from restride.plan.ranges import value_range
 from restride.plan.regions import Region
-from restride.plan.rules import pull
+from restride.plan.rules import count_in_two_digits, pull
 from restride.plan.splitting import restride
 from restride.plan.tables import Starts, columns, is_elementwise_gather, starts_of, valid_range
+
+_LONG_COUNT = 1 << 16
 
 
 class Setting(NamedTuple):
@@ -215,6 +218,9 @@ class _Planner:
 
     def _leaf(self, node: Node, piece: Piece, slot: int, context: object) -> list[Piece]:
         shape = shape_of(node)
+        if isinstance(node, Iota) and shape[0] > _LONG_COUNT and piece.draft.reduction is not None:
+            with contextlib.suppress(UnfusableError):
+                return count_in_two_digits(node, piece.copy(), slot, self.buffers)
         position = (
             self.buffers.once(node, dense("iota", shape, INT64)) if isinstance(node, Iota) else self._sources[node]
         )

@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from restride._support.dtypes import BOOL, INT64, Array, is_inexact, native
-from restride._support.layout import dense_strides, every_offset
+from restride._support.layout import ceil_div, dense_strides, every_offset
 from restride._support.reductions import REDUCTION_BY, identity_of, total_dtype
 from restride.graph import (
     Broadcast,
@@ -21,6 +21,7 @@ from restride.graph import (
     Concat,
     Crops,
     Fold,
+    Iota,
     Map,
     Node,
     Paste,
@@ -34,8 +35,11 @@ from restride.plan.bound import all_known, bound_grids, known, reduced_extents, 
 from restride.plan.boxes import balanced_tree
 from restride.plan.buffers import Buffers
 from restride.plan.folding import pull_fold
+from restride.plan.model import Buffer
 from restride.plan.piece import FREE, PINNED, Piece, Row, UnfusableError, combine, shifted
 from restride.plan.splitting import SCRATCH, coordinate, cut, divide, restride
+
+_BASE = 2048
 
 
 class Context(Protocol):
@@ -237,3 +241,18 @@ def _paste(node: Paste, piece: Piece, slot: int, context: Context) -> list[Piece
 @pull.register
 def _fold(node: Fold, piece: Piece, slot: int, context: Context) -> list[Piece]:
     return pull_fold(node, piece, slot, context.buffers)
+
+
+def count_in_two_digits(node: Iota, piece: Piece, slot: int, buffers: Buffers) -> list[Piece]:
+    """A long count as `high * base + low`, which reads two short buffers instead of one as long as the data."""
+
+    def digit(part: Piece, row: Row, count: int) -> int:
+        buffer = buffers.once(("iota", count), Buffer("iota", (count,), (INT64.itemsize,), INT64))
+        return part.new_leaf(buffer, combine(part.constant(0), row, INT64.itemsize))
+
+    parts = divide(piece, slot, _BASE)
+    for part, high in parts:
+        base = part.new_leaf(buffers.integer(_BASE, INT64), part.constant(0))
+        scaled = part.new_step("multiply", INT64, digit(part, high, ceil_div(known(node.count), _BASE)), base)
+        part.define(slot, "add", INT64, (scaled, digit(part, combine(part.rows[slot], high, -_BASE), _BASE)))
+    return [part for part, _ in parts]

@@ -18,6 +18,7 @@ from restride.backend.llvm.tiles import Kernel
 from restride.plan.model import LEAVES, Step
 
 _MOST_STREAMS = 64  # a read with more rows in a tile is not prefetched
+_FEW_INVARIANTS = 8
 _FEW_STREAMS = 8  # up to so many in all, the first line of each row is prefetched too
 
 
@@ -185,27 +186,33 @@ class _TileBody:
         values: list[Vector] = []
         expression = self._kernel.expression
         in_memory = functools.cache(self._in_memory)
+        invariant: set[int] = set()
         for step in expression:
-            if step.op == "read":
-                values.append(read(step.args[0]))
-            elif step.op == "literal":
+            op, args = step.op, step.args
+            if op == "read":
+                if args[0] in self._invariant:
+                    invariant.add(len(values))
+                values.append(read(args[0]))
+            elif op == "literal":
                 values.append(literal(self._code, step, len(part)))
-            elif step.op == "address":
+            elif op == "interleave":
+                return [values[arg] for arg in args]
+            elif op == "address":
                 values.append(Vector("poison", len(part), "ptr"))
-            elif step.op == "gather":
-                elements, distances = self._addressed[expression[step.args[0]].args[0]], values[step.args[1]]
-                values.append(elements.pick(part, in_memory(distances), distances.element))
-            elif step.op == "store":
-                elements = self._addressed[expression[step.args[0]].args[0]]
-                values.append(values[step.args[1]])
-                self._stores[expression[step.args[0]].args[0]].append(
-                    (elements.address(*elements.places[part[0]]), values[-1], step.dtype.itemsize)
-                )
-            elif step.op == "interleave":
-                return [values[arg] for arg in step.args]
+            elif op in ("gather", "store"):
+                (position,), value = expression[args[0]].args, values[args[1]]
+                elements = self._addressed[position]
+                if op == "store":
+                    address = elements.address(*elements.places[part[0]])
+                    self._stores[position].append((address, value, step.dtype.itemsize))
+                values.append(value if op == "store" else elements.pick(part, in_memory(value), value.element))
             else:
-                args = [values[arg] for arg in step.args]
-                values.append(compute(self._code, step.op, step.dtype, expression[step.args[-1]].dtype, args))
+                # LLVM hoists too, but not where many other values compete for registers.
+                if hoisted := invariant.issuperset(args) and len(self._invariant) > _FEW_INVARIANTS:
+                    invariant.add(len(values))
+                with self._code.at(self._row.before) if hoisted else contextlib.nullcontext():
+                    operands = [values[arg] for arg in args]
+                    values.append(compute(self._code, op, step.dtype, expression[args[-1]].dtype, operands))
         return values[-1:]
 
     def _in_memory(self, vector: Vector) -> str:

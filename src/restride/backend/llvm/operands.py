@@ -58,7 +58,9 @@ class Elements:
     Its neighbours read up to `beyond` elements further, through the same loads.
     """
 
-    def __init__(self, frame: Frame, operand: int, pointer: str, dtype: DType, indices: list[Index], beyond: int = 0) -> None:
+    def __init__(
+        self, frame: Frame, operand: int, pointer: str, dtype: DType, indices: list[Index], beyond: int = 0
+    ) -> None:
         self._code, self._kernel, self._pointer, self.dtype = frame.code, frame.kernel, pointer, dtype
         self._strides, self.known = frame.strides[operand], frame.kernel.strides[operand]
         self.places = {index: self._place(index) for index in indices}

@@ -273,7 +273,7 @@ def thin_tile(box: Box, vector_bytes: int) -> Tile:
 def reducing_tile(box: Box, accumulators: int, reduce: str, vector_bytes: int) -> Tile:
     """A tile along the last reducing loop, with one index for each accumulator."""
     tile = _tile(box, _Shape(box.reducing[-1], accumulators), vector_bytes)
-    return tile._replace(kernel=tile.kernel._replace(reduce=reduce))
+    return tile._replace(kernel=_with_neighbours(tile.kernel._replace(reduce=reduce), box, box.reducing[-1]))
 
 
 def totals_tile(box: Box, vector_bytes: int) -> Tile:
