@@ -2,15 +2,12 @@
 
 import itertools
 
-import jax
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from oracle import assert_same
 
 import restride as rs
-from restride.onnx import export
 
 X = np.arange(1, 9)
 CASES = [
@@ -57,6 +54,11 @@ def test_fold_ignores_one_more_window_past_the_end(backend, reduce):
 
 
 def test_gradients_jax_and_export_follow_the_rule():
+    import jax
+    import onnxruntime
+
+    from restride.onnx import export
+
     def cut(x):
         return rs.unfold(x, 2, 5, edge="pad")
 

@@ -47,7 +47,7 @@ class _RecipeLayer(Layer):  # type: ignore[misc]
         super().__init__()
         self._name, self._recipe, self._edges = name, recipe, chunk_edges(chunks)
         self._sources = [(source.name, chunk_edges(source.chunks), source.dtype) for source in sources]
-        self._settings = settings._asdict()
+        self._settings = settings
         self._tasks: dict[Any, Any] = {}
 
     def __contains__(self, key: Any) -> bool:
@@ -89,7 +89,7 @@ class _RecipeLayer(Layer):  # type: ignore[misc]
 
 class _ChunkTask:
     def __init__(
-        self, function: Callable[..., Array], sources: Any, needed: list[tuple[int, Index]], settings: dict[str, Any]
+        self, function: Callable[..., Array], sources: Any, needed: list[tuple[int, Index]], settings: Settings
     ) -> None:
         self._function, self._sources, self._needed, self._settings = function, sources, needed, settings
 
@@ -97,5 +97,5 @@ class _ChunkTask:
         given: list[dict[Index, Array]] = [{} for _ in self._sources]
         for (position, index), chunk in zip(self._needed, chunks):
             given[position][index] = chunk
-        with config(**self._settings):
+        with config(backend=self._settings.backend, threads=self._settings.threads, device=self._settings.device):
             return self._function([Chunks(edges, dtype, part) for (_, edges, dtype), part in zip(self._sources, given)])

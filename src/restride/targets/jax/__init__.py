@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from restride._support.dtypes import FLOAT64, INT64, DType
 from restride._support.reductions import identity_of
@@ -20,6 +20,7 @@ from restride.graph import (
     Cast,
     Concat,
     Crops,
+    Extent,
     Fold,
     Grid,
     Iota,
@@ -28,9 +29,11 @@ from restride.graph import (
     Paste,
     Reduce,
     Reshape,
+    Shape,
     Slice,
     Transpose,
     Unfold,
+    dims,
     walk,
 )
 from restride.runtime import Segment, Shaped, to_host
@@ -52,17 +55,17 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
     fed: dict[Node, Any] = dict(zip(sources, arrays))
     own = {source: array for source, array in fed.items() if adapter(array) is LIBRARY}
 
-    def compute(*values: Any) -> list[Any]:
+    def compute(*values: Array) -> list[Array]:
         return _computed(outputs, fed | dict(zip(own, values)))
 
     return with_explicit_axes(compute, outputs, own)(*own.values())
 
 
-def _computed(outputs: Sequence[Any], fed: dict[Node, Any]) -> list[Any]:
+def _computed(outputs: Sequence[Node], fed: dict[Node, Any]) -> list[Array]:
     order = walk(outputs)
     # The mean of integers is summed in float64, since float32 would lose their low bits.
     exact = any(isinstance(node, Fold | Paste) and node.dtype == FLOAT64 for node in order)
-    values: dict[Node, Any] = {}
+    values: dict[Node, Array] = {}
     for node in order:
         wide = exact and FLOAT64 in (node.dtype, *[operand.dtype for operand in node.operands])
         with jax.enable_x64(True) if wide else nullcontext():
@@ -75,7 +78,7 @@ def _computed(outputs: Sequence[Any], fed: dict[Node, Any]) -> list[Any]:
     return [converted(values[output], output.dtype) for output in outputs]
 
 
-def _imported(array: Any) -> Any:
+def _imported(array: Any) -> Array:
     if adapter(array) is LIBRARY:
         return array
     view = to_host(array)
@@ -88,40 +91,40 @@ def _imported(array: Any) -> Any:
 
 
 @functools.singledispatch
-def _lowered(node: Any, *operands: Any) -> Any:
+def _lowered(node: Node, *operands: Array) -> Array:
     raise NotImplementedError(f"no lowering to lax for {node.label}")
 
 
-@_lowered.register(Iota)
-def _iota(node: Any) -> Any:
+@_lowered.register
+def _iota(node: Iota) -> Array:
     return lax.iota(held(INT64), node.count)
 
 
-@_lowered.register(Reshape)
-def _reshape(node: Any, x: Any) -> Any:
+@_lowered.register
+def _reshape(node: Reshape, x: Array) -> Array:
     return lax.reshape(x, node.shape)
 
 
-@_lowered.register(Transpose)
-def _transpose(node: Any, x: Any) -> Any:
+@_lowered.register
+def _transpose(node: Transpose, x: Array) -> Array:
     return lax.transpose(x, node.axes)
 
 
-@_lowered.register(Slice)
-def _slice(node: Any, x: Any) -> Any:
+@_lowered.register
+def _slice(node: Slice, x: Array) -> Array:
     step = node.step if node.count > 1 else 1
     low, high = sorted((node.start, node.start + (node.count - 1) * step))
-    part = lax.slice_in_dim(x, low, high + 1, abs(step), node.axis)
+    part = lax.slice_in_dim(x, low, high + 1, dims.maximum(step, -step), node.axis)
     return part if step > 0 else lax.rev(part, (node.axis,))
 
 
-@_lowered.register(Concat)
-def _concat(node: Any, *parts: Any) -> Any:
+@_lowered.register
+def _concat(node: Concat, *parts: Array) -> Array:
     return lax.concatenate([converted(part, node.dtype) for part in parts], node.axis)
 
 
-@_lowered.register(Broadcast)
-def _broadcast(node: Any, x: Any) -> Any:
+@_lowered.register
+def _broadcast(node: Broadcast, x: Array) -> Array:
     return lax.broadcast_in_dim(x, node.shape, tuple(range(node.ndim)))
 
 
@@ -130,14 +133,14 @@ _lowered.register(Map, mapped)
 _lowered.register(Reduce, reduced)
 
 
-def _cells(grid: Any) -> Any:
+def _cells(grid: Grid) -> Array:
     """The cell of each tap of each window, in an array of shape (count, window)."""
     window, tap = (lax.broadcasted_iota(_index_dtype(grid.size), (grid.count, grid.window), axis) for axis in (0, 1))
     last = grid.size - grid.span
     return jnp.minimum(window * min(grid.stride, last), last) + tap * min(grid.dilation, grid.size)
 
 
-def _index_dtype(extent: int) -> DType:
+def _index_dtype(extent: Extent) -> DType:
     return np.dtype("int32") if extent < 2**30 else held(INT64)
 
 
@@ -145,8 +148,8 @@ def _tiles(grid: Grid) -> bool:
     return grid.count * grid.window == grid.size and grid.stride == grid.window == grid.span
 
 
-@_lowered.register(Unfold)
-def _unfold(node: Any, x: Any) -> Any:
+@_lowered.register
+def _unfold(node: Unfold, x: Array) -> Array:
     for grid in node.grids:
         axis = grid.axis
         if _tiles(grid):
@@ -157,8 +160,8 @@ def _unfold(node: Any, x: Any) -> Any:
     return x
 
 
-@_lowered.register(Fold)
-def _fold(node: Any, x: Any) -> Any:
+@_lowered.register
+def _fold(node: Fold, x: Array) -> Array:
     """One axis at a time: the windows that cover a cell are a product over the axes, so every reduction separates."""
     covered = jnp.ones((1,) * node.ndim, bool)
     for grid in reversed(node.grids):
@@ -171,7 +174,7 @@ def _fold(node: Any, x: Any) -> Any:
     return jnp.where(covered, x, _imported(node.fill))
 
 
-def _merged(values: Any, cells: tuple[Any, ...], size: tuple[int, ...], reduce: str) -> tuple[Any, Any]:
+def _merged(values: Array, cells: tuple[Array, ...], size: Shape, reduce: str) -> tuple[Array, Array]:
     """Rows of `values` combined into a canvas whose leading extents are `size`, and the cells that some row reaches."""
     serial = lax.iota(_index_dtype(len(values)), len(values))
     last = jnp.full(size, -1, serial.dtype).at[cells].max(serial, mode="drop", wrap_negative_indices=False)
@@ -183,7 +186,7 @@ def _merged(values: Any, cells: tuple[Any, ...], size: tuple[int, ...], reduce: 
     return getattr(canvas.at[cells], how)(values, mode="drop", wrap_negative_indices=False), last >= 0
 
 
-def _starts(table: Any, extents: Sequence[int], window: Sequence[int], bounds: str) -> tuple[Any, Any]:
+def _starts(table: Array, extents: Sequence[Extent], window: Shape, bounds: str) -> tuple[Array, Array]:
     """Starts that keep each window inside, and which rows were valid. A traced value cannot raise an error."""
     index = held(INT64)
     if table.dtype.kind == "u" and table.dtype.itemsize >= index.itemsize:
@@ -198,8 +201,8 @@ def _starts(table: Any, extents: Sequence[int], window: Sequence[int], bounds: s
     return inside, None if bounds in ("clamp", "wrap") else (inside == table).all(axis=1)
 
 
-@_lowered.register(Crops)
-def _crops(node: Any, x: Any, table: Any) -> Any:
+@_lowered.register
+def _crops(node: Crops, x: Array, table: Array) -> Array:
     starts, valid = _starts(table, [x.shape[axis] for axis in node.axes], node.window, node.bounds)
     if valid is not None:
         # A window that JAX finds outside is filled as jnp.take fills it: with NaN, or an extreme integer.
@@ -208,8 +211,8 @@ def _crops(node: Any, x: Any, table: Any) -> Any:
     return lax.gather(x, starts, layout, node.shape[1:], mode="promise_in_bounds" if valid is None else "fill")
 
 
-@_lowered.register(Paste)
-def _paste(node: Any, x: Any, table: Any) -> Any:
+@_lowered.register
+def _paste(node: Paste, x: Array, table: Array) -> Array:
     fill, rank = _imported(node.fill), len(node.axes)
     if not x.size:
         return jnp.full(node.shape, fill)
