@@ -1,5 +1,6 @@
-"""Every scalar operation and reduction in JAX and in ONNX Runtime, against NumPy."""
+"""Every scalar operation and reduction in JAX, ONNX Runtime and Dask, against NumPy."""
 
+import dask.array
 import jax
 import numpy as np
 import onnx
@@ -54,7 +55,8 @@ def test_scalar_operations(run, dtype):
         names.remove("erf")
 
     def function(a, b):
-        return [ufunc(name, *(a, b)[: SCALARS[name].arity]) for name in names]
+        # Inside a function of nodes, NumPy's promotion holds for JAX's tracers too.
+        return call(lambda *nodes: [ops.ufunc(name, *nodes[: SCALARS[name].arity]) for name in names], a, b)
 
     a, b = pairs(values, values)
     for name, actual in zip(names, run(function, a, b)):
@@ -87,6 +89,28 @@ def test_reductions_of_nothing(run):
     x, names = np.zeros((0, 3), "float32"), ["sum", "mean", "any", "all"]
     for name, actual in zip(names, run(lambda x: [call(getattr(ops, name), x, 0) for name in names], x)):
         assert_same(actual, getattr(np, name)(x, 0), name)
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_reductions_across_dask_chunks(name):
+    x = np.random.default_rng(0).integers(0, 50, (19, 6)).astype("float32")
+    chunked = dask.array.from_array(x, ((1,) * 10 + (0, 9), (4, 2)))
+    for axis in (None, 0):
+        result = call(getattr(ops, name), chunked[::-1], axis).compute()
+        assert_near(
+            np.asarray(result.compute(scheduler="synchronous")), np.asarray(getattr(np, name)(x[::-1], axis)), name
+        )
+
+
+def test_no_dask_task_holds_a_whole_axis():
+    x = np.arange(400.0).reshape(20, 20)
+    tensor = rs.lazy(dask.array.from_array(x, (1, 7)))
+    centred = (tensor - call(ops.mean, tensor)).compute()
+    assert (
+        max(len(task.dependencies) for task in dict(centred.__dask_graph__()).values() if hasattr(task, "dependencies"))
+        <= 16
+    )
+    assert_same(centred.compute(scheduler="synchronous"), x - x.mean())
 
 
 def test_what_a_target_lacks_is_named():

@@ -12,15 +12,16 @@ from dask.core import flatten
 from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
-from restride._support.dtypes import Array
+from restride._support.dtypes import Array, accumulator
 from restride._support.errors import BackendError
 from restride.arrays import DeviceView, Stored, adapter
 from restride.arrays.dask import Chunks
-from restride.graph import Node, Source, rebuild, unknowns, walk
+from restride.graph import Node, Reduce, Source, cast, rebuild, unknowns, walk
 from restride.runtime import Segment, Shaped, placement
-from restride.targets.dask.chunks import chunks_of
+from restride.targets.dask.chunks import Sizes, chunks_of
 from restride.targets.dask.layer import Needs, lazy_array
 from restride.targets.dask.needs import localize
+from restride.targets.dask.reductions import Level, levels
 
 # A smaller array travels inside each task that reads it. A larger one becomes a Dask array, and is sent once.
 _INLINE_BYTES = 1 << 16
@@ -47,6 +48,7 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
     # Bad positions are reported now where they are known.
     shapes = [at_hand.get(leaf, Shaped(leaf.shape, leaf.dtype)) for leaf in leaves.values()]  # type: ignore[arg-type]
     Segment(outputs, list(leaves.values())).infer(shapes)
+    outputs = rebuild(outputs, functools.partial(_reduced_apart, chunked, at_hand))
     results = [_result(output, chunked, at_hand) for output in outputs]
     return results if outs is None else write(results, outs)
 
@@ -96,22 +98,42 @@ def _from_outside(array: Any) -> tuple[Any, Array | None]:
     return dask.array.from_array(values, "auto" if not values.dtype.hasobject else -1, name=False), values
 
 
-def _result(output: Node, chunked: Mapping[Node, Any], at_hand: Mapping[Node, Array]) -> Any:
-    leaves = unknowns([output])[0]
-    sources = {leaf: chunked[leaf] for leaf in leaves if leaf in chunked}
+def _reduced_apart(chunked: dict[Node, Any], at_hand: Mapping[Node, Array], node: Node) -> Node:
+    """For a reduction across chunks, a new leaf, whose Dask array is added to `chunked`. Any other node stays."""
+    if not isinstance(node, Reduce) or not (tree := levels(node, _chunks(node.x, chunked, at_hand))):
+        return node
+    partial = cast(node.x, accumulator(node.dtype))
+    for level in tree:
+        array, partial = _result(partial, chunked, at_hand, level), Source((), level.shape, partial.dtype)
+        chunked[partial] = array
+    return cast(partial, node.dtype)
+
+
+def _chunks(output: Node, chunked: Mapping[Node, Any], at_hand: Mapping[Node, Array]) -> tuple[Sizes, ...]:
+    sources: dict[Node, Any] = {leaf: chunked[leaf] for leaf in unknowns([output])[0] if leaf in chunked}
     given: Any = {leaf: array.chunks for leaf, array in sources.items() if leaf not in at_hand}
     largest = max([array.dtype.itemsize * math.prod(map(max, array.chunks)) for array in sources.values()], default=0)
-    chunks = chunks_of(output, given, max(parse_bytes(dask.config.get("array.chunk-size")), int(largest)))
+    return chunks_of(output, given, max(parse_bytes(dask.config.get("array.chunk-size")), int(largest)))
+
+
+def _result(
+    output: Node, chunked: Mapping[Node, Any], at_hand: Mapping[Node, Array], level: Level | None = None
+) -> Any:
+    """The Dask array of `output`, or of one level of a reduction over it."""
+    leaves = unknowns([output])[0]
+    sources = {leaf: chunked[leaf] for leaf in leaves if leaf in chunked}
+    chunks = _chunks(output, chunked, at_hand) if level is None else level.result_chunks
     known: dict[Node, Array] = {leaf: at_hand[leaf] for leaf in leaves if leaf in at_hand}
     # A graph travels as a list with operands first, since pickle would otherwise recurse down a long chain.
-    recipe = functools.partial(_recipe, walk([output]), list(sources), known)
+    recipe = functools.partial(_recipe, walk([output]), list(sources), known, level)
     return lazy_array("restride", recipe, list(sources.values()), chunks, output.dtype)
 
 
 def _recipe(
-    graph: list[Node], sources: list[Node], at_hand: dict[Node, Array], cells: Sequence[range]
+    graph: list[Node], sources: list[Node], at_hand: dict[Node, Array], level: Level | None, cells: Sequence[range]
 ) -> tuple[Any, Needs]:
-    local, needs = localize(graph[-1], cells, at_hand)
+    local, needs = localize(graph[-1], cells if level is None else level.operand_cells(cells), at_hand)
+    local = local if level is None else level.applied(local)
     inline = {leaf: at_hand[leaf] for leaf in unknowns([local])[0] if leaf in at_hand and leaf not in sources}
     positions = {leaf: position for position, leaf in enumerate(sources)}
     needed = [(positions[leaf], region) for leaf, region in needs if leaf in positions]

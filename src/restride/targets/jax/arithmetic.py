@@ -89,7 +89,7 @@ RULES: dict[str, Callable[..., Array]] = {
     "sqrt": jnp.sqrt,
     "power": jnp.power,
     "exp": jnp.exp,
-    "exp2": jnp.exp2,
+    "exp2": lambda x: jnp.power(2, x),  # jnp.exp2 loses digits for large x
     "expm1": jnp.expm1,
     "log": jnp.log,
     "log2": jnp.log2,
