@@ -9,6 +9,8 @@ import numpy as np
 import oracle
 
 import restride as rs
+from restride import ops
+from restride.frontend.tensor import call
 
 NUMBERS = [
     *map(np.dtype, ("float32", "float32", "float32", "uint8", "uint8", "int16", "float16", "int32", "float64")),
@@ -283,8 +285,66 @@ def arithmetic(rng, x, linear=False):
     return rng.choice(options)
 
 
+def _elementwise(text, formula):
+    """A step written once, over `f(name, *operands)`: a NumPy function for the oracle, and ours of that name for us."""
+
+    def ours(name, *operands):
+        return call(
+            lambda *nodes: ops.ufunc(name, *nodes) if name in ops.UFUNCS else getattr(ops, name)(*nodes), *operands
+        )
+
+    return Step(text, lambda x: formula(ours, x), lambda x: formula(lambda name, *args: getattr(np, name)(*args), x))
+
+
+def exact(rng, x):
+    """Comparisons, selections, and the other scalar operations that keep NumPy's bits."""
+    if not _is_number(x.dtype) or x.dtype.kind == "c":
+        return None
+    axis, number = rng.randrange(x.ndim), rng.choice([1, 3, 4, 7])
+    comparison = rng.choice(["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"])
+    unary, binary = (
+        ["absolute", "floor", "ceil", "trunc", "isnan", "isfinite", "logical_not"],
+        [comparison, "logical_xor"],
+    )
+    if x.dtype.kind in "biu":
+        unary += ["invert"]
+        binary += ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]
+    if x.dtype.kind in "iuf":
+        unary += ["sign", "square", "sqrt", "nan_to_num"]
+        binary += ["floor_divide", "remainder", "fmod"]
+    one, two = rng.choice(unary), rng.choice(binary)
+    return rng.choice(
+        [
+            _elementwise(one, lambda f, x: f(one, x)),
+            _elementwise(f"{two}({number})", lambda f, x: f(two, x, number)),
+            _elementwise(f"{two}(flip({axis}))", lambda f, x: f(two, x, np.flip(x, axis))),
+            _elementwise(
+                f"where({comparison}({number}), x, roll({axis}))",
+                lambda f, x: f("where", f(comparison, x, number), x, np.roll(x, 1, axis)),
+            ),
+        ]
+    )
+
+
+def reduction(rng, x):
+    """The reductions whose result does not depend on the order of the terms."""
+    if not _is_number(x.dtype) or x.dtype.kind == "c":
+        return None
+    names = ["any", "all", *["sum"] * 2 * (x.dtype.kind in "biu")]
+    if x.size:
+        signs = np.signbit(x[x == 0].astype(float)).tolist()
+        names += ["argmin", "argmax"] + ["min", "max"] * (len(set(signs)) < 2)  # of 0 and -0, either is the extreme
+    name, keepdims = rng.choice(names), rng.random() < 0.5
+    axis = None if rng.random() < 0.1 else rng.randrange(x.ndim) if "arg" in name else tuple(_axes(rng, x, 2))
+    return Step(
+        f"{name}({axis}, {keepdims=})",
+        lambda x: call(getattr(ops, name), x, axis, keepdims=keepdims),
+        lambda x: getattr(np, name)(x, axis, keepdims=keepdims),
+    )
+
+
 MOVES = [index, index, transpose, transpose, reshape, regroup, pad, pad, unfold, roll, flip, repeat, join, take, crops]
-ALL = [*MOVES, fold, fold, paste, cast, cast, arithmetic, arithmetic]
+ALL = [*MOVES, fold, fold, paste, cast, cast, arithmetic, arithmetic, exact, exact, reduction]
 LINEAR = [*MOVES, *(lambda rng, x, step=step: step(rng, x, linear=True) for step in (fold, fold, paste, arithmetic))]
 
 

@@ -162,9 +162,7 @@ def _position(x: Node, axis: Any, keepdims: bool, op: str) -> Node:
         found |= Term(x).is_nan()
     narrow = _narrowest(0, count - 1) if isinstance(count, int) else None
     indices = reshape(cast(Iota((), count), narrow or INT64), with_extent((1,) * x.ndim, along, count))
-    candidates = found.apply(
-        "where",
-        spread := Term(broadcast(indices, x.shape)),
-        spread.like(count - 1 if isinstance(count, int) else np.iinfo(spread.dtype).max),
-    )
+    # Some element is always found, so the others may claim the last index, which shows the result to be in range.
+    last = count - 1 if isinstance(count, int) else np.iinfo(INT64).max
+    candidates = Term(full(x.shape, indices.dtype, last)).replaced(found, Term(broadcast(indices, x.shape)))
     return _finished(cast(_reduced(candidates.node, (along,), "minimum"), np.dtype(np.intp)), (along,), keepdims)
