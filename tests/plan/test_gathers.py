@@ -80,3 +80,10 @@ def test_a_table_that_is_joined_is_stored_first(on_llvm):
     lut = np.arange(100, dtype=np.int16)
     result = np.pad(rs.lazy(lut), 78, "reflect")[rs.lazy(IMAGE)]
     assert_same(run(node_of(result)), np.pad(lut, 78, "reflect")[IMAGE])
+
+
+@pytest.mark.parametrize("dtype", ["longdouble", "S3", "datetime64[s]"])
+def test_elements_that_can_only_be_moved_are_still_taken_and_copied(dtype, on_llvm):
+    lut = np.arange(256).astype(dtype)
+    assert (run(node_of(rs.lazy(lut)[rs.lazy(IMAGE)])) == lut[IMAGE]).all()
+    assert all((copy == lut).all() for copy in rs.fuse(lambda x: (x.copy(), x.copy()))(lut))

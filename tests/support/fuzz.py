@@ -42,7 +42,7 @@ def schedule_like_large_work(rng, vector_bytes, **fixed):
         block=rng.choice([256, 2048]),
         staged_block=rng.choice([128, 512, 4096]),
         shortest_flush=64,
-        turned_run=rng.choice([64, 256]),
+        transposed_run=rng.choice([64, 256]),
         accumulate_block=rng.choice([64, 2048]),
         reduce_block=[64, 2048][vector_bytes == 32],
         round=rng.choice([256, 4096, 1 << 20]),

@@ -10,6 +10,7 @@ from restride._support.reductions import COMBINERS
 from restride.plan.model import LEAVES, Access, Box, Expression, Stage, Step, WriteStage
 
 MAX_LANES = 8
+_MAX_LANES_STEPS = 512
 MAX_BUFFERS = 60
 """The arrays that one box may use on a device. OpenCL promises room for the arguments of only 63."""
 
@@ -157,7 +158,8 @@ def sharing_lanes(box: Box) -> Box:
         return box
     builder = ExpressionBuilder[Access]()
     builder.step("interleave", box.dtype, spelled_out(box, loop, builder))
-    return without_loop(box, loop)._replace(reads=builder.reads, expression=builder.expression)
+    joint = without_loop(box, loop)._replace(reads=builder.reads, expression=builder.expression)
+    return joint if len(joint.expression) <= _MAX_LANES_STEPS else box
 
 
 def join_siblings(boxes: list[Box]) -> list[Box]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from restride._support.dtypes import DType
 from restride.plan.boxes import MAX_BUFFERS
 from restride.plan.piece import Draft, Piece, Target, TooLongError, UnfusableError
 
@@ -10,6 +11,12 @@ MAX_TERMS = 32
 _MAX_READS, _MAX_STEPS = 64, 192
 _MAX_COMPILED_READS = 1024
 _VISITS_PER_BOX = 40
+_FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+
+def is_computable(dtype: DType) -> bool:
+    """Whether every backend has arithmetic for a dtype. A plan must add none to elements that some can only move."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype.name in _FLOATS)
 
 
 def count_visit(draft: Draft) -> None:

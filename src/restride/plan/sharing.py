@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from restride._support.dtypes import is_number
 from restride.plan.boxes import MAX_BUFFERS, ExpressionBuilder, main_read
+from restride.plan.limits import is_computable
 from restride.plan.model import Access, Box, Buffer, Stage, Step, WriteStage
 
 _MAX_STORES = 8  # a processor can combine only so many streams of stores
@@ -33,11 +33,9 @@ def with_shared_reads(stages: Sequence[Stage], buffers: Sequence[Buffer]) -> lis
 
 
 def _can_share(stage: WriteStage) -> bool:
-    """Each value must be one machine word, and the stage the only one that writes its buffer."""
-    dtypes = {step.dtype for box in stage.boxes for step in box.expression}
-    words = all(is_number(dtype) and dtype.isnative and dtype.itemsize in (1, 2, 4, 8, 16) for dtype in dtypes)
+    """A `store` step writes one number."""
     plain = all(box.lanes == 1 and not box.tables and box.dtype.kind != "c" for box in stage.boxes)
-    return words and plain and all(dtype.char not in "gG" and "float8" not in dtype.name for dtype in dtypes)
+    return plain and all(map(is_computable, {step.dtype for box in stage.boxes for step in box.expression}))
 
 
 def _layout(stage: WriteStage) -> Hashable:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from restride._support.dtypes import Array, is_number
-from restride.graph import Concat, Crops, Node, Paste, Reshape
+from restride._support.dtypes import Array
+from restride.graph import Concat, Crops, Node, Paste, Reshape, walk
 from restride.graph.movement import sliced
 from restride.plan.bound import all_known, shape_of
+from restride.plan.limits import is_computable
 from restride.plan.model import Table
 from restride.plan.ranges import Range
 
@@ -40,7 +41,9 @@ def is_elementwise_gather(node: Node) -> bool:
     if not isinstance(node, Crops) or set(node.window) != {1}:
         return False
     count, *each = shape_of(node)
-    return count >= _MANY_INDICES and 0 < math.prod(each) <= _FEW_ELEMENTS and is_number(node.dtype)
+    if count < _MANY_INDICES or not 0 < math.prod(each) <= _FEW_ELEMENTS:
+        return False
+    return all(is_computable(value.dtype) for value in (node, *walk([node.operands[1]])))
 
 
 def columns(starts: Starts) -> list[Starts]:

@@ -31,7 +31,7 @@ def kernel_source(bodies: Sequence[Variant], arguments: int) -> str:
     writers = [_Body(variant) for variant in bodies]
     tiled = {number: writer for number, writer in enumerate(writers) if writer.variant.mode == "tiled"}
     if tiled:
-        widest = max(writer.dtypes[writer.variant.turned].itemsize for writer in tiled.values())
+        widest = max(writer.dtypes[writer.variant.transposed].itemsize for writer in tiled.values())
         lines.append(f"SHARED {'u64' if widest == 8 else 'u32'} tile[{TILE_WIDTH * _PITCH}];")
         lines += _switch({number: writer.fill_tile() for number, writer in tiled.items()})
         lines.append("BARRIER;")  # outside every branch, where all devices handle it
@@ -171,7 +171,7 @@ class _Body:
     def _loaded(self, read: int, repeat: int, neighbour: int) -> str:
         if self.family.walkers[read + 1] is None:
             return f"r{read}"
-        if self.variant.mode == "planes" and read == self.variant.turned:
+        if self.variant.mode == "planes" and read == self.variant.transposed:
             return f"r{read}.at[{neighbour * self.variant.repeats + repeat}]"
         return f"r{read}_{repeat}.at[{neighbour}]"
 
@@ -180,7 +180,7 @@ class _Body:
         element, word = c_type(dtype), _WORDS[min(width * dtype.itemsize, VECTOR_BYTES)]
         if self.family.walkers[read + 1] is None:
             return [f"const {element} r{read} = {self._load(read, 0, 0)};"]
-        if self.variant.mode == "planes" and read == self.variant.turned:
+        if self.variant.mode == "planes" and read == self.variant.transposed:
             return [
                 f"union {{ {word} all[{len(repeats)}]; {element} at[{width * len(repeats)}]; }} r{read};",
                 *[f"r{read}.all[{u}] = ((GLOBAL const {word} *)p{read + 1})[{u}];" for u in repeats],
@@ -207,20 +207,22 @@ class _Body:
         return lines, [(x, y, f"{x} < wide && {y} < high") for x, y in cells]
 
     def _in_tile(self, x: str, y: str) -> str:
-        dtype = self.dtypes[self.variant.turned]
+        dtype = self.dtypes[self.variant.transposed]
         return f"((SHARED_POINTER {c_type(dtype)} *)tile)[({x} * {_PITCH} + {y}) * {max(4 // dtype.itemsize, 1)}]"
 
     def fill_tile(self) -> list[str]:
         lines, cells = self._tile_cells(along_source=True)
-        element = c_type(self.dtypes[self.variant.turned])
+        element = c_type(self.dtypes[self.variant.transposed])
         for number, (x, y, inside) in enumerate(cells):
-            lines.append(f"const {element} t{number} = {inside} ? {self._load(self.variant.turned, x, y)} : 0;")
+            lines.append(f"const {element} t{number} = {inside} ? {self._load(self.variant.transposed, x, y)} : 0;")
         return [*lines, *[f"{self._in_tile(x, y)} = t{number};" for number, (x, y, _) in enumerate(cells)], "}"]
 
     def _tiled(self) -> list[str]:
         lines, cells = self._tile_cells(along_source=False)
         for x, y, inside in cells:
-            reads = {read: self._load(read, x, y) for read in self.dtypes} | {self.variant.turned: self._in_tile(x, y)}
+            reads = {read: self._load(read, x, y) for read in self.dtypes} | {
+                self.variant.transposed: self._in_tile(x, y)
+            }
             statements, lanes = evaluate(self.family.expression, reads | self._addresses(x, y), "v")
             lines += [f"if ({inside}) {{", *statements, *self._store(lanes, x, y), "}"]
         return [*lines, "}"]

@@ -123,7 +123,7 @@ def _tiled(box: Box, family: Family) -> Mapped | None:
     if not along or box.tables or len(box.expression) > 32:
         return None
     return Mapped(
-        box, Variant("tiled", family, turned=position), inner, min(along, key=lambda loop: abs(read.strides[loop]))
+        box, Variant("tiled", family, transposed=position), inner, min(along, key=lambda loop: abs(read.strides[loop]))
     )
 
 
@@ -151,7 +151,7 @@ def _vectorised(box: Box, variant: Variant, addresses: Mapping[int, int]) -> Map
             continue
         forward = box if read.strides[loop] > 0 else reversed_loop(box, loop)
         if not box.tables and is_aligned(forward.reads[position], variant.width * itemsize, others):
-            planes = variant._replace(mode="planes", repeats=channels, turned=position)
+            planes = variant._replace(mode="planes", repeats=channels, transposed=position)
             return _steadied(Mapped(forward, planes, inner, loop, bits))
     # Neighbouring threads' single loads would lie so far apart that each took a cache access of its own.
     if not aligned[position] and variant.width * abs(read.strides[inner]) > 2 * VECTOR_BYTES:

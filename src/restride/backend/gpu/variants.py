@@ -55,8 +55,8 @@ class Variant(NamedTuple):
     That is one *item* of a box, except that a tile is one item of a whole group.
 
     - `linear` writes its neighbours as one vector.
-    - `planes` reads `repeats` interleaved channels of the read `turned` as whole vectors, and writes one to each plane.
-    - `tiled` passes the read `turned` through a shared tile, so that both sides are coalesced.
+    - `planes` loads `repeats` interleaved channels of the read `transposed` as vectors, and writes one to each plane.
+    - `tiled` passes the read `transposed` through a shared tile, so that both sides are coalesced.
     - `gather` combines the terms of one cell of an accumulate stage with `axes` merged axes.
     - `reduce` combines into one total by `reduce`, over `axes` reducing loops and with `accumulators`. Its record ends
       with each of those loops' extent, and then two words for each operand's stride.
@@ -68,7 +68,7 @@ class Variant(NamedTuple):
     family: Family
     width: int = 1
     repeats: int = 1
-    turned: int = 0
+    transposed: int = 0
     axes: int = 0
     steady: tuple[tuple[int | None, int], ...] = ()
     reduce: str = ""

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from restride._support.dtypes import Array
 from restride._support.layout import address_of
@@ -21,7 +20,7 @@ from restride.plan.boxes import canonical, section
 from restride.plan.model import AccumulateStage, Box, Plan, ReduceStage, Stage, WriteStage
 
 
-def open_device(choice: Any) -> None:
+def open_device(choice: object) -> None:
     return None
 
 
@@ -54,7 +53,7 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
         (scheduler.add_unblocked if traffic <= tuning.unblocked_up_to else scheduler.add_blocked)(boxes)
         return table.finish(tuning.round * written // traffic)
 
-    def run_streaming(arrays: tuple[Any, ...], tables: Sequence[Array]) -> None:
+    def run_streaming(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
         # One flag makes all of a kernel's stores stream, so several destinations must be aligned alike.
         first, *others = [address_of(arrays[buffer]) % LINE for buffer in (stage.buffer, *stage.also)]
         table_for(None if others and any([first, *others]) else first).run(arrays, threads)
@@ -79,7 +78,7 @@ def _in_whole_lines(box: Box) -> list[Box]:
 def _reducer(stage: ReduceStage, threads: int) -> StageRunner:
     in_order = reducing_tables(stage, host(), tuning_for(host()), threads)
 
-    def run(arrays: tuple[Any, ...], tables: Sequence[Array]) -> None:
+    def run(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
         for table in in_order:
             table.run(arrays, threads)
 
@@ -91,7 +90,7 @@ def _accumulator(plan: Plan, stage: AccumulateStage, threads: int) -> StageRunne
     constants = stage.fill, identity(stage)
     fixed = accumulator.table(None) if stage.table is None else None
 
-    def run(arrays: tuple[Any, ...], tables: Sequence[Array]) -> None:
+    def run(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
         starts = None if stage.table is None else tables[stage.table]
         (fixed or accumulator.table(starts)).run((*arrays, *constants, starts), threads)
 

@@ -94,10 +94,10 @@ class Accumulator(NamedTuple):
             loops = [loop for loop, extent in enumerate(box.extents) if extent > 1]
             tile = line_tile(box, loops.pop() if loops else None, self.target.vector_bytes)
             words += table.call(tile, box, loops[::-1], [()] * len(box.accesses))
-        table.add_job(words, [], block_bytes=1)  # windows may overlap, so one thread adds them all
+        table.add_task(words, [], block_bytes=1)  # windows may overlap, so one thread adds them all
 
     def _by_bins(self, table: Table, steps: list[Box], starts: Array | None) -> None:
-        """A job for each bin, whose calls are the fill and then each step's patches, all padded to one width."""
+        """A task for each bin, whose calls are the fill and then each step's patches, all padded to one width."""
         stage = self.stage
         sizes = [axis.size for axis in stage.axes]
         cell, blocked, block_bytes = self._bin_shape()
@@ -119,7 +119,7 @@ class Accumulator(NamedTuple):
             words[rows, : len(columns)] = np.stack(np.broadcast_arrays(rows, *columns)[1:], axis=1)
         words[:, records.SIZE] = width
         loops = [(stage.box.extents[loop], size) for loop, size in blocked.items()]
-        table.add_jobs(words.reshape(-1), np.append(0, np.bincount(owner).cumsum()) * width, loops, block_bytes)
+        table.add_tasks(words.reshape(-1), np.append(0, np.bincount(owner).cumsum()) * width, loops, block_bytes)
 
     def _bin_shape(self) -> tuple[list[int], dict[int, int], int]:
         """A bin's extent on each merged axis, a block's on each free loop that it does not span, and their bytes."""

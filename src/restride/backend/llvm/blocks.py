@@ -10,7 +10,7 @@ from restride.backend.llvm.tiles import Tile
 from restride.backend.llvm.tuning import Tuning
 from restride.plan.boxes import main_read
 
-_LONG_SOURCE_RUN = 4 * LINE  # a block that reads this far at a stretch need not turn
+_LONG_SOURCE_RUN = 4 * LINE  # a block that reads this far at a stretch needs no other order
 _FULL_RUN_ITEMSIZE = 4  # narrower elements take shorter source runs, of as many elements
 _MOST_EXTRA_BLOCKS = 8  # by which a loop's count of blocks may differ from the wanted one, either way
 _WASTE_STEPS = 64  # waste is compared in such parts of a loop, so that among near equals the wanted size wins
@@ -36,9 +36,9 @@ class BlockShape:
         self.order = list(reversed(range(group.shared)))
 
     def choose(self, size: int) -> list[int]:
-        """A block of about `size` bytes, or a larger one where it has to turn."""
+        """A block of about `size` bytes, or a larger one where the box transposes."""
         straight = self._filled(list(self._grain), size)
-        source_run = self._tuning.turned_run * min(self._itemsize, _FULL_RUN_ITEMSIZE) // _FULL_RUN_ITEMSIZE
+        source_run = self._tuning.transposed_run * min(self._itemsize, _FULL_RUN_ITEMSIZE) // _FULL_RUN_ITEMSIZE
         reaches = self._source_run(straight)
         could_reach = self._source_run(self._along_source(list(self._grain), source_run))
         if reaches >= min(_LONG_SOURCE_RUN, could_reach):
@@ -46,8 +46,10 @@ class BlockShape:
         # The destination's order skips about in the source, so the block must reach some way along both.
         self.order.sort(key=lambda loop: self._source[loop] or math.inf)
         for shrink in (1, 2, 4):
-            turned = self._along_source(list(self._grain), source_run // shrink)
-            block = self._balanced(self._filled(self._along_dest(turned, self._tuning.turned_run // shrink), size))
+            transposing = self._along_source(list(self._grain), source_run // shrink)
+            block = self._balanced(
+                self._filled(self._along_dest(transposing, self._tuning.transposed_run // shrink), size)
+            )
             if math.prod(block) * self._group.cell_bytes <= self._tuning.largest_block:
                 break
         return block

@@ -1,18 +1,23 @@
-"""The native code that is the same for every plan: the walk over jobs, and the threads' handshake."""
+"""The native code that is the same for every plan: the walk over a table's tasks, and the hand-over to helpers."""
 
 from restride.backend.llvm import records, staging
 from restride.backend.llvm.ir import WORD, Function, module
 from restride.backend.llvm.target import LINE, Target
 
-# A table begins with the number of chunks, and then has one of these records for each job. Consecutive jobs form a
-# team, of which the first holds the first four words. Each of a team's rounds does the same share of each job's
-# blocks. A chunk is the run of rounds that a thread claims at once, and `CHUNKS_END` counts from the first team.
-CHUNKS_END, ROUNDS, CHUNK_ROUNDS, TEAM, BLOCKS, CALLS, CALLS_END, RANK, LOOPS, JOB_SIZE = range(10)
+# A table begins with its number of chunks, and then has one of these records for each task.
+#
+# Consecutive tasks that touch the same cache lines are bundled, and advance together in *rounds*: each round does the
+# same share of every task's blocks. A *chunk* is the run of rounds that a thread claims at once. The first four words
+# are set only in a bundle's first task: the chunks of the table up to this bundle's end, its rounds, the rounds in one
+# chunk, and its number of tasks. The others are each task's own: its number of blocks, where its calls begin and end,
+# and the number and the place of its block loops.
+CHUNKS_END, ROUNDS, CHUNK_ROUNDS, BUNDLED, BLOCKS, CALLS, CALLS_END, RANK, LOOPS, TASK_SIZE = range(10)
 # A block loop. The last block is moved back to start at `LAST_START`, so all blocks have one size.
 COUNT, STEP, LAST_START, LOOP_SIZE = range(4)
 
-# The words of the mailbox through which a caller invites the pool's threads.
-OWNED, SEATS, ACTIVE, TABLE, ARRAYS, COUNTER, SPINNING, YIELD, MAILBOX_SIZE = range(9)
+# The mailbox through which a caller hands work to helper threads: whether a caller holds it, how many more helpers it
+# wants, how many are at work, the work itself, how many helpers are awake, and the address of `sched_yield`.
+OWNED, WANTED, ACTIVE, TABLE, ARRAYS, COUNTER, SPINNING, YIELD, MAILBOX_SIZE = range(9)
 
 _TUPLE_ITEMS = tuple.__basicsize__
 _IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which a thread sleeps
@@ -23,57 +28,61 @@ def driver_source(target: Target) -> str:
 
 
 def _work(target: Target) -> Function:
-    """Claim chunks until none is left. Chunks only grow, so the search for their team never turns back."""
+    """Claim chunks until none is left. Their numbers only rise, so the search for a chunk's bundle only goes on."""
     code = Function("work", "ptr %table, ptr %tuple, ptr %counter, ptr %memory", hot=False)
     scratch = staging.block_address(code, "%memory")
-    team, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
+    bundle, passed = code.variable(code.word_at("%table", 1), "ptr"), code.variable(0)
     with code.forever() as finished:
         chunk = code.let("atomicrmw add ptr %counter, i64 1 monotonic")
         code.jump_if(code.test("sge", chunk, code.word("%table")), finished)
         with code.forever() as found:
-            end = code.word(team.get(), CHUNKS_END)
+            end = code.word(bundle.get(), CHUNKS_END)
             code.jump_if(code.test("slt", chunk, end), found)
             passed.set(end)
-            team.advance(WORD * JOB_SIZE)
-        rounds, per_chunk, members = (code.word(team.get(), field) for field in (ROUNDS, CHUNK_ROUNDS, TEAM))
+            bundle.advance(WORD * TASK_SIZE)
+        rounds, per_chunk, members = (code.word(bundle.get(), field) for field in (ROUNDS, CHUNK_ROUNDS, BUNDLED))
         first = code.op("mul", code.op("sub", chunk, passed.get()), per_chunk)
         with code.loop(first, code.op("add", first, per_chunk)) as turn, code.loop(0, members) as member:
-            job = code.word_at(team.get(), code.op("mul", member, JOB_SIZE))
-            edges = [_blocks_before(code, job, at, rounds) for at in (turn, code.op("add", turn, 1))]
-            _run_blocks(code, job, scratch, *edges)
+            task = code.word_at(bundle.get(), code.op("mul", member, TASK_SIZE))
+            edges = [_blocks_before(code, task, at, rounds) for at in (turn, code.op("add", turn, 1))]
+            _run_blocks(code, task, scratch, *edges)
     if target.is_x86:  # streaming stores are ordered by nothing else
         code.call("void", "llvm.x86.sse.sfence")
     code.do("ret void")
     return code
 
 
-def _blocks_before(code: Function, job: str, turn: str, rounds: str) -> str:
-    """What is left falls with the square of the rounds left: threads begin far apart, and finish together."""
-    blocks = left = code.word(job, BLOCKS)
+def _blocks_before(code: Function, task: str, turn: str, rounds: str) -> str:
+    """How many of a task's blocks come before a round.
+
+    Rounds shrink toward the end, so that threads begin far apart and finish together: the blocks that are left fall
+    with the square of the rounds that are left.
+    """
+    blocks = left = code.word(task, BLOCKS)
     for _ in range(2):
         left = code.op("udiv", code.op("mul", left, code.op("sub", rounds, turn)), rounds)
     return code.op("sub", blocks, left)
 
 
-def _run_blocks(code: Function, job: str, scratch: str, first: str, stop: str) -> None:
+def _run_blocks(code: Function, task: str, scratch: str, first: str, stop: str) -> None:
     place, rest = code.allocate(f"[{records.STARTS + records.MAX_LOOPS} x i64]"), code.variable(first)
-    loops = code.word_at("%table", code.word(job, LOOPS))
-    with code.loop(0, code.word(job, RANK)) as level:
+    loops = code.word_at("%table", code.word(task, LOOPS))
+    with code.loop(0, code.word(task, RANK)) as level:
         number, loop = rest.get(), code.word_at(loops, code.op("mul", level, LOOP_SIZE))
         start = code.op("mul", code.op("urem", number, code.word(loop, COUNT)), code.word(loop, STEP))
         code.set_word(code.word_at(place, records.STARTS), level, code.op("smin", start, code.word(loop, LAST_START)))
         rest.set(code.op("udiv", number, code.word(loop, COUNT)))
     arrays, count = code.offset("%tuple", _TUPLE_ITEMS), code.op("sub", stop, first)
-    code.do(f"call void @blocks(ptr %table, ptr {job}, ptr {place}, ptr {arrays}, ptr {scratch}, i64 {count})")
+    code.do(f"call void @blocks(ptr %table, ptr {task}, ptr {place}, ptr {arrays}, ptr {scratch}, i64 {count})")
 
 
 def _blocks() -> Function:
-    """Make a job's calls for `count` blocks, from the one at `place`.
+    """Make a task's calls for `count` blocks, from the one at `place`.
 
-    A block is followed if this call does the next one too, and that begins where it ends on the innermost block loop.
+    `IS_FOLLOWED` tells a flush that this thread does the adjoining block next, so a partial line can wait for it.
     """
-    code = Function("blocks", "ptr %table, ptr %job, ptr %place, ptr %arrays, ptr %scratch, i64 %count")
-    calls, calls_end, loops = (code.word_at("%table", code.word("%job", field)) for field in (CALLS, CALLS_END, LOOPS))
+    code = Function("blocks", "ptr %table, ptr %task, ptr %place, ptr %arrays, ptr %scratch, i64 %count")
+    calls, calls_end, loops = (code.word_at("%table", code.word("%task", field)) for field in (CALLS, CALLS_END, LOOPS))
     starts = code.word_at("%place", records.STARTS)
     code.set_word("%place", records.IS_FOLLOWED, 0)
     with code.loop(0, "%count") as done:
@@ -90,7 +99,7 @@ def _blocks() -> Function:
             kernel = code.word(call, records.ADDRESS, "ptr")
             code.do(f"call void {kernel}(ptr {call}, ptr %place, ptr %arrays, ptr %scratch)")
             cursor.set(code.word_at(call, code.word(call, records.SIZE)))
-        _count_up(code, starts, loops, code.word("%job", RANK))
+        _count_up(code, starts, loops, code.word("%task", RANK))
     code.do("ret void")
     return code
 
@@ -126,21 +135,21 @@ def _yield(code: Function) -> None:
 
 
 def _together() -> Function:
-    """Offer seats, work, and return only when no guest is left inside. A caller that finds the pool taken works alone.
+    """Ask for helpers, work, and return once every helper has finished. If another caller has the helpers, work alone.
 
     All of it is one native call, so no exception can free the arrays while another thread writes to them.
     """
-    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, ptr %memory, i64 %seats", hot=False)
+    code = Function("together", "ptr %mailbox, ptr %table, ptr %tuple, ptr %memory, i64 %wanted", hot=False)
     counter = code.allocate(f"[{LINE} x i8]", LINE)
     code.do(f"store i64 0, ptr {counter}")
     owner = code.test("eq", _atomic(code, "xchg", OWNED, 1), 0)
     with code.when(owner):
         for field, value in ((TABLE, "%table"), (ARRAYS, "%tuple"), (COUNTER, counter)):
             code.set_word("%mailbox", field, value, "ptr")
-        _atomic(code, "xchg", SEATS, "%seats")
+        _atomic(code, "xchg", WANTED, "%wanted")
     code.do(f"call void @work(ptr %table, ptr %tuple, ptr {counter}, ptr %memory)")
     with code.when(owner):
-        _atomic(code, "xchg", SEATS, 0)
+        _atomic(code, "xchg", WANTED, 0)
         with code.forever() as alone:
             code.jump_if(code.test("eq", _atomic_load(code, ACTIVE), 0), alone)
             _yield(code)
@@ -150,24 +159,26 @@ def _together() -> Function:
 
 
 def _serve() -> Function:
-    """Take seats as they are offered, and return after a short while without one."""
+    """A helper's loop: join each caller that wants help, and return after a short while without one."""
     code = Function("serve", "ptr %mailbox, ptr %memory", hot=False)
     _atomic(code, "add", SPINNING, 1)
     idle = code.variable(0)
-    with code.forever() as tired:
-        seats = _atomic_load(code, SEATS)
-        with code.when(code.test("sgt", seats, 0)):
-            # Active before seated: the caller waits for whoever may still win a seat.
+    with code.forever() as idle_too_long:
+        wanted = _atomic_load(code, WANTED)
+        with code.when(code.test("sgt", wanted, 0)):
+            # Count as active first, so that the caller waits for every helper that may still join.
             _atomic(code, "add", ACTIVE, 1)
-            fewer = code.op("sub", seats, 1)
-            swap = code.let(f"cmpxchg ptr {code.word_at('%mailbox', SEATS)}, i64 {seats}, i64 {fewer} seq_cst seq_cst")
+            fewer = code.op("sub", wanted, 1)
+            swap = code.let(
+                f"cmpxchg ptr {code.word_at('%mailbox', WANTED)}, i64 {wanted}, i64 {fewer} seq_cst seq_cst"
+            )
             with code.when(code.let(f"extractvalue {{ i64, i1 }} {swap}, 1")):
                 table, arrays, counter = (code.word("%mailbox", field, "ptr") for field in (TABLE, ARRAYS, COUNTER))
                 code.do(f"call void @work(ptr {table}, ptr {arrays}, ptr {counter}, ptr %memory)")
                 idle.set(0)
             _atomic(code, "sub", ACTIVE, 1)
         idle.advance(1)
-        code.jump_if(code.test("sgt", idle.get(), _IDLE_SPINS), tired)
+        code.jump_if(code.test("sgt", idle.get(), _IDLE_SPINS), idle_too_long)
         _yield(code)
     _atomic(code, "sub", SPINNING, 1)
     code.do("ret void")

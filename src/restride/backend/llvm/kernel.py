@@ -5,27 +5,26 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from restride._support.reductions import COMBINERS, identity_of
 from restride.backend.llvm import records
 from restride.backend.llvm.arithmetic import compute, literal
 from restride.backend.llvm.ir import Function, Vector, module
-from restride.backend.llvm.operands import Elements, Frame, Guides, Index
+from restride.backend.llvm.operands import Bases, Elements, Frame, Index
 from restride.backend.llvm.shuffles import Rows, assemble, floor_power_of_two
 from restride.backend.llvm.target import LINE
 from restride.backend.llvm.tiles import Kernel
 from restride.plan.model import LEAVES, Step
 
 _MOST_STREAMS = 64  # a read with more rows in a tile is not prefetched
-_FEW_INVARIANTS = 8
 _FEW_STREAMS = 8  # up to so many in all, the first line of each row is prefetched too
 
 
 class _Row(NamedTuple):
     """A row of tiles: its first pointers, and the place in the code just before its loop."""
 
-    starts: Guides
+    starts: Bases
     before: list[str]
 
 
@@ -33,18 +32,18 @@ def kernel_source(kernel: Kernel) -> str:
     code = Function("kernel", records.KERNEL_PARAMETERS)
     call = records.CallReader(code, len(kernel.strides), len(kernel.extents), sum(map(len, kernel.lookups)))
     frame = Frame(code, kernel, call)
-    along, across = (1, 0) if kernel.turned else (0, 1)
+    along, across = (1, 0) if kernel.transposes else (0, 1)
     row_extent, row_count = (call.field(records.INNER_EXTENT + loop) for loop in (along, across))
     height = kernel.extents[across]
-    with call.outer_loops(sorted(set(kernel.guides)), staged=0) as origins:
-        cursors = {guide: code.variable(origin, "ptr") for guide, origin in origins.items()}
+    with call.outer_loops(sorted(set(kernel.bases)), staged=0) as origins:
+        cursors = {base: code.variable(origin, "ptr") for base, origin in origins.items()}
         with code.loop(0, row_count, height, never_empty=True) as done:
-            starts = {guide: cursor.get() for guide, cursor in cursors.items()}
+            starts = {base: cursor.get() for base, cursor in cursors.items()}
             (_reduce_row if kernel.reduce else _write_row)(frame, _Row(starts, code.bookmark()), along, row_extent)
             left = code.op("sub", code.op("sub", row_count, height), done)
             step = 1 if height == 1 else code.op("smin", height, left)
-            for guide, pointer in frame.moved(starts, across, step).items():
-                cursors[guide].set(pointer)
+            for base, pointer in frame.moved(starts, across, step).items():
+                cursors[base].set(pointer)
     return module(code)
 
 
@@ -99,11 +98,11 @@ def _reduce_row(frame: Frame, row: _Row, along: int, extent: str) -> None:
 
 
 class _TileBody:
-    def __init__(self, frame: Frame, row: _Row, guides: Guides, extents: Index) -> None:
-        self._frame, self._code, self._kernel, self._row, self._guides = frame, frame.code, frame.kernel, row, guides
+    def __init__(self, frame: Frame, row: _Row, bases: Bases, extents: Index) -> None:
+        self._frame, self._code, self._kernel, self._row, self._bases = frame, frame.code, frame.kernel, row, bases
         self._indices = indices = list(itertools.product(*map(range, extents)))
         kernel = frame.kernel
-        self._dest = Elements(frame, 0, frame.pointer(guides, 0), kernel.expression[-1].dtype, indices)
+        self._dest = Elements(frame, 0, frame.pointer(bases, 0), kernel.expression[-1].dtype, indices)
         self._reads: dict[int, Elements] = {}
         self._invariant: set[int] = set()  # reads that are the same all along the row, and loaded before it
         self._neighbours = kernel.neighbours or [(read, 0) for read in range(len(kernel.lookups) - 1)]
@@ -112,16 +111,16 @@ class _TileBody:
         self._stores: defaultdict[int, list[tuple[str, Vector, int]]] = defaultdict(list)
         for op, dtype, (read,) in [step for step in kernel.expression if step.op in LEAVES]:
             if op == "address":
-                self._addressed[read] = Elements(frame, read + 1, frame.pointer(guides, read + 1), dtype, indices)
+                self._addressed[read] = Elements(frame, read + 1, frame.pointer(bases, read + 1), dtype, indices)
                 continue
             if self._neighbours[read][0] != read:
                 continue
-            if kernel.strides[read + 1][kernel.turned] == 0 and not kernel.lookups[read + 1]:
+            if kernel.strides[read + 1][kernel.transposes] == 0 and not kernel.lookups[read + 1]:
                 self._invariant.add(read)
                 with self._code.at(row.before):
                     pointer = frame.pointer(row.starts, read + 1)
             else:
-                pointer = frame.pointer(guides, read + 1)
+                pointer = frame.pointer(bases, read + 1)
             beyond = max([distance for first, distance in kernel.neighbours if first == read], default=0)
             self._reads[read] = Elements(frame, read + 1, pointer, dtype, indices, beyond)
         self._width = kernel.vector_bytes // min(each.dtype.itemsize for each in (self._dest, *self._reads.values()))
@@ -135,7 +134,7 @@ class _TileBody:
         code, dest = self._code, self._dest
         if len(self._indices) > 1:
             self._prefetch()
-        runs: dict[Any, list[Index]] = {}
+        runs: dict[Index, list[Index]] = {}
         for index in sorted(self._indices, key=dest.places.__getitem__):
             runs.setdefault(dest.places[index][0], []).append(index)
         size = dest.dtype.itemsize
@@ -156,7 +155,7 @@ class _TileBody:
         moving = [(read + 1, elements) for read, elements in self._reads.items() if read not in self._invariant]
         for operand, elements in moving[-1:] if self._kernel.spread else moving:  # spread reads overlap; the last leads
             if len(elements.spans) <= _MOST_STREAMS:
-                elements.prefetch(self._frame.pointer(self._guides, operand, ahead=True))
+                elements.prefetch(self._frame.pointer(self._bases, operand, ahead=True))
             if len(moving) * len(elements.spans) <= _FEW_STREAMS:
                 with self._code.at(self._row.before):  # an unaligned row begins in a line that no tile ends in
                     elements.prefetch_first(self._frame.pointer(self._row.starts, operand, ahead=True))
@@ -173,8 +172,8 @@ class _TileBody:
             if len(lanes) == 1:
                 stores.append((start, lanes[0]))
             else:
-                rows = self._held({lane: {0: vector} for lane, vector in enumerate(lanes)})
-                places = [(lane, position) for position in range(len(part)) for lane in range(len(lanes))]
+                rows = self._held({(lane,): {0: vector} for lane, vector in enumerate(lanes)})
+                places = [((lane,), position) for position in range(len(part)) for lane in range(len(lanes))]
                 for first in range(0, len(places), len(part)):
                     vector = assemble(self._code, rows, places[first : first + len(part)])
                     stores.append((start * len(lanes) + first, vector))
@@ -186,12 +185,9 @@ class _TileBody:
         values: list[Vector] = []
         expression = self._kernel.expression
         in_memory = functools.cache(self._in_memory)
-        invariant: set[int] = set()
         for step in expression:
             op, args = step.op, step.args
             if op == "read":
-                if args[0] in self._invariant:
-                    invariant.add(len(values))
                 values.append(read(args[0]))
             elif op == "literal":
                 values.append(literal(self._code, step, len(part)))
@@ -207,12 +203,8 @@ class _TileBody:
                     self._stores[position].append((address, value, step.dtype.itemsize))
                 values.append(value if op == "store" else elements.pick(part, in_memory(value), value.element))
             else:
-                # LLVM hoists too, but not where many other values compete for registers.
-                if hoisted := invariant.issuperset(args) and len(self._invariant) > _FEW_INVARIANTS:
-                    invariant.add(len(values))
-                with self._code.at(self._row.before) if hoisted else contextlib.nullcontext():
-                    operands = [values[arg] for arg in args]
-                    values.append(compute(self._code, op, step.dtype, expression[args[-1]].dtype, operands))
+                operands = [values[arg] for arg in args]
+                values.append(compute(self._code, op, step.dtype, expression[args[-1]].dtype, operands))
         return values[-1:]
 
     def _in_memory(self, vector: Vector) -> str:
@@ -248,10 +240,10 @@ class _TileBody:
         span = self._held({row: {start: at(start) for start in starts}})
         return combined([assemble(self._code, span, [(row, at + tap) for row, at in places]) for tap in kernel.taps])
 
-    def _held(self, vectors: dict[Any, dict[int, Vector]]) -> Rows:
+    def _held(self, vectors: dict[Index, dict[int, Vector]]) -> Rows:
         """Rows whose elements are in vectors already, each vector under the position where it starts."""
 
-        def fetch(row: Any, start: int, length: int) -> Vector:
+        def fetch(row: Index, start: int, length: int) -> Vector:
             first, vector = next((at, v) for at, v in vectors[row].items() if at <= start <= at + v.length - length)
             return self._code.shuffle(vector, None, range(start - first, start - first + length))
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from restride._support.dtypes import DType
 from restride.backend.llvm import records
@@ -15,40 +15,40 @@ from restride.backend.llvm.tiles import Kernel
 
 Index: TypeAlias = tuple[int, ...]
 """A place in a tile."""
-Guides: TypeAlias = dict[int, str]
-"""The pointer of each guide."""
+Bases: TypeAlias = dict[int, str]
+"""The pointer of each operand that is a base."""
 
 
 class Frame:
-    """What a kernel reads from its call, once. Only guides have pointers, and other operands lie at fixed distances."""
+    """What a kernel reads from its call, once. Only bases have pointers, and other operands lie at fixed distances."""
 
     def __init__(self, code: Function, kernel: Kernel, call: records.CallReader) -> None:
         self.code, self.kernel = code, kernel
         field, tile_stride = functools.cache(call.operand_field), functools.cache(call.tile_stride)
         self.strides: list[list[Operand]] = [
-            [tile_stride(guide, loop) if stride is None else stride for loop, stride in enumerate(strides)]
-            for guide, strides in zip(kernel.guides, kernel.strides)
+            [tile_stride(base, loop) if stride is None else stride for loop, stride in enumerate(strides)]
+            for base, strides in zip(kernel.bases, kernel.strides)
         ]
         self._distances = [
-            0 if guide == operand else code.op("sub", field(operand, records.OFFSET), field(guide, records.OFFSET))
-            for operand, guide in enumerate(kernel.guides)
+            0 if base == operand else code.op("sub", field(operand, records.OFFSET), field(base, records.OFFSET))
+            for operand, base in enumerate(kernel.bases)
         ]
         self._ahead = [code.op("add", at, field(operand, records.AHEAD)) for operand, at in enumerate(self._distances)]
         positions = itertools.count()
         self._lookup_steps = [[call.lookup_step(next(positions)) for _ in tables] for tables in kernel.lookups]
         self.streams = code.test("ne", call.field(records.STREAMS), 0)
 
-    def moved(self, guides: Guides, loop: int, count: Operand) -> Guides:
+    def moved(self, bases: Bases, loop: int, count: Operand) -> Bases:
         """The pointers, `count` indices further along one of the tile's loops."""
         distance = functools.cache(lambda stride: stride and self.code.op("mul", count, stride))
-        return {guide: self.code.offset(at, distance(self.strides[guide][loop])) for guide, at in guides.items()}
+        return {base: self.code.offset(at, distance(self.strides[base][loop])) for base, at in bases.items()}
 
-    def pointer(self, guides: Guides, operand: int, *, ahead: bool = False) -> str:
+    def pointer(self, bases: Bases, operand: int, *, ahead: bool = False) -> str:
         """The address of an operand's first element, or that from which it prefetches."""
         code, lookups = self.code, self.kernel.lookups
-        pointer = code.offset(guides[self.kernel.guides[operand]], (self._ahead if ahead else self._distances)[operand])
+        pointer = code.offset(bases[self.kernel.bases[operand]], (self._ahead if ahead else self._distances)[operand])
         for table, step in zip(lookups[operand], self._lookup_steps[operand]) if operand < len(lookups) else ():
-            pointer = code.offset(pointer, code.op("mul", code.word(self.pointer(guides, len(lookups) + table)), step))
+            pointer = code.offset(pointer, code.op("mul", code.word(self.pointer(bases, len(lookups) + table)), step))
         return pointer
 
 
@@ -64,11 +64,11 @@ class Elements:
         self._code, self._kernel, self._pointer, self.dtype = frame.code, frame.kernel, pointer, dtype
         self._strides, self.known = frame.strides[operand], frame.kernel.strides[operand]
         self.places = {index: self._place(index) for index in indices}
-        positions: dict[Any, list[int]] = {}
+        positions: dict[Index, list[int]] = {}
         for row, position in self.places.values():
             positions.setdefault(row, []).append(position)
         self.spans = {row: range(min(found), max(found) + beyond + 1) for row, found in positions.items()}
-        self._transposes = frame.kernel.turned or beyond > 0
+        self._transposes = frame.kernel.transposes or beyond > 0
         self.load = functools.cache(self._load)
         self._row_pointer = functools.cache(self._step_to_row)
         self._columns = functools.cache(self._transposed)

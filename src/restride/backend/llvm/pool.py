@@ -6,7 +6,6 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from restride.backend.llvm import driver, staging
 from restride.backend.llvm.jit import Code
@@ -29,13 +28,13 @@ def flush_address() -> int:
 
 
 @functools.cache
-def run_alone(release_gil: bool) -> Callable[[int, tuple[Any, ...], Any], None]:
+def run_alone(release_gil: bool) -> Callable[[int, tuple[object, ...], object], None]:
     """A function of a table's address, a tuple of NumPy arrays and the thread's scratch."""
     prototype = (ctypes.CFUNCTYPE if release_gil else ctypes.PYFUNCTYPE)(None, _POINTER, _OBJECT, _POINTER)
     return prototype(_driver()["alone"])
 
 
-def run_together(table: int, arrays: tuple[Any, ...], threads: int) -> None:
+def run_together(table: int, arrays: tuple[object, ...], threads: int) -> None:
     _pool().run(table, arrays, threads - 1)
 
 
@@ -48,7 +47,7 @@ class _Pool:
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._threads = 0
 
-    def run(self, table: int, arrays: tuple[Any, ...], helpers: int) -> None:
+    def run(self, table: int, arrays: tuple[object, ...], helpers: int) -> None:
         while self._threads < helpers:
             self._threads += 1
             threading.Thread(target=self._help, name="restride", daemon=True).start()

@@ -23,13 +23,15 @@ _SHORT_ROW = PAGE // 4
 def distances(whole: Box, block: Box, tile: Tile, outer: list[int], walked: list[int], tuning: Tuning) -> list[int]:
     """For each read, the distance from a load to the same load some way on in the walk."""
     kernel = tile.kernel
-    tiled = [(loop, size) for loop, size in zip(tile.loops[: 1 + kernel.turned], kernel.extents) if loop is not None]
+    tiled = [
+        (loop, size) for loop, size in zip(tile.loops[: 1 + kernel.transposes], kernel.extents) if loop is not None
+    ]
     # Each level of the walk, from the inside out: its loop, its number of turns, and the indices in one turn.
     direction = -1 if kernel.backward else 1
     walk = [(loop, ceil_div(block.extents[loop], size), direction * size) for loop, size in reversed(tiled)]
     walk += [(loop, block.extents[loop], 1) for loop in outer]
     walk += [(loop, ceil_div(whole.extents[loop], block.extents[loop]), block.extents[loop]) for loop in walked]
-    distance = tuning.turned_prefetch if kernel.turned else tuning.prefetch
+    distance = tuning.transposed_prefetch if kernel.transposes else tuning.prefetch
     if len(block.reads) >= _MANY_READS:  # every read has its own stream in flight
         distance //= 2
     tiles = ceil_div(distance, max(math.prod(kernel.extents) * block.dtype.itemsize, _LEAST_TILE_BYTES))

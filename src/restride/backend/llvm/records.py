@@ -1,15 +1,20 @@
-"""The int64 table that tells native code what to do, as Python writes it and as generated code reads it.
+"""The table of int64 words that tells native code what to do: how Python writes it, and how generated code reads it.
 
-A *job* is a nest of block loops, and a list of *calls* that are made for each block. A call is one kernel on one
-box. Every extent, stride and offset is here and not in the code, so a new shape needs only a new table.
+A *task* is a nest of loops over blocks, with a list of *calls* to make for each block. A call runs one kernel on one
+box's part of the block. Extents, strides and offsets are here and not in the kernel, so a new shape needs a new table
+but no compile. `driver` has the records of tasks, and this file those of calls.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from restride._support.dtypes import Array
 from restride._support.layout import ARRAY_DATA
 from restride.backend.llvm.ir import WORD, Function, Variable
+
+Word: TypeAlias = int | Array
+"""A number, or a NumPy column of them, which makes many calls at once."""
 
 SCRATCH = -1
 """The buffer that stands for the running thread's own staging block."""
@@ -17,43 +22,45 @@ MAX_LOOPS = 80
 
 KERNEL_PARAMETERS = "ptr noalias %call, ptr noalias %place, ptr noalias %arrays, ptr %scratch"
 
-# A call begins with these words. Its operands follow, then its lookups' steps, block strides and outer loops.
+# A call begins with the kernel's address, the call's length in words, whether its stores stream, its numbers of block
+# loops and outer loops, and the extents of the tile's two loops. Then come its operands, the step of each table
+# lookup, each operand's stride on each block loop, and the outer loops.
 ADDRESS, SIZE, STREAMS, BLOCK_RANK, OUTER_RANK, INNER_EXTENT, OUTER_EXTENT, _HEADER = range(8)
-# An operand begins with these words. Its strides on the tile's loops follow.
+# An operand begins with its buffer's position, its offset and its prefetch distance. Its tile strides follow.
 BUFFER, OFFSET, AHEAD, _OPERAND_HEADER = range(4)
-# A block's place: whether its thread does the blocks just before and after it on the innermost block loop next to it
-# in time, and then its start on each block loop.
+# `%place` says which block a call is for: whether the same thread did the adjoining block just before, whether it will
+# do the adjoining one just after, and then the block's first index on each block loop.
 FOLLOWS, IS_FOLLOWED, STARTS = range(3)
 
 
 class Operand(NamedTuple):
-    """`ahead` is how far beyond each load to prefetch. Numbers may be NumPy columns, which make many calls at once."""
+    """`ahead` is how far beyond each load to prefetch."""
 
     buffer: int
-    offset: Any
-    ahead: Any
-    tile_strides: Sequence[Any]
-    block_strides: Sequence[Any]
-    outer_strides: Sequence[Any]
+    offset: Word
+    ahead: Word
+    tile_strides: Sequence[Word]
+    block_strides: Sequence[Word]
+    outer_strides: Sequence[Word]
 
 
 def call_words(
     address: int,
-    extents: Sequence[Any],
-    outer_extents: Sequence[Any],
+    extents: Sequence[Word],
+    outer_extents: Sequence[Word],
     operands: Sequence[Operand],
     steps: Sequence[int] = (),
     streams: bool = False,
-) -> list[Any]:
+) -> list[Word]:
     """One call. `extents` are those of the tile's inner and outer loop; `outer_extents` go from the inside out."""
-    words = [address, 0, streams, len(operands[0].block_strides), len(outer_extents), *extents]
+    words: list[Word] = [address, 0, streams, len(operands[0].block_strides), len(outer_extents), *extents]
     for operand in operands:
         words += (operand.buffer, operand.offset, operand.ahead, *operand.tile_strides)
     words += steps
     for level in zip(*[operand.block_strides for operand in operands]):
         words += level
     # Moving on in an outer loop also rewinds those inside it.
-    travelled: list[Any] = [0] * len(operands)
+    travelled: list[Word] = [0] * len(operands)
     for extent, *strides in zip(outer_extents, *[operand.outer_strides for operand in operands]):
         words += (extent, *[stride - back for stride, back in zip(strides, travelled)])
         travelled = [back + stride * (extent - 1) for stride, back in zip(strides, travelled)]

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from restride.backend.llvm import prefetch
+from restride.backend.llvm import prefetch, records
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import LINE, Target
 from restride.backend.llvm.tiles import Tile, reducing_tile, totals_tile
@@ -27,7 +27,7 @@ def reducing_tables(stage: ReduceStage, target: Target, tuning: Tuning, threads:
             tables.append(Table(max(work // (threads * tuning.chunks_per_thread), tuning.reduce_block)))
             walk = _Walk(tables[-1], stage.reduce, target, tuning)
             if is_small:
-                tables[-1].add_job([word for box, count in batch for word in walk.call(box, box, count)], [], work)
+                tables[-1].add_task([word for box, count in batch for word in walk.call(box, box, count)], [], work)
             else:
                 walk.add_blocked(*batch[0])
     return [table.finish() for table in tables]
@@ -52,7 +52,7 @@ class _Walk:
     def add_blocked(self, box: Box, accumulators: int) -> None:
         for part, block in self._blocked(box, accumulators):
             loops = [(part.extents[loop], block.extents[loop]) for loop in _walked(part, block)]
-            self._table.add_job(self.call(part, block, accumulators), loops, _terms(block))
+            self._table.add_task(self.call(part, block, accumulators), loops, _terms(block))
 
     def _blocked(self, box: Box, accumulators: int) -> Iterator[tuple[Box, Box]]:
         """Parts of a box, each with its first block. A block that was moved back would count some terms twice."""
@@ -73,7 +73,7 @@ class _Walk:
             room //= extent
         yield box, box
 
-    def call(self, whole: Box, block: Box, accumulators: int) -> list[int]:
+    def call(self, whole: Box, block: Box, accumulators: int) -> list[records.Word]:
         if accumulators > 1:
             tile = reducing_tile(block, accumulators, self._reduce, self._vector_bytes)
         else:

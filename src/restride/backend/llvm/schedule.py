@@ -23,11 +23,11 @@ class Stores(enum.Enum):
     STAGED = "into the scratch, from which the flush streams them"
 
 
-class Job(NamedTuple):
+class Task(NamedTuple):
     """A group with a tile for each box, the largest box first: it prefetches, and its borders then find their lines.
 
     `order` has the shared loops from the inside out, as blocks are walked. Within a block, loops go in the
-    destination's order unless the job `follows_source`.
+    destination's order unless the task `follows_source`.
     """
 
     group: Group
@@ -59,14 +59,14 @@ class Scheduler(NamedTuple):
     misalignment: int | None
 
     def add_unblocked(self, boxes: Sequence[Box], each: int | None = None) -> None:
-        """Boxes that run whole, `each` of them to a job or else all in one."""
+        """Boxes that run whole, `each` of them to a task or else all in one."""
         each = each or len(boxes)
         for first in range(0, len(boxes), each):
             words, batch = [], boxes[first : first + each]
             for box in batch:
                 tile = self._tile(box)
                 words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
-            self.table.add_job(words, [], sum(box.bytes_written for box in batch))
+            self.table.add_task(words, [], sum(box.bytes_written for box in batch))
 
     def add_blocked(self, boxes: list[Box]) -> None:
         tuning, small = self.tuning, []
@@ -85,20 +85,20 @@ class Scheduler(NamedTuple):
         tiles = [self._tile(box) for box in group.boxes]
         stores = self._stores(group, tiles)
         if stores is Stores.STREAMED and len(tiles) == 1:
-            self._add_job(self._streaming_job(group.boxes[0], tiles[0]))
+            self._add_task(self._streaming_task(group.boxes[0], tiles[0]))
             return
-        job = self._job(group, tiles, stores)
-        self._add_job(self._without_remainders(job) if self.in_place else job)
+        task = self._task(group, tiles, stores)
+        self._add_task(self._without_remainders(task) if self.in_place else task)
 
-    def _without_remainders(self, job: Job) -> Job:
+    def _without_remainders(self, task: Task) -> Task:
         """In place, a block that is moved back would be computed twice, so each remainder is added by itself."""
-        for loop, size in enumerate(job.block):
-            (box,) = job.group.boxes
+        for loop, size in enumerate(task.block):
+            (box,) = task.group.boxes
             whole = box.extents[loop] - box.extents[loop] % size
             if whole < box.extents[loop]:
                 self._add_group(alone(canonical(section(box, loop, whole, box.extents[loop]))))
-                job = job._replace(group=alone(section(box, loop, 0, whole)))
-        return job
+                task = task._replace(group=alone(section(box, loop, 0, whole)))
+        return task
 
     def _stores(self, group: Group, tiles: list[Tile]) -> Stores:
         if self.misalignment is None:
@@ -108,15 +108,15 @@ class Scheduler(NamedTuple):
         run, _ = _dest_run(group, group.boxes[0].extents)
         return Stores.STAGED if run >= self.tuning.shortest_flush else Stores.PLAIN
 
-    def _job(self, group: Group, tiles: list[Tile], stores: Stores) -> Job:
+    def _task(self, group: Group, tiles: list[Tile], stores: Stores) -> Task:
         lead, tuning = group.boxes[0], self.tuning
         lagging = stores is not Stores.STREAMED and any(prefetch.lags(lead, range(len(lead.extents))))
         size = tuning.lagging_block if lagging else tuning.staged_block if stores is Stores.STAGED else tuning.block
         shape = BlockShape(group, tiles, tuning)
         block = shape.choose(size)
-        return Job(group, tiles, stores, block, shape.order, lagging)
+        return Task(group, tiles, stores, block, shape.order, lagging)
 
-    def _streaming_job(self, box: Box, tile: Tile) -> Job:
+    def _streaming_task(self, box: Box, tile: Tile) -> Task:
         """Stores of whole lines need no locality, so the source alone decides."""
         halves = self._loop_to_halve(box, tile)
         if halves is not None:
@@ -126,7 +126,7 @@ class Scheduler(NamedTuple):
         block = shape.following_source(self.tuning.block)
         if halves is not None:
             block[halves] = 2
-        return Job(alone(box), [tile], Stores.STREAMED, block, shape.order, follows_source=True)
+        return Task(alone(box), [tile], Stores.STREAMED, block, shape.order, follows_source=True)
 
     def _loop_to_halve(self, box: Box, tile: Tile) -> int | None:
         """Memory serves two distant streams faster than one, so short rows are taken from two halves by turns."""
@@ -137,38 +137,38 @@ class Scheduler(NamedTuple):
         wide = (loop for loop, span in enumerate(spans) if span >= self.tuning.largest_block)
         return next((loop for loop in wide if box.extents[loop] % 2 == 0), None)
 
-    def _add_job(self, job: Job) -> None:
-        group, walked = job.group, job.walked
-        layout = _staged_layout(job) if job.stores is Stores.STAGED else None
+    def _add_task(self, task: Task) -> None:
+        group, walked = task.group, task.walked
+        layout = _staged_layout(task) if task.stores is Stores.STAGED else None
         words = []
-        for whole, tile in zip(group.boxes, job.tiles):
-            box = job.in_block(whole)
+        for whole, tile in zip(group.boxes, task.tiles):
+            box = task.in_block(whole)
             block_strides = [[access.strides[loop] for loop in walked] for access in box.accesses]
             if math.prod(tile.kernel.extents) == 1:
                 tile = thin_tile(box, self.vector_bytes)
-            outer = _outer_loops(box, tile, job.follows_source)
+            outer = _outer_loops(box, tile, task.follows_source)
             ahead = [0, *prefetch.distances(whole, box, tile, outer, walked, self.tuning), *[0] * len(box.tables)]
             if layout:
                 strides = (*layout.strides, *box.dest.strides[group.shared :])
                 box = box._replace(dest=Access(records.SCRATCH, box.dest.offset - group.cell_offset, strides))
                 block_strides[0] = [0] * len(walked)
-            words += self.table.call(tile, box, outer, block_strides, ahead, job.stores is Stores.STREAMED)
+            words += self.table.call(tile, box, outer, block_strides, ahead, task.stores is Stores.STREAMED)
         if layout:
-            words += self._flush(job, layout)
-        loops = [(group.boxes[0].extents[loop], job.block[loop]) for loop in walked]
-        self.table.add_job(words, loops, job.block_bytes)
+            words += self._flush(task, layout)
+        loops = [(group.boxes[0].extents[loop], task.block[loop]) for loop in walked]
+        self.table.add_task(words, loops, task.block_bytes)
 
-    def _flush(self, job: Job, layout: "_StagedLayout") -> list[int]:
+    def _flush(self, task: Task, layout: "_StagedLayout") -> list[records.Word]:
         """The call that follows a staged block's kernels. `staging.flush` says what its operands mean."""
-        lead, walked, rows = job.group.boxes[0], job.walked, layout.rows
+        lead, walked, rows = task.group.boxes[0], task.walked, layout.rows
         steps, row_steps = ([lead.dest.strides[loop] for loop in loops] for loops in (walked, rows))
-        onward = steps[0] * job.block[walked[0]] if walked else 0
+        onward = steps[0] * task.block[walked[0]] if walked else 0
         operands = [
-            records.Operand(lead.dest.buffer, job.group.cell_offset, onward, (0, 0), steps, row_steps),
+            records.Operand(lead.dest.buffer, task.group.cell_offset, onward, (0, 0), steps, row_steps),
             records.Operand(records.SCRATCH, 0, 0, (0, 0), [0] * len(walked), [layout.strides[loop] for loop in rows]),
-            prefetch.next_block(job.in_block(lead), walked, job.block_bytes),
+            prefetch.next_block(task.in_block(lead), walked, task.block_bytes),
         ]
-        return records.call_words(pool.flush_address(), (layout.run, 1), [job.block[loop] for loop in rows], operands)
+        return records.call_words(pool.flush_address(), (layout.run, 1), [task.block[loop] for loop in rows], operands)
 
 
 def _writes_whole_lines(box: Box, tile: Tile, misalignment: int) -> bool:
@@ -188,7 +188,7 @@ def _writes_whole_lines(box: Box, tile: Tile, misalignment: int) -> bool:
 
 def _outer_loops(box: Box, tile: Tile, follows_source: bool = False) -> list[int]:
     loops = [loop for loop, extent in enumerate(box.extents) if extent > 1 and loop not in tile.loops][::-1]
-    if tile.kernel.turned or follows_source:
+    if tile.kernel.transposes or follows_source:
         strides = box.reads[main_read(box)].strides
         loops.sort(key=lambda loop: abs(strides[loop]) or math.inf)
     return loops
@@ -211,12 +211,12 @@ class _StagedLayout(NamedTuple):
     strides: list[int]
 
 
-def _staged_layout(job: Job) -> _StagedLayout | None:
+def _staged_layout(task: Task) -> _StagedLayout | None:
     """None where the flush cannot take the block. Runs lie an odd number of lines apart, to share no cache set."""
-    run, rows = _dest_run(job.group, job.block)
-    strides, size = [0] * job.group.shared, job.group.cell_bytes
-    for loop in reversed(range(job.group.shared)):
+    run, rows = _dest_run(task.group, task.block)
+    strides, size = [0] * task.group.shared, task.group.cell_bytes
+    for loop in reversed(range(task.group.shared)):
         if rows and loop == rows[0]:
             size = (ceil_div(size + LINE, LINE) | 1) * LINE  # with the spare line that the flush needs
-        strides[loop], size = size, size * job.block[loop]
+        strides[loop], size = size, size * task.block[loop]
     return _StagedLayout(run, rows, strides) if size <= staging.LARGEST_BLOCK and run >= LINE else None

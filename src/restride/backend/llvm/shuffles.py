@@ -4,22 +4,24 @@ Such moves are single instructions on SSE, AVX2, AVX-512 and NEON alike, where a
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from restride.backend.llvm.ir import Function, Vector
 
 LANE_BYTES = 16
 _FEW_WINDOWS = 4  # so many loads for each lane are still worth shuffling, even if each gives one element
 
-Place = tuple[Any, int]
+Row: TypeAlias = tuple[int, ...]
+"""Names a contiguous run of elements."""
+Place: TypeAlias = tuple[Row, int]
 """A row, and the position of an element in it."""
 
 
 class Rows(NamedTuple):
     """Runs of elements, of which `fetch(row, start, length)` gives a part that lies within `spans[row]`."""
 
-    fetch: Callable[[Any, int, int], Vector]
-    spans: dict[Any, range]
+    fetch: Callable[[Row, int, int], Vector]
+    spans: dict[Row, range]
     itemsize: int
     in_registers: bool = False
 
@@ -65,7 +67,7 @@ def assemble(code: Function, rows: Rows, places: Sequence[Place]) -> Vector:
 
 
 class _Window(NamedTuple):
-    row: Any
+    row: Row
     start: int
     length: int
     positions: list[int]
@@ -73,7 +75,7 @@ class _Window(NamedTuple):
 
 def _windows(rows: Rows, places: Sequence[Place], positions: range) -> list[_Window]:
     """The fewest runs that hold one lane's elements. No run passes the last element that the tile needs."""
-    by_row: dict[Any, list[int]] = {}
+    by_row: dict[Row, list[int]] = {}
     for position in positions:
         by_row.setdefault(places[position][0], []).append(position)
     windows = []

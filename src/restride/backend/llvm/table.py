@@ -1,8 +1,7 @@
-"""Collecting jobs into a table, and keeping alive the kernels that it points to."""
+"""Collecting tasks into a table, and keeping alive the kernels that it points to."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from restride.backend.llvm.tiles import Kernel, Tile
 from restride.plan.model import Box
 
 _KERNELS_KEPT = 512
-_LARGEST_TEAM = 64  # every round visits every job of its team
+_LARGEST_BUNDLE = 64  # every round visits every task of its bundle
 
 _kernels: BoundedCache[Code] = BoundedCache(_KERNELS_KEPT)
 
@@ -26,7 +25,7 @@ class Table:
 
     def __init__(self, chunk_bytes: int) -> None:
         self._chunk_bytes = max(chunk_bytes, 1)
-        self._jobs: list[Array] = []
+        self._tasks: list[Array] = []
         self._data: list[Array] = []
         self._length = self._bytes = 0
         self._code: dict[Kernel, Code] = {}
@@ -39,7 +38,7 @@ class Table:
         block_strides: Sequence[Sequence[int]],
         ahead: Sequence[int] | None = None,
         streams: bool = False,
-    ) -> list[Any]:
+    ) -> list[records.Word]:
         """The words that run a box. `outer` lists its loops that are not the tile's, from the inside out."""
         loops = list(tile.loops)
         if loops[1] is None and outer:  # the kernel counts this loop in registers
@@ -65,41 +64,47 @@ class Table:
         self._code[kernel] = code or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
         return self._code[kernel].addresses[0]
 
-    def add_job(self, words: list[int], loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
-        self.add_jobs(words, [0, len(words)], loops, block_bytes)
+    def add_task(self, words: list[records.Word], loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
+        self.add_tasks(words, [0, len(words)], loops, block_bytes)
 
-    def add_jobs(self, words: Any, edges: Any, loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
-        """One job for each stretch of `words` between two `edges`. `loops` are (extent, block), from the inside out."""
+    def add_tasks(
+        self,
+        words: Sequence[records.Word] | Array,
+        edges: Sequence[int] | Array,
+        loops: Sequence[tuple[int, int]],
+        block_bytes: int,
+    ) -> None:
+        """One task for each stretch of `words` between two `edges`. `loops` are (extent, block), innermost first."""
         blocks = math.prod([ceil_div(extent, block) for extent, block in loops])
         chunks = min(ceil_div(blocks * block_bytes, self._chunk_bytes), blocks)
         nest = [word for extent, block in loops for word in (ceil_div(extent, block), block, extent - block)]
-        jobs = np.empty((len(edges) - 1, driver.JOB_SIZE), np.int64)
-        jobs[:, : driver.BLOCKS] = chunks, chunks, 1, 1  # a team of one, with a round for each chunk
-        jobs[:, driver.BLOCKS :] = blocks, self._length, self._length, len(loops), self._length + len(words)
-        jobs[:, driver.CALLS] += edges[:-1]
-        jobs[:, driver.CALLS_END] += edges[1:]
-        self._jobs.append(jobs)
+        tasks = np.empty((len(edges) - 1, driver.TASK_SIZE), np.int64)
+        tasks[:, : driver.BLOCKS] = chunks, chunks, 1, 1  # a bundle of one, with a round for each chunk
+        tasks[:, driver.BLOCKS :] = blocks, self._length, self._length, len(loops), self._length + len(words)
+        tasks[:, driver.CALLS] += edges[:-1]
+        tasks[:, driver.CALLS_END] += edges[1:]
+        self._tasks.append(tasks)
         self._data += np.asarray(words, np.int64), np.array(nest, np.int64)
         self._length += len(words) + len(nest)
-        self._bytes += len(jobs) * blocks * block_bytes
+        self._bytes += len(tasks) * blocks * block_bytes
 
     def finish(self, round_bytes: int | None = None) -> "Table":
-        """With `round_bytes`, the jobs advance together, so that the lines they share are still in cache."""
-        jobs = np.concatenate(self._jobs)
-        if round_bytes and 1 < len(jobs) <= _LARGEST_TEAM:
+        """With `round_bytes`, the tasks advance together, so that the lines they share are still in cache."""
+        tasks = np.concatenate(self._tasks)
+        if round_bytes and 1 < len(tasks) <= _LARGEST_BUNDLE:
             chunks = ceil_div(self._bytes, self._chunk_bytes)
             rounds = ceil_div(self._chunk_bytes, round_bytes)
-            jobs[:, driver.CHUNKS_END] = 0
-            jobs[0, : driver.BLOCKS] = chunks, chunks * rounds, rounds, len(jobs)
-        jobs[:, driver.CHUNKS_END] = jobs[:, driver.CHUNKS_END].cumsum()
-        jobs[:, driver.CALLS : driver.CALLS_END + 1] += 1 + jobs.size
-        jobs[:, driver.LOOPS] += 1 + jobs.size
-        self._words = np.concatenate([jobs[-1:, driver.CHUNKS_END], jobs.reshape(-1), *self._data])
+            tasks[:, driver.CHUNKS_END] = 0
+            tasks[0, : driver.BLOCKS] = chunks, chunks * rounds, rounds, len(tasks)
+        tasks[:, driver.CHUNKS_END] = tasks[:, driver.CHUNKS_END].cumsum()
+        tasks[:, driver.CALLS : driver.CALLS_END + 1] += 1 + tasks.size
+        tasks[:, driver.LOOPS] += 1 + tasks.size
+        self._words = np.concatenate([tasks[-1:, driver.CHUNKS_END], tasks.reshape(-1), *self._data])
         self.address, self.chunks = self._words.ctypes.data, int(self._words[0])
-        del self._jobs, self._data
+        del self._tasks, self._data
         return self
 
-    def run(self, arrays: tuple[Any, ...], threads: int) -> None:
+    def run(self, arrays: tuple[object, ...], threads: int) -> None:
         if threads > 1 and self.chunks > 1:
             pool.run_together(self.address, arrays, min(threads, self.chunks))
         else:

@@ -31,35 +31,30 @@ _MANY_READS = 12
 
 
 class Kernel(NamedTuple):
-    """All that generated code is specialised on.
-
-    `extents` are the tile's: on the inner loop, on the outer loop, then on loops that are unrolled whole. `strides`
-    has those loops' strides for the destination, each read and each table, with None for a run-time value. `lookups`
-    names the tables of the destination and of each read. `guides` names for each operand the first that moves just as
-    it does, through the same buffer; only those need a pointer.
-
-    A remainder is covered by moving the last tile back, unless the kernel is `exact`, when it finishes element by
-    element. A `spread` kernel computes on the whole span of its reads, and picks the result's elements afterwards.
-    Where its reads come in groups of neighbours, it combines only the spans of the `leaders`, and picks from that once
-    for each of the `taps`, which are the neighbours' distances from their leader in elements.
-
-    With `reduce`, the inner loop is a reducing one, and the tile's elements each have an accumulator in a register.
-
-    `neighbours`, if there are any, has for each read the read whose loads it shares, and its distance from that one.
-    """
+    """All that generated code is specialised on. Operands are the destination, then the reads, then the tables."""
 
     expression: Expression
     extents: tuple[int, ...]
+    """The tile's: on the inner loop, on the outer loop, then on loops that are unrolled whole."""
     strides: tuple[tuple[int | None, ...], ...]
+    """Each operand's on those loops, with None for one that is read from the call at run time."""
     lookups: tuple[tuple[int, ...], ...]
-    guides: tuple[int, ...]
+    """The tables that the destination and each read look up."""
+    bases: tuple[int, ...]
+    """For each operand, the first that moves through the same buffer in the same way. The two share one pointer."""
     vector_bytes: int
     exact: bool = False
+    """Whether a remainder is finished element by element. Otherwise the last tile moves back over the one before."""
     spread: bool = False
+    """Whether strided reads are loaded with their gaps and computed on whole, and the results picked afterwards."""
     leaders: tuple[int, ...] = ()
+    """In a spread kernel whose reads are the rows of a window: the first read of each row. Only these are loaded."""
     taps: tuple[int, ...] = (0,)
+    """The distance in elements of each read of such a row from its first."""
     reduce: str | None = None
+    """How terms combine, if the inner loop is a reducing one. Each element of the tile then has an accumulator."""
     neighbours: tuple[tuple[int, int], ...] = ()
+    """If not empty, for each read: the read whose loads it shares, and its distance from that one in elements."""
 
     @property
     def run_bytes(self) -> int:
@@ -72,11 +67,11 @@ class Kernel(NamedTuple):
     def backward(self) -> bool:
         """Whether the inner loop runs from its end, because that reads the source forward."""
         steps = [strides[0] for strides in self.strides[1:] if strides[0]]
-        return bool(steps) and max(steps) < 0 and not (self.exact or self.turned)
+        return bool(steps) and max(steps) < 0 and not (self.exact or self.transposes)
 
     @property
-    def turned(self) -> bool:
-        """Whether the kernel transposes. It then moves along the source first, to finish each line that it loads."""
+    def transposes(self) -> bool:
+        """Whether the tile is transposed. It then moves along the source first, to finish each line that it loads."""
         return self.extents[1] > 1
 
 
@@ -88,7 +83,7 @@ class Tile(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """A tile in the making: `length` indices of its inner loop, `height` of its outer, and all of the `unrolled`."""
+    """An unfinished tile: `length` indices of its inner loop, `height` of its outer, and all of the `unrolled`."""
 
     inner: int | None
     length: int
@@ -156,9 +151,9 @@ def _with_neighbours(kernel: Kernel, box: Box, inner: int) -> Kernel:
     loaded = [read for read in loaded if box.reads[read].strides[inner] and not box.reads[read].lookups]
     groups: list[list[int]] = []
     dtypes, neighbours, strides = box.read_dtypes, [(read, 0) for read in range(len(box.reads))], list(kernel.strides)
-    for read in sorted(loaded, key=lambda read: (kernel.guides[read + 1], box.reads[read].offset)):
+    for read in sorted(loaded, key=lambda read: (kernel.bases[read + 1], box.reads[read].offset)):
         before, size = groups[-1][-1] if groups else read, dtypes[read].itemsize
-        alike = (kernel.guides[read + 1], dtypes[read]) == (kernel.guides[before + 1], dtypes[before])
+        alike = (kernel.bases[read + 1], dtypes[read]) == (kernel.bases[before + 1], dtypes[before])
         if alike and box.reads[read].offset - box.reads[before].offset in range(size, (_FEW_CHANNELS + 1) * size, size):
             groups[-1].append(read)
         else:
@@ -191,7 +186,7 @@ def _inner_length(run: int, narrowest_run: int, least: int) -> int:
 def _follow_source(box: Box, shape: _Shape, free: list[int], exact: bool) -> _Shape:
     """Where the inner loop skips through the source, add those of the `free` loops that use the elements in between.
 
-    Short loops are unrolled, from the source's innermost. A long one ends the search, and may turn the tile.
+    Short loops are unrolled, from the source's innermost. A long one ends the search, and may be transposed.
     """
     position = main_read(box)
     strides, itemsize = [abs(stride) for stride in box.reads[position].strides], box.read_dtypes[position].itemsize
@@ -290,7 +285,7 @@ def line_tile(box: Box, inner: int | None, vector_bytes: int) -> Tile:
     contiguous = inner is not None and box.dest.strides[inner] == element
     length = max(vector_bytes // element, 1) if contiguous else 1
     tile = _tile(box, _Shape(inner, floor_power_of_two(length)), vector_bytes, exact=True)
-    return tile._replace(kernel=tile.kernel._replace(guides=tuple(range(len(box.accesses)))))
+    return tile._replace(kernel=tile.kernel._replace(bases=tuple(range(len(box.accesses)))))
 
 
 def _tile(
@@ -313,7 +308,7 @@ def _tile(
     tables = [compiled_in(table, WORD) for table in box.tables]
     lookups = tuple([tuple([position for position, _ in access.lookups]) for access in (box.dest, *box.reads)])
     first: dict[object, int] = {}
-    guides = (0, *[first.setdefault((a.buffer, a.strides), at) for at, a in enumerate(box.accesses[1:], 1)])
+    bases = (0, *[first.setdefault((a.buffer, a.strides), at) for at, a in enumerate(box.accesses[1:], 1)])
     exact = exact and shape.length > 1
-    kernel = Kernel(box.expression, extents, (dest, *reads, *tables), lookups, guides, vector_bytes, exact, spread)
+    kernel = Kernel(box.expression, extents, (dest, *reads, *tables), lookups, bases, vector_bytes, exact, spread)
     return Tile(kernel, loops)

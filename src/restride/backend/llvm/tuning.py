@@ -27,7 +27,7 @@ class Tuning(NamedTuple):
     """What stays in cache while overlapping windows are added to it."""
     reduce_block: int
     """The terms, not bytes, that one block of a reduction combines."""
-    turned_run: int
+    transposed_run: int
     """The runs that a block writes and reads, where the destination's order is not the source's."""
     largest_block: int
     shortest_flush: int
@@ -36,11 +36,11 @@ class Tuning(NamedTuple):
     """Between longer rows, two streams would no longer be in flight together."""
 
     prefetch: int
-    turned_prefetch: int
+    transposed_prefetch: int
     """How much is read between a prefetch and its load. Too far ahead, rows a power of two apart evict each other."""
 
     round: int
-    """What all of a stage's jobs move between them before any goes further."""
+    """What all of a stage's tasks move between them before any goes further."""
     smallest_chunk: int
     chunks_per_thread: int
 
@@ -57,12 +57,12 @@ def tuning_for(target: Target) -> Tuning:
         lagging_block=target.level1_bytes * 3 // 4,
         accumulate_block=target.level2_bytes // 4,
         reduce_block=target.level2_bytes // 8,
-        turned_run=8 * LINE,
+        transposed_run=8 * LINE,
         largest_block=min(target.level2_bytes // 4, 128 << 10),
         shortest_flush=4 * LINE,
         longest_alternating_row=32 * LINE,
         prefetch=16 * LINE,
-        turned_prefetch=96 * LINE,
+        transposed_prefetch=96 * LINE,
         round=target.level2_bytes // 2,
         smallest_chunk=target.level2_bytes // 2,
         chunks_per_thread=12,

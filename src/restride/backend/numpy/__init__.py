@@ -23,7 +23,7 @@ _LONG_ROW = 128  # of totals; a shorter one is not worth a call for each term
 _COMBINERS = {reduce: getattr(np, op) for reduce, op in COMBINERS.items()}
 
 
-def open_device(choice: Any) -> None:
+def open_device(choice: object) -> None:
     return None
 
 
@@ -32,7 +32,7 @@ def refusal(plan: Plan, device: None) -> None:
 
 
 def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
-    def run(buffers: tuple[Any, ...], tables: Sequence[Array]) -> None:
+    def run(buffers: tuple[Array, ...], tables: Sequence[Array]) -> None:
         with np.errstate(all="ignore"):
             if isinstance(stage, WriteStage):
                 _write(stage, _Memory(buffers))
@@ -47,7 +47,7 @@ def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner
 class _Memory:
     """Reads and writes at byte offsets and strides. Arrays that hold references are dense, and are indexed instead."""
 
-    def __init__(self, buffers: tuple[Any, ...]) -> None:
+    def __init__(self, buffers: tuple[Array, ...]) -> None:
         self._buffers = buffers
         self._spans: dict[int, tuple[Array, int]] = {}
 
