@@ -1,6 +1,7 @@
 """What a plan is made of. Offsets and strides count bytes from a buffer's first element."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from restride._support.dtypes import Array, DType
@@ -114,10 +115,10 @@ class Box(NamedTuple):
         return [self.expression[step.args[0]].args[0] for step in self.expression if step.op == "store"]
 
     @property
-    def inputs(self) -> list[Access]:
+    def inputs(self) -> Sequence[Access]:
         """The accesses whose elements are read."""
         stores = self.stores
-        return [read for position, read in enumerate(self.reads) if position not in stores]
+        return [read for position, read in enumerate(self.reads) if position not in stores] if stores else self.reads
 
     @property
     def reducing(self) -> list[int]:
@@ -126,8 +127,9 @@ class Box(NamedTuple):
 
     def span(self, access: Access) -> tuple[int, int]:
         """The least and greatest byte offsets of an access's elements, whatever the tables and the data hold."""
-        extents = [*self.extents, *[self.limits[position] + 1 for position, _ in access.lookups]]
-        low, high = reach(extents, [*access.strides, *[step for _, step in access.lookups]], access.offset)
+        low, high = reach(self.extents, access.strides, access.offset)
+        for position, step in access.lookups:
+            low, high = low + min(step, 0) * self.limits[position], high + max(step, 0) * self.limits[position]
         return low + access.gathered[0], high + access.gathered[1]
 
     @property

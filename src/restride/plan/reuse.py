@@ -43,7 +43,7 @@ def element_costs(order: Sequence[Node]) -> dict[Node, int]:
     for node in order:
         if isinstance(node, Reduce) and term_count(node) > 1:
             costs[node] = _COSTLY
-        elif isinstance(node, Map | Cast | Reshape | Slice | Transpose | Reduce):
+        elif isinstance(node, (Map, Cast, Reshape, Slice, Transpose, Reduce)):
             own = 0 if not isinstance(node, Map) else _COSTLY if SCALARS[node.op].costly else 1
             own = _DIVISION if isinstance(node, Map) and node.op in ("divide", "sqrt") else own
             if cost := min(own + sum([costs.get(operand, 0) for operand in node.operands]), _COSTLY):
