@@ -76,6 +76,15 @@ def test_a_closed_over_tensor_inside_a_transform(backend, transform):
             assert transform(lambda v, f=flipped: f(v).sum())(torch.ones(3)).tolist() == [3, 2, 1]
 
 
+def test_tiles_inside_a_transform():
+    closed = counting()
+
+    def loss(v):
+        return (rs.map_tiles(torch.square, closed, 2, overlap=1) + rs.map_tiles(torch.square, v, 2, overlap=1)) @ v
+
+    assert torch.func.grad(loss)(torch.ones(3)).tolist() == [4, 7, 12]
+
+
 def test_vmap_over_an_empty_batch(backend):
     x = torch.ones(3, 0, requires_grad=True)
     y = torch.vmap(lambda row: rs.pad(row, 1), in_dims=1)(x)

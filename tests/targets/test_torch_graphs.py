@@ -32,7 +32,9 @@ def flipped(v):
     return rs.flip(v, 0)
 
 
-@pytest.mark.parametrize("options", [{}, {"pre_dispatch": True}, {"tracing_mode": "fake"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"pre_dispatch": True}, {"tracing_mode": "fake"}, {"tracing_mode": "symbolic"}]
+)
 def test_make_fx_records_the_movement(backend, options):
     assert make_fx(flipped, **options)(torch.zeros(3))(COUNTING).tolist() == [3, 2, 1]
 

@@ -110,6 +110,11 @@ class Library(ABC):
     def view(self, array: Any) -> View:
         """The array's values, with no copy where the library allows that."""
 
+    def place(self, array: Any) -> Device | Stored | None:
+        """The array's device, or its view if it is read by slicing, or None if it is in the host's memory."""
+        view = self.view(array)
+        return view.device if isinstance(view, DeviceView) else view if isinstance(view, Stored) else None
+
     def takes_part(self, array: Any) -> bool:
         """Whether a graph that reads this array must go through its framework, instead of running on its buffer."""
         return False

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from restride._support.dtypes import Array, DType, as_dtype
 from restride._support.errors import BackendError
-from restride.arrays.library import Device, DeviceView, Library, View
+from restride.arrays.library import Device, DeviceView, Library, Stored, View
 
 transforms_are_active = torch._C._are_functorch_transforms_active
 _dispatch_keys = torch._C._dispatch_keys
@@ -193,6 +193,11 @@ class TorchLibrary(Library):
         if array.is_cuda:
             return TorchDevice(array.device).view(array)
         raise BackendError(f"no backend runs on the PyTorch device {array.device}")
+
+    def place(self, array: Any) -> Device | Stored | None:
+        if kind_of(array) is TRANSFORMED:
+            return TorchDevice(array.device) if array.is_cuda else None
+        return super().place(array)
 
     def takes_part(self, array: Any) -> bool:
         return _is_followed(array) or transforms_are_active() or is_tracing()

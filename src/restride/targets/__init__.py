@@ -70,12 +70,15 @@ def gradients_recorded() -> Iterator[None]:
 
 
 def dynamo_is_tracing() -> bool:
-    """Whether a call must go to `dynamo.call`, as under `torch.compile` or `torch.export`. Needs PyTorch imported."""
+    """Whether a call must go to `dynamo.call`, as under `torch.compile`, or on fake tensors. Needs PyTorch imported."""
     import torch
 
     if torch.compiler.is_dynamo_compiling():
         return True
-    return torch.compiler.is_compiling() and not inside_torch_call.get()
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    may_be_symbolic = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return may_be_symbolic and not inside_torch_call.get()
 
 
 def hidden_from_dynamo(function: Function) -> Function:

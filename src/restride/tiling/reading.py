@@ -37,7 +37,7 @@ class Reader:
         self._window = [axis.window for axis in cuts]
         self._axes = [axis.axis for axis in cuts]
         self._last_inside = np.array([axis.size - axis.window for axis in cuts])
-        self._in_memory = not any(isinstance(adapter(array).view(array), Stored) for array in self.arrays)
+        self._in_memory = not any(isinstance(adapter(array).place(array), Stored) for array in self.arrays)
         if isinstance(x, Tensor):
             self._x: Any = x
         else:

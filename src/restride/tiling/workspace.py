@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import Array, DType
-from restride.arrays import NUMPY, DeviceView, Stored, adapter, aligned_empty, is_array
+from restride.arrays import NUMPY, Device, adapter, aligned_empty, is_array
 from restride.runtime import to_host
 
 
@@ -20,8 +20,8 @@ class Workspace:
     def __init__(self, like: Any) -> None:
         self._like = like
         self._library = adapter(like)
-        view = self._library.view(like)
-        self._device = view.device if isinstance(view, DeviceView) else None
+        place = self._library.place(like)
+        self._device = place if isinstance(place, Device) else None
         self._is_torch = self._library.name == "torch"
         self._is_native = self._is_torch or self._device is not None
 
@@ -32,10 +32,10 @@ class Workspace:
         """Whether `array` can serve as a working array."""
         if adapter(array) is not (self._library if self._is_native else NUMPY):
             return False
-        view = adapter(array).view(array)
-        if isinstance(view, DeviceView):
-            return self._device is not None and view.device.key == self._device.key
-        return self._device is None and not isinstance(view, Stored)
+        place = adapter(array).place(array)
+        if isinstance(place, Device):
+            return self._device is not None and place.key == self._device.key
+        return self._device is None and place is None
 
     def bring(self, array: Any) -> Any:
         """A working array with the values of `array`, which may be that array itself."""
