@@ -76,3 +76,20 @@ def test_a_tile_of_no_weight_does_not_disturb_the_others(without_compiling):
     tiles = np.array([[2**62 + 12345678901] * 2 + [5, 5]] * 3)
     for mean in means_of(tiles, np.array([0.7, 0.3, 0, 0])):
         assert mean.tolist() == [2**62 + 12345678901] * 6 + [0, 0]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_equal_integers_survive_jax_and_export(dtype):
+    import jax
+    import onnxruntime
+
+    from restride.onnx import export
+
+    def blended(x):
+        return rs.fold(rs.unfold(x, 4, 2), 8, 2, reduce="mean", weights="hann")
+
+    x = constant_rows(dtype)
+    with jax.enable_x64(True):
+        assert_same(jax.jit(blended)(x), x)
+    model = export(blended(rs.input(x.shape, dtype, "x")))
+    assert_same(onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0], x)
