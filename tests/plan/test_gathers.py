@@ -41,13 +41,19 @@ def test_indices_mean_what_they_do_in_numpy(dtype, mode, extent, name):
         assert_same(run(node_of(result)), np.take(lut, index.astype(np.int64), mode=mode))
 
 
-@pytest.mark.parametrize(("dtype", "bad"), [("int64", 200), ("int64", -201), ("uint8", 200), ("int64", -(2**63))])
-def test_a_bad_index_raises_before_any_write(dtype, bad, backend):
-    index, out = np.zeros(5000, dtype), np.full(5000, 7.0)
-    index[4321] = bad
-    with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 0 with size 200"):
-        rs.fuse(lambda lut, index: lut[index])(np.ones(200), index, out=out)
-    assert (out == 7).all()
+def test_a_bad_index_raises_before_any_write(backend):
+    for bad in (200, -201, -(2**63)):
+        index, out = np.zeros(5000, np.int64), np.full(5000, 7.0)
+        index[4321] = bad
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 0 with size 200"):
+            run(node_of(rs.lazy(np.ones(200))[rs.lazy(index)]), outs=[out])
+        assert (out == 7).all()
+
+
+@pytest.mark.parametrize(("dtype", "bad"), [("uint8", 100), ("int8", -101), ("uint64", 2**64 - 1)])
+def test_a_bad_index_of_any_type_raises(dtype, bad, without_compiling):
+    with pytest.raises(IndexError, match="out of bounds"):
+        run(node_of(rs.lazy(np.ones(100))[rs.lazy(np.full(5000, bad, dtype))]))
 
 
 def test_the_check_runs_on_every_call(on_llvm):

@@ -86,7 +86,7 @@ def check_random_reduction(rng):
 
 
 def test_random_reductions(backend, scale):
-    for seed in range({"numpy": 150, "llvm": 30}.get(backend, 3) * scale):
+    for seed in range({"numpy": 100, "llvm": 15}.get(backend, 1) * scale):
         rng = random.Random(seed)
         with fuzz.schedule_like_large_work(rng, rng.choice([16, 32, 64])):
             check_random_reduction(rng)

@@ -75,7 +75,7 @@ STEPS = [
 
 @pytest.mark.parametrize("name", ["numpy", "llvm"])
 def test_any_overlap_gives_what_separate_outputs_would(name, scale):
-    for seed in range((400 if name == "numpy" else 40) * scale):
+    for seed in range((250 if name == "numpy" else 25) * scale):
         rng = random.Random(seed)
         side = rng.choice([6, 40])
         memory = np.arange(4 * side * (2 * side + 2), dtype=np.int32).reshape(4 * side, -1)

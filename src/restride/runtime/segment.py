@@ -40,7 +40,7 @@ class Segment:
         self.held = [source.data for source in self.sources[len(inputs) :]]
         self.deciding = [position for position, source in enumerate(self.sources) if source in deciding]
         """The positions of the sources whose values decide a shape."""
-        self.frozen, self._repeatable = frozen, repeatable
+        self.frozen, self.repeatable = frozen, repeatable
         self._fixed = len(inputs) if frozen else None
         self._jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_SEGMENT)
 
@@ -175,7 +175,7 @@ class Segment:
         sources = [view.strides if type(view) is addressable else None for view in views]
         layout = Layout(tuple(sources), tuple(outputs or [None] * len(self.outputs)), aliases)
         held = list(zip(bound.sources, views))[len(self.inputs) :] if self.frozen else []
-        settings = settings._replace(repeatable=self._repeatable)
+        settings = settings._replace(repeatable=self.repeatable)
         job = Job(bound, layout, settings, device, {source: view for source, view in held if type(view) is np.ndarray})
         if DeviceView in map(type, views):
             for region in job.executable.plan.with_role("region"):

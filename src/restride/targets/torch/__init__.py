@@ -52,7 +52,7 @@ def _bound(segment: Segment, arrays: Sequence[Any]) -> Segment:
 
     def make() -> Segment:
         outputs, sources = segment.bind(known)
-        bound = Segment(outputs, sources[: len(segment.inputs)], frozen=segment.frozen)
+        bound = Segment(outputs, sources[: len(segment.inputs)], frozen=segment.frozen, repeatable=segment.repeatable)
         bound.sources, bound.held = sources, segment.held
         return bound
 

@@ -43,7 +43,7 @@ class Derivative:
         fed = len(original.inputs)
         inputs = [source for source, at in places.items() if at < fed or isinstance(source.data, torch.Tensor)]
         self.positions = list(places.values())
-        self._segment = Segment(results, [*inputs, *seeds], frozen=original.frozen)
+        self._segment = Segment(results, [*inputs, *seeds], frozen=original.frozen, repeatable=original.repeatable)
         self._conjugates = conjugates
         self._constants = [source.data for source in self._segment.sources]
         self._seeds = range(len(inputs), len(inputs) + len(seeds))
