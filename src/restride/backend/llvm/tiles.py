@@ -19,6 +19,7 @@ _MAX_UNROLLED_ROWS = 16
 _MAX_RAGGED_EXTENT = 8  # of a loop that is unrolled only because it ends within a lane
 _MAX_RUN_BYTES = 4 * LINE  # to which a run grows for the sake of whole lines
 _MAX_LOADED_BYTES = 1024 * LANE_BYTES
+_MAX_COMPUTED = 16_384  # steps times elements, unless that would leave vectors partly empty
 _MAX_SHUFFLED = 512  # elements that a tile deals out to several rows; more compile slowly, and spill registers
 
 _LEAST_VECTOR_BYTES = 8
@@ -136,6 +137,8 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
         # Many wide values for each narrow result would not stay in registers for a whole line of results.
         longest = max(vector_bytes // max(sizes), LANE_BYTES // box.dtype.itemsize)
         shape = shape._replace(length=min(shape.length, longest))
+    steps = sum(step.op != "literal" for step in box.expression)
+    most = min(most, max(_MAX_COMPUTED // steps, math.prod(shape.extents(box)[1:]) * LANE_BYTES))
     while math.prod(shape.extents(box)) > most and shape.length > 1:
         shape = shape._replace(length=shape.length // 2)
     tile = _tile(box, shape, vector_bytes, in_run=unrolled, exact=exact)
