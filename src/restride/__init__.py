@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from restride._support.errors import BackendError, ShapeError
+from restride._support.errors import BackendError, FusionError, FusionWarning, ShapeError
 from restride.frontend.functions import (
     array_split,
     astype,
@@ -60,6 +60,8 @@ __all__ = [
     "Dim",
     "Explanation",
     "Fused",
+    "FusionError",
+    "FusionWarning",
     "ShapeError",
     "Tensor",
     "array_split",

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from oracle import assert_same
@@ -18,25 +20,20 @@ X.flags.writeable = False
 Pair = collections.namedtuple("Pair", "left right")
 
 
-def counted(function):
-    traces = []
-    return rs.fuse(lambda *args, **kwargs: traces.append(1) or function(*args, **kwargs)), traces
-
-
-def test_static_arguments_are_keyed_by_type_and_value():
+def test_static_arguments_are_keyed_by_type_and_value(traces):
     values = [1, 1.0, True, 0.0, -0.0, 0, np.float32(1), np.float64(1), np.float64(-0.0), 1 + 0j, float("nan")]
-    (fused, traces), x = counted(lambda x, factor: x * factor[0]), np.array([True, False])
+    fused, x = rs.fuse(lambda x, factor: x * factor[0], strict=True), np.array([True, False])
     for value in values * 2:
         assert_same(fused(x, (value,)), x * value)
     assert len(traces) == len(values)
 
 
-def test_only_a_new_shape_or_dtype_traces_again():
-    fused, traces = counted(lambda x: x.T + 1)
-    for x in [X, X + 1, np.asfortranarray(X), X[::-1], X.astype(">i2"), X.T, X.astype("f4")]:
+def test_only_a_new_layout_traces_again(traces):
+    fused, arrays = rs.fuse(lambda x: x.T + 1, strict=True), [X, np.asfortranarray(X), X.astype(">i2"), X[:2]]
+    for x in [*arrays, X + 1]:
         for _ in range(6):
             assert_same(fused(x), x.T + 1)
-    assert len(traces) == 3
+    assert len(traces) == len(arrays)
 
 
 def test_repeated_operations_follow_their_arguments():
@@ -44,14 +41,6 @@ def test_repeated_operations_follow_their_arguments():
         for x in (X, X[::-1], X.astype(">i2")):
             for axis in (0, 1):
                 assert_same(rs.roll(x, 1, axis), np.roll(x, 1, axis).astype("i2"))
-
-
-def test_what_is_closed_over_is_fixed_when_traced():
-    offset, options = np.ones(4, np.int16), {"step": 1}
-    fused = rs.fuse(lambda x: x[:: options["step"]] + offset)
-    assert_same(fused(X), X + 1)
-    offset[:], options["step"] = 5, 2
-    assert_same(fused(X), X + 1)
 
 
 def test_an_array_that_changes_during_the_trace_is_read_as_it_was():
@@ -194,27 +183,19 @@ def test_lists_and_numpy_scalars():
     assert_same(rs.fuse(lambda x: x + 1)(np.float32(2)), np.array(3, np.float32))
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda x: np.sum(x), "numpy.sum"),
-        (lambda x: np.exp(x), "numpy.exp"),
-        (lambda x: np.add.reduce(x), "add.reduce"),
-        (lambda x: np.ascontiguousarray(x), r"\.copy\(\)"),
-        (lambda x: x if x[0, 0] else -x, "truth tests"),
-        (lambda x: x > 0, "comparisons"),
-        (lambda x: x.shape, "at least one array"),
-        (lambda x: (x, Shifter(x)), "not in a Shifter"),
-    ],
-)
-def test_errors_name_their_cause(function, message):
-    with pytest.raises(TypeError, match=message):
-        rs.fuse(function)(X)
+def test_a_function_keeps_its_own_out():
+    def doubled(x, out=None):
+        return np.multiply(x, 2, out=out)
+
+    out = np.zeros(X.shape)
+    assert_same(rs.fuse(doubled, strict=True)(X, out=out), X * 2.0)
+    assert_same(out, X * 2.0)
 
 
-def test_an_unhashable_static_argument_is_named():
-    with pytest.raises(TypeError, match="bytearray"):
-        rs.fuse(lambda x, option: x)(X, bytearray())
+def test_pickles_of_the_first_release_open():
+    tensor, flip, transpose = pickle.loads((Path(__file__).parents[1] / "data/released_tensor.pickle").read_bytes())
+    assert tensor.compute(x=[[1, 2, -3]]).tolist() == [[0, 1, 2, 3, 8], [0, 12, 24, 3, 8], [0, 1, 2, 3, 8]]
+    assert_same(flip(transpose(X)), np.flip(X.T))
 
 
 def test_importing_loads_no_framework_and_no_compiler():

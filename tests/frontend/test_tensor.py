@@ -92,11 +92,9 @@ def test_in_place_operators_keep_shape_and_dtype():
 
 
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:].T, np.flip, lambda x: x.astype("f4", copy=False)])
-def test_the_callers_array_is_not_changed_in_place(view):
-    function = rs.fuse(lambda x: operator.iadd(view(x), 1))
-    for attempt in (lambda: function(X), lambda: rs.fuse(lambda x: function(x + 1))(X), lambda: function(rs.lazy(X))):
-        with pytest.raises(TypeError, match="caller's array"):
-            attempt()
+def test_a_lazy_tensor_does_not_change_its_array(view):
+    with pytest.raises(TypeError, match="caller's array"):
+        rs.fuse(lambda x: operator.iadd(view(x), 1))(rs.lazy(X))
 
 
 DERIVATIONS = [
@@ -106,38 +104,35 @@ DERIVATIONS = [
 ]
 
 
-def test_a_write_in_place_gives_numpys_result_or_an_error():
-    def program(x, seed):
-        rng, values = random.Random(seed), [x, x + 1]
-        for _ in range(6):
-            if rng.random() < 0.3:
-                values[rng.randrange(1, len(values))] += 1
+def test_a_write_in_place_shows_where_numpy_shows_it(without_compiling):
+    def program(x, steps, picks):
+        values = [x, x + 1]
+        for derivation, position in steps:
+            if derivation is None:
+                values[position] += 1
             else:
-                values.append(rng.choice(DERIVATIONS)(rng.choice(values)))
-        return rng.sample(values, 2)
+                values.append(DERIVATIONS[derivation](values[position]))
+        return [values[position] for position in picks]
 
-    fused, agreed = rs.fuse(program), 0
-    with rs.config(backend="numpy"):
-        for seed in range(400):
-            x = X[:2, :2].copy()
-            try:
-                found = fused(x, seed)
-            except TypeError as error:
-                assert "in place of" in str(error)
-                continue
-            np.testing.assert_array_equal(found, program(x, seed), f"seed {seed}")
-            assert_same(x, X[:2, :2], seed)
-            agreed += 1
-    assert agreed > 200
+    fused = rs.fuse(program, strict=True)
+    for seed in range(200):
+        rng, steps, count = random.Random(seed), [], 2
+        for _ in range(6):
+            steps.append((None if rng.random() < 0.3 else rng.randrange(len(DERIVATIONS)), rng.randrange(count)))
+            count += steps[-1][0] is not None
+        ours, theirs, picks = X[:2, :2].copy(), X[:2, :2].copy(), rng.sample(range(count), 2)
+        np.testing.assert_array_equal(fused(ours, steps, picks), program(theirs, steps, picks), f"seed {seed}")
+        assert_same(ours, theirs, seed)
 
 
 def test_refusals():
     tensor, array = rs.lazy(X), X.copy()
     for attempt, message in [
-        (lambda: operator.setitem(tensor, 0, 1), "assignment"),
-        (lambda: operator.iadd(array, tensor), "takes no out="),
-        (lambda: operator.iadd(tensor[0, 0] + 1, 1), "scalar"),
-        (lambda: float(tensor[0, 0]), "Python number"),
+        (lambda: operator.setitem(tensor, 0, 1), "caller's array"),
+        (lambda: operator.iadd(array, tensor), "into a real array"),
+        (lambda: float(tensor[0, 0]), "needs the values"),
+        (lambda: np.sort(tensor), "sort is not an operation"),
+        (lambda: tensor[tensor > 0].shape, "depends on the values"),
         (lambda: rs.Tensor(X), "restride.lazy"),
         (lambda: rs.flip(tensor, out=array), "compute"),
     ]:
@@ -156,14 +151,6 @@ def test_a_tensor_may_be_fed_to_an_input_and_infer_does_not_read_it():
     start = rs.lazy(np.array(0)) + 1
     assert y.infer(x=rs.lazy(Unreadable()).T, start=start) == (3, 3)
     assert_same(y.compute(x=rs.lazy(X).T, start=start), X.T[1:])
-
-
-@pytest.mark.parametrize(
-    ("function", "advice"), [(np.float32, "astype"), (lambda x: X[x], "restride.take"), (np.array, "copy")]
-)
-def test_code_that_needs_traced_values_is_told_what_to_write(function, advice):
-    with pytest.raises(TypeError, match=advice):
-        rs.fuse(function)(np.arange(2))
 
 
 def test_an_extent_may_come_from_another_input_on_each_call():

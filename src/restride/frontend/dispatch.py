@@ -100,7 +100,7 @@ class Dispatcher:
         finally:
             attempt.roll_back()
         recorder = attempt.recorder
-        if trace.admits and (cause := trace.admits(recorder.arrays)):
+        if trace.admits and (cause := trace.admits(attempt.inputs)):
             return self._explained_plain(reading, cause)
         outs = _targets(trace, arguments, out) if out is not None and _fills_out(trace) else ()
         parts = trace.program.explain(recorder.arrays, targets.run, outs, recorder.steps_run)
@@ -115,6 +115,10 @@ class Dispatcher:
             while frame.f_back and frame.f_globals.get("__name__", "").startswith("restride."):
                 frame, level = frame.f_back, level + 1
             warnings.warn(message, FusionWarning, level)
+
+    def warn_plain(self, cause: str) -> None:
+        name = getattr(self.function, "__qualname__", type(self.function).__name__)
+        self.warn(f"{name} runs as plain Python: {cause}")
 
     def _signature(self, reading: Reading, arguments: Arguments) -> _Signature:
         key = arguments.key, reading, reading.context()
@@ -131,7 +135,7 @@ class Dispatcher:
             signature.plain_calls_left = 4 ** min(signature.wasted - _WASTED_TRACES + 1, 6)
         trace, cause = self._followed(attempt, reading)
         if trace is not None:
-            cause = trace.admits(attempt.recorder.arrays) if trace.admits else None
+            cause = trace.admits(attempt.inputs) if trace.admits else None
             if attempt.unrepeatable is None:
                 signature.traces = [trace, *signature.traces[: TRACES_PER_SIGNATURE - 1]]
         if trace is not None and cause is None:
@@ -177,13 +181,12 @@ class Dispatcher:
         if self.options.strict or not reading.can_run_plain:
             raise FusionError(str(cause))
         if not self._warned:
-            name = getattr(self.function, "__qualname__", type(self.function).__name__)
-            self.warn(f"{name} runs as plain Python: {cause}")
+            self.warn_plain(str(cause))
 
     def _explained_plain(self, reading: Reading, cause: Break) -> Explanation:
         if self.options.strict or not reading.can_run_plain:
             raise FusionError(str(cause)) from None
-        return Explanation.joined([], [cause], "runs as plain Python")
+        return Explanation.joined([], [cause])
 
 
 def _run(trace: Trace, inputs: Sequence[Any], arguments: Arguments, out: Any, recorder: Recorder | None = None) -> Any:

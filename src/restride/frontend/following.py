@@ -3,12 +3,14 @@
 import os
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from restride.frontend.reading import Options, Reading
+from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.recording import Recorder
 from restride.frontend.structure import Arguments, Build, OpaqueResultError, Outcome
+from restride.frontend.tracing import following
 from restride.frontend.watching import Watcher
 from restride.frontend.watching.state import Elements
 from restride.runtime.program import Break, Program
@@ -25,12 +27,22 @@ def _new_lock() -> None:
 os.register_at_fork(after_in_child=_new_lock)
 
 
+@contextmanager
+def watched_by(tracer: Tracer) -> Iterator[None]:
+    token = following.set(tracer)
+    try:
+        with _lock, tracer.active():
+            yield
+    finally:
+        following.reset(token)
+
+
 class Trace(NamedTuple):
     """A call that can be replayed while `holds` says so.
 
     The first `returned` results of the program are those of the function, and `result` puts them in their containers.
     `changes` repeat what the function did to the containers among its arguments. `kept` are the objects that its
-    signature names by identity.
+    `signature` names by identity.
     """
 
     program: Program
@@ -39,6 +51,7 @@ class Trace(NamedTuple):
     result: Build
     returned: int
     changes: list[Build]
+    signature: object
     kept: list[object]
 
 
@@ -47,7 +60,8 @@ class Attempt:
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments, reading: Reading, options: Options) -> None:
         self._function, self._arguments = function, arguments
-        self.recorder = Recorder(reading.inputs(arguments.arrays))
+        self.inputs = reading.inputs(arguments.arrays)
+        self.recorder = Recorder(self.inputs)
         self._tracer = reading.tracer(self.recorder, options)
         self.watcher = self._tracer.watcher = Watcher(self._tracer, must_finish=not reading.can_run_plain)
         self.unrepeatable: Break | None = None
@@ -57,7 +71,7 @@ class Attempt:
         tracer, watcher = self._tracer, self.watcher
         given = self._arguments.substituted([tracer.stand_in(*item) for item in enumerate(self._arguments.arrays)])
         outcome = Outcome(given, watcher.reach, tracer)
-        with _lock, tracer.active():
+        with watched_by(tracer):
             # Attributes of a dataclass are in the signature, but its methods and its class's attributes are not.
             watcher.add(self._function, *given.objects, *[type(container) for container in given.containers])
             result = watcher.run(self._function, given.args, given.kwargs)
@@ -68,9 +82,9 @@ class Attempt:
         except OpaqueResultError as error:
             reason = "is made by the function, and cannot be made again; return arrays in tuples, dicts or dataclasses"
             raise watcher.give_up(f"a {error}", reason) from None
-        program = self.recorder.program(tracer.finish(outcome.leaves))
+        program = tracer.program(outcome.leaves)
         self.unrepeatable = watcher.hidden or self.unrepeatable
-        return Trace(program, watcher.state.guard(), tracer.admits, build, returned, changes, given.objects)
+        return Trace(program, watcher.state.guard(), tracer.admits, build, returned, changes, given.key, given.objects)
 
     def roll_back(self) -> None:
         self.watcher.state.roll_back()

@@ -1,112 +1,89 @@
-"""`fuse`: trace a function once for each signature, and run it as one program."""
+"""`fuse`, and the callable that it gives."""
 
 from __future__ import annotations
 
 import functools
+import importlib
+import inspect
 import sys
-from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
+from numpy._core.umath import _extobj_contextvar
 
 from restride import targets
-from restride._support.cache import BoundedCache, value_key
-from restride._support.trees import map_leaves
-from restride.arrays import adapter, library_of
-from restride.frontend.capture import HasTensorError, Slot, Trace, is_data, traced, unwrapped
-from restride.frontend.tensor import Tensor, borrowed, lazy
-from restride.graph import Source
+from restride._support.cache import BoundedCache
+from restride.frontend.capture import traced
+from restride.frontend.options import Options
+from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
-TRACES_PER_FUNCTION = 128
+if TYPE_CHECKING:
+    from restride.frontend.routing import Router
+
+SHORTCUTS_PER_FUNCTION = 128
+
+_float_errors = _extobj_contextvar.get  # what `np.errstate` sets, without the microsecond that `np.geterr` takes
 
 
 class Fused:
-    """A function that runs as one pass over memory. See `fuse`."""
+    """A function whose work on arrays runs as few passes over memory. See `fuse`."""
 
     __module__ = "restride"
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options | None = None) -> None:
         if not callable(function):
             raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function, self._options = function, options or Options()
         self._capturable = True
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
             from restride.targets.torch import dynamo
 
             self._capturable = not dynamo.is_closure(function)
-        self._traces: BoundedCache[Trace] = BoundedCache(TRACES_PER_FUNCTION)
-        self._shortcuts: BoundedCache[Callable[..., Any]] = BoundedCache(TRACES_PER_FUNCTION)
+        self._shortcuts: BoundedCache[tuple[Callable[[], bool], Callable[..., Any]]]
+        self._shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
 
-    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
             from restride.targets.torch import dynamo
 
+            out = kwargs.pop("out", None)
             return dynamo.call(self, traced, self._function if self._capturable else None, args, kwargs, out)
-        # Plain NumPy arguments that have been seen before skip all that follows.
-        layout = None
-        if out is None and not kwargs:
-            layout = (current_settings(), *[type(a) is np.ndarray and (a.shape, a.strides, a.dtype) for a in args])
-            shortcut = self._shortcuts.get(layout)
-            if shortcut is not None:
-                return shortcut(*args)
-        arrays: list[Any] = []
-        try:
-            trace = self._trace(args, kwargs, arrays)
-        except HasTensorError:
-            trace = None
-        if trace is None:
-            return self._inlined(args, kwargs, out)
-        program = trace.program
-        if out is not None or type(trace.structure) is not Slot or any(type(a) is not np.ndarray for a in arrays):
-            results = targets.run(program, [*arrays, *program.held], trace.targets(out))
-            return trace.rebuilt(results) if out is None else out
-        # Calls with static arguments need the trace first, and find their shortcut there.
-        strides = (current_settings(), *[(array.strides, array.dtype) for array in arrays])
-        shortcut = trace.shortcuts.get(strides)
-        if shortcut is not None:
-            return shortcut(*arrays)
-        (result,) = targets.run(program, [*arrays, *program.held])
-        shortcut = program.shortcut(arrays)
-        if shortcut is not None:
-            trace.shortcuts.add(strides, shortcut)
-            if layout is not None and all(layout[1:]):
-                self._shortcuts.add(layout, shortcut)
+        if kwargs:
+            return self._router.call(args, kwargs, self._own_out(kwargs))
+        # Distinct NumPy arrays whose layouts have been seen before skip all the rest.
+        layouts = [type(a) is np.ndarray and (a.shape, a.strides, a.dtype) for a in args]
+        key = (current_settings(), _float_errors(), len(args) < 2 or len(set(map(id, args))), *layouts)
+        shortcut = self._shortcuts.get(key)
+        if shortcut is not None and shortcut[0]() and following.get() is None:
+            return shortcut[1](*args)
+        result = self._router.call(args, kwargs, None)
+        if all(layouts) and (shortcut := self._router.shortcut(args)):
+            self._shortcuts.add(key, shortcut)
         return result
 
     @targets.hidden_from_dynamo
-    def explain(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Explanation:
-        """How a call with these arguments would run. Moves no data."""
-        arrays: list[Any] = []
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """How a call with these arguments would run. It changes nothing, and moves data only up to the last break."""
+        return self._router.explain(args, kwargs, self._own_out(kwargs))
+
+    @functools.cached_property
+    def _router(self) -> Router:
+        """Imported on first use, to keep the tracer out of the start-up of a program that fuses nothing."""
+        return importlib.import_module("restride.frontend.routing").Router(self._function, self._options)
+
+    @functools.cached_property
+    def _has_parameter_out(self) -> bool:
         try:
-            trace = self._trace(args, kwargs, arrays)
-        except HasTensorError:
-            raise TypeError("explain takes arrays; for tensors, call the function and explain its result") from None
-        return trace.program.explain([*arrays, *trace.program.held], trace.targets(out))
+            return "out" in inspect.signature(self._function).parameters
+        except ValueError:  # a compiled function may have no signature
+            return False
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], arrays: list[Any]) -> Trace:
-        """The trace for these arguments. Their arrays are appended to `arrays`."""
-        key = _signature(args, arrays), _signature(kwargs, arrays) if kwargs else None
-        trace = self._traces.get(key)
-        if trace is None:
-            with targets.gradients_recorded():
-                trace = traced(self._function, args, kwargs)
-            if not any(adapter(data).is_transient(data) for data in trace.program.held):
-                self._traces.add(key, trace)
-        return trace
-
-    def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        """A call on tensors. As with arrays, it cannot change its arguments, and its results are not their views."""
-        if out is not None:
-            raise TypeError("out= needs arrays: with a Tensor among the arguments, give it to .compute()")
-
-        def argument(leaf: Any) -> Any:
-            return borrowed(_detached(leaf)) if is_data(leaf) else unwrapped(leaf)
-
-        args, kwargs = map_leaves(argument, (args, kwargs))
-        return map_leaves(lambda leaf: _detached(leaf) if is_data(leaf) else leaf, self._function(*args, **kwargs))
+    def _own_out(self, kwargs: dict[str, Any]) -> Any:
+        """Takes `out=` from the keywords, unless it is the function's own."""
+        return kwargs.pop("out") if "out" in kwargs and not self._has_parameter_out else None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundFused(self, instance)
@@ -115,14 +92,14 @@ class Fused:
         # As a decorator, this object has taken the function's name, so the function itself cannot be found by it.
         module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
         named: Any = functools.reduce(lambda scope, part: getattr(scope, part, None), name.split("."), module)
-        return name if named is self else (Fused, (self._function,))
+        return name if named is self else (Fused, (self._function, self._options))
 
     def __repr__(self) -> str:
         return f"fuse({self._function!r})"
 
 
 class _BoundFused:
-    """A fused method. The instance is a static argument."""
+    """A fused method."""
 
     def __init__(self, fused: Fused, instance: Any) -> None:
         self.__func__, self.__self__ = fused, instance
@@ -134,35 +111,30 @@ class _BoundFused:
         return self.__func__.explain(self.__self__, *args, **kwargs)
 
 
-def fuse(function: Callable[..., Any]) -> Fused:
-    """Make NumPy code run as one pass over memory.
+@overload
+def fuse(
+    function: Callable[..., Any], *, strict: bool = ..., views: bool = ..., semantics: str | None = ...
+) -> Fused: ...
+@overload
+def fuse(
+    *, strict: bool = ..., views: bool = ..., semantics: str | None = ...
+) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Any = ..., *, strict: bool = False, views: bool = False, semantics: str | None = None) -> Any:
+    """Make NumPy or PyTorch code run as few passes over memory. A call gives what the plain function gives.
 
-    Array arguments, also inside tuples, lists and dicts, are traced. Others are static, and each new type or value
-    of them traces again. What the function closes over is fixed when it is traced, and so are the attributes of
-    an object that is compared by identity, such as a method's `self`. The result takes `out=`, and has an `explain`
-    method.
+    What cannot be fused, such as a matrix product, runs in its own library between the fused parts. What cannot be
+    followed, such as drawing random numbers, makes the function run plain, with one `FusionWarning`. With `strict`,
+    either raises `FusionError` instead.
+
+    The results of NumPy code are new and C-contiguous, unless `views` asks for the function's own strides and aliases.
+    `semantics` says whether PyTorch tensors follow the rules of "numpy" or of "torch"; by default the code tells.
+    The result takes `out=`, and has an `explain` method.
     """
-    return function if isinstance(function, Fused) else Fused(function)
-
-
-def _signature(value: Any, arrays: list[Any]) -> object:
-    """A key that is equal for arguments which can share a trace. Their arrays are appended to `arrays`."""
-    kind = type(value)
-    if kind is int or kind is str or value is None:
-        return value
-    if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_make")):
-        return (kind, *[_signature(item, arrays) for item in value])
-    if kind is dict or kind is OrderedDict:
-        return (kind, *[(value_key(key), _signature(item, arrays)) for key, item in value.items()])
-    if kind is Tensor:
-        raise HasTensorError
-    library = library_of(value)
-    if library is None:
-        return value_key(unwrapped(value))
-    arrays.append(value)
-    return Source, library.describe(value), library.promotion(value)
-
-
-def _detached(value: Any) -> Tensor:
-    tensor = lazy(value)
-    return Tensor(tensor._node, tensor._promotion)
+    if semantics not in (None, "numpy", "torch"):
+        raise ValueError(f"fuse: semantics must be 'numpy', 'torch' or None, not {semantics!r}")
+    if function is ...:
+        return functools.partial(fuse, strict=strict, views=views, semantics=semantics)
+    options = Options(bool(strict), bool(views), semantics)
+    if isinstance(function, Fused):
+        return function if options in (Options(), function._options) else Fused(function._function, options)
+    return Fused(function, options)

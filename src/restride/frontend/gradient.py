@@ -7,7 +7,9 @@ from typing import Any
 from restride._support.errors import ShapeError
 from restride._support.trees import in_order_of, leaves_of
 from restride.frontend.fused import Fused, fuse
-from restride.frontend.tensor import Tensor, as_array, lazy
+from restride.frontend.options import Options
+from restride.frontend.tensor import Tensor, as_array, lazy, promotion_of
+from restride.frontend.tracing import following
 from restride.graph import Node, Reshape, dims, gradients, require
 from restride.graph.movement import reshape
 from restride.ops import astype
@@ -20,11 +22,24 @@ def vjp(fn: Callable[..., Any], /, *arrays: Any) -> tuple[Any, Callable[..., tup
     is not linear. With a tensor among the arrays, the result and the gradients are tensors.
     """
     arrays = tuple(array if isinstance(array, Tensor) else as_array(array) for array in arrays)
-    forward = fuse(fn)
-    if "_backward" not in vars(forward):
-        vars(forward)["_backward"] = Fused(functools.partial(_pulled_back, forward._function))
+    fused = fuse(fn)
+    if "_passes" not in vars(fused):
+        options = Options(semantics="numpy", needs_graph=True)
+        forward, backward = (functools.partial(part, fused._function) for part in (_on_copies, _pulled_back))
+        vars(fused)["_passes"] = Fused(forward, options), Fused(backward, options)
+    forward, backward = vars(fused)["_passes"]
     result = forward(*arrays)
-    return result, _Pullback(vars(forward)["_backward"], arrays, isinstance(result, tuple | list | dict))
+    return result, _Pullback(backward, arrays, isinstance(result, tuple | list | dict))
+
+
+def _on_copies(fn: Callable[..., Any], *arrays: Tensor) -> Any:
+    """The pullback reads the arrays again, so `fn` must not change them. A copy costs nothing in a graph."""
+    tracer = following.get()
+    outer, tracer.differentiates = tracer.differentiates, True
+    try:
+        return tracer.watcher.run(fn, tuple(lazy(array).copy("K") for array in arrays), {})
+    finally:
+        tracer.differentiates = outer
 
 
 class _Pullback:
@@ -43,8 +58,8 @@ class _Pullback:
 
 def _pulled_back(fn: Callable[..., Any], arrays: tuple[Tensor, ...], gradient: Any) -> tuple[Tensor, ...]:
     # A node of its own for each argument keeps apart two that are the same tensor, and what `fn` closes over.
-    inputs = [Reshape((array._node,), array.shape) for array in arrays]
-    result = fn(*[Tensor(node, array._promotion) for node, array in zip(inputs, arrays)])
+    inputs = [Reshape((array._node,), array.shape) for array in map(lazy, arrays)]
+    result = _on_copies(fn, *[Tensor(node, promotion_of(array)) for node, array in zip(inputs, arrays)])
     outputs = [lazy(leaf)._node for leaf in leaves_of(result)]
     given = leaves_of(in_order_of(result, gradient, "vjp: the gradient"))
     if len(given) != len(outputs):

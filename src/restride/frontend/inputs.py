@@ -44,11 +44,7 @@ def segment_of(node: Node, inputs: dict[str, Any]) -> Segment:
     """The segment whose arguments are the named inputs that `node` needs."""
     leaves = unknowns([node], offered=inputs)[0]
     if any(leaf.data is None and leaf.name is None for leaf in leaves):
-        raise TypeError(
-            "a tensor that is traced by fuse has no values yet. Use x.copy() in place of np.array, np.asarray or "
-            "np.ascontiguousarray, x.astype(np.float32) in place of np.float32(x), and restride.take(table, x, axis=0) "
-            "in place of table[x]"
-        )
+        raise TypeError("a tensor that stands for an argument of a traced function has no values yet")
     return Segment([node], [leaf for leaf in leaves if leaf.data is None])
 
 

@@ -46,13 +46,16 @@ def promoted(
         given = [value for value in (*args[len(prefix) :], *kwargs.values()) if value is not None]
     operands = [item if _is_python_number(item) else as_operand(item) for item in given]
     described = [(item.node.dtype, item.promotion) if isinstance(item, Operand) else item for item in operands]
-    dtype, promotion = promotion.result(args[0] if prefix else name, described)
+    dtype, rules = promotion.result(args[0] if prefix else name, described)
+    # A comparison or a magnitude has another dtype than its operands.
+    common = promotion.result("stack", described)[0]
+    given_as = common if dtype.kind == "b" or common.kind == "c" else dtype
 
     def converted(item: Any) -> Any:
         if isinstance(item, Operand):
-            return cast(item.node, dtype)
+            return cast(item.node, given_as)
         with np.errstate(over="ignore"):
-            return item if name == "clip" and dtype.kind in "iu" else constant(item, dtype)
+            return item if name == "clip" and dtype.kind in "iu" else constant(item, given_as)
 
     nodes = map(converted, operands)
     if joins:
@@ -61,7 +64,7 @@ def promoted(
         positional = [value if value is None else next(nodes) for value in args[len(prefix) :]]
         options = {key: value if value is None else next(nodes) for key, value in kwargs.items()}
         result = operation(*prefix, *positional, **options)
-    return Operand(cast(result, dtype), promotion)
+    return Operand(cast(result, dtype), rules)
 
 
 def _is_python_number(value: Any) -> bool:

@@ -3,20 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
+from restride.frontend.options import Options
 from restride.frontend.recording import Recorder
 from restride.frontend.structure import Arguments
 from restride.frontend.watching import Observer, Watcher
-from restride.runtime.program import Break
+from restride.runtime.program import Break, Program
 
-
-class Options(NamedTuple):
-    """The keywords of `fuse`."""
-
-    strict: bool = False
-    views: bool = False
-    semantics: str | None = None
+__all__ = ["Options", "Reading", "Tracer"]
 
 
 class Tracer(Observer, ABC):
@@ -26,6 +21,7 @@ class Tracer(Observer, ABC):
 
     def __init__(self, recorder: Recorder, options: Options) -> None:
         self.recorder, self.options = recorder, options
+        recorder.repeatable = options.strict
         self.admits: Callable[[Sequence[Any]], Break | None] | None = None
         """Set where the program suits only some arrays of this signature. It says why it does not suit others."""
 
@@ -49,6 +45,9 @@ class Tracer(Observer, ABC):
     def finish(self, arrays: Sequence[Any]) -> list[int]:
         """Record the last steps, with the writes into arguments. Gives the register of each of `arrays`."""
 
+    def program(self, arrays: Sequence[Any]) -> Program:
+        return self.recorder.program(self.finish(arrays))
+
     def roll_back(self) -> None:
         """Undo what the trace did beyond the watcher's sight, before the function runs again."""
 
@@ -64,7 +63,7 @@ class Reading(ABC):
     """Whether the function as it stands gives what this reading gives."""
 
     @abstractmethod
-    def key_of(self, value: Any) -> Hashable | None:
+    def key_of(self, value: Any) -> object:
         """All that a trace depends on in an array that is traced, or None for any other value."""
 
     def context(self) -> Hashable:

@@ -23,11 +23,13 @@ class Recorder:
     """`arrays` holds each register's array for the call that is being traced, or None until its step has run."""
 
     def __init__(self, arguments: Sequence[Any]) -> None:
-        self.arrays = list(arguments)
+        self.arrays, self.arguments = list(arguments), len(arguments)
         self.steps: list[Step] = []
         self.steps_run = 0
         self.frozen = True
         """Whether the data that segments hold never changes."""
+        self.repeatable = False
+        """Whether every call must give the same bits, whichever backend is the quickest to start."""
         self._sources: dict[int, Source] = {}
         self._registers: dict[Node, int] = {}
 
@@ -58,9 +60,10 @@ class Recorder:
         """Add a segment, which runs later. A node gets a new array, or is written into the register in `into`."""
         outputs = self._cut(nodes)
         inputs = [source for source in unknowns(outputs)[0] if source.data is None]
+        inputs.sort(key=lambda source: self._registers.get(source, -1))
         if not all(source in self._registers for source in inputs):
             raise OuterTensorError
-        segment = Segment(outputs, inputs, frozen=self.frozen)
+        segment = Segment(outputs, inputs, frozen=self.frozen, repeatable=self.repeatable)
         reads, writes = tuple(self._registers[source] for source in inputs), self._new_registers(len(nodes))
         self.steps.append(Fusion(segment, reads, writes, tuple(into) if any(r is not None for r in into) else ()))
         return list(writes)

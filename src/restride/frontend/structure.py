@@ -57,11 +57,15 @@ def set_items(container: Any, items: dict[Any, Any]) -> None:
 
 
 def _is_tuple(value: Any) -> bool:
-    return type(value) is tuple or (issubclass(type(value), tuple) and hasattr(value, "_make"))
+    return type(value) is tuple or (issubclass(type(value), tuple) and _is_record(type(value)))
+
+
+def _is_record(kind: type) -> bool:
+    return hasattr(kind, "_make") or hasattr(kind, "n_sequence_fields")
 
 
 def _as_tuple(kind: Any, items: list[Any]) -> Any:
-    return tuple(items) if kind is tuple else kind._make(items)
+    return getattr(kind, "_make", kind)(items)
 
 
 class Arguments:
@@ -73,7 +77,7 @@ class Arguments:
 
     __slots__ = ("_key_of", "_places", "args", "arrays", "containers", "key", "kwargs", "objects")
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], key_of: Callable[[Any], Hashable | None]) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], key_of: Callable[[Any], object]) -> None:
         self.args, self.kwargs, self._key_of = args, kwargs, key_of
         self.arrays: list[Any] = []
         self.containers: list[Any] = []
@@ -196,6 +200,8 @@ class Outcome:
     def _new_object(self, value: Any, stored: bool) -> Build:
         kind, items = type(value), items_of(value)
         is_plain = not any(map(purity.is_compiled, kind.__mro__[:-1])) and kind.__dictoffset__
+        if items is None and isinstance(value, dict) and not purity.is_compiled(kind) and id(value) not in self._made:
+            return self._new_mapping(value, stored)
         if items is None and is_plain and not any(vars(base).get("__slots__") for base in kind.__mro__):
             items = vars(value)
         if items is None or id(value) in self._made:
@@ -208,6 +214,24 @@ class Outcome:
         def new(results: Sequence[Any], arguments: Arguments) -> Any:
             result = _blank(kind, factory)
             set_items(result, made(results, arguments))
+            return result
+
+        return new
+
+    def _new_mapping(self, value: dict[Any, Any], stored: bool) -> Build:
+        """A dict of a class of its own, which is filled past that class's methods."""
+        kind, base = type(value), OrderedDict if isinstance(value, OrderedDict) else dict
+        self._made.add(id(value))
+        items = self._items(dict(base.items(value)), stored)  # type: ignore[arg-type]
+        same = {id(item): key for key, item in base.items(value)}  # type: ignore[arg-type]
+        mirrored = {name: same[id(item)] for name, item in vars(value).items() if id(item) in same}
+        others = self._items({name: item for name, item in vars(value).items() if name not in mirrored}, stored)
+
+        def new(results: Sequence[Any], arguments: Arguments) -> Any:
+            result, made = base.__new__(kind), items(results, arguments)
+            for key, item in made.items():
+                base.__setitem__(result, key, item)
+            vars(result).update({name: made[key] for name, key in mirrored.items()}, **others(results, arguments))
             return result
 
         return new

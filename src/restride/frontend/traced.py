@@ -112,7 +112,7 @@ def _signature(value: Any, arrays: list[Any]) -> object:
         return (kind, *[_signature(item, arrays) for item in value])
     if kind is dict or kind is OrderedDict:
         return (kind, *[(value_key(key), _signature(item, arrays)) for key, item in value.items()])
-    if kind is Tensor:
+    if issubclass(kind, Tensor):
         raise HasTensorError
     library = library_of(value)
     if library is None:

@@ -30,6 +30,13 @@ class Tracing:
 tracing: ContextVar[Tracing | None] = ContextVar("restride.tracing", default=None)
 
 
+following: ContextVar[Any] = ContextVar("restride.following", default=None)
+"""The `Tracer` of the user's function that is running in this thread, if one is."""
+
+passing_for_arrays = ContextVar("restride.passing_for_arrays", default=False)
+"""Whether the code that is running was written for NumPy, so that a tensor must look like an array to it."""
+
+
 def source_of(array: Any, *, held: bool = True) -> Source:
     shape, dtype = describe(array)
     return Source((), shape, dtype, data=array if held else None)

@@ -94,7 +94,12 @@ def operand(value: Any) -> Node:
     """A node, from a node or from plain Python data."""
     if isinstance(value, Dim):
         raise TypeError(f"the extent {value} is not known until run time, so it cannot be an operand")
-    return value if isinstance(value, Node) else constant(np.array(value))
+    if isinstance(value, Node):
+        return value
+    array = np.array(value)
+    if array.dtype == object and any(isinstance(item, Node | Dim) for item in array.flat):
+        raise TypeError("a list that holds tensors is not an operand: stack them first")
+    return constant(array)
 
 
 def index_operand(value: Any, op: str, name: str) -> Node:

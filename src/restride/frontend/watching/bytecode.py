@@ -34,6 +34,9 @@ class Expression(NamedTuple):
     constant: str | None = None
     is_literal: bool = False
     offset: int = -1
+    parts: tuple[Expression, ...] = ()
+    root: Path | None = None
+    """The path with which it begins."""
 
 
 @dataclass
@@ -45,6 +48,10 @@ class Line:
     stored: set[str] = field(default_factory=set)
     imports: list[str] = field(default_factory=list)
     calls: list[tuple[Path, list[Expression]]] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    """Each variable that is loaded, with as many attributes as follow it."""
+    loose: set[str] = field(default_factory=set)
+    """The attributes that are on no path, as in `f(x).name`."""
     indexed: list[Path] = field(default_factory=list)
     """What is indexed by anything but a literal."""
 
@@ -73,14 +80,27 @@ def analysed(code: CodeType, filename: str) -> Analysis:
         parts: list[Expression] = []
         while stack and whole.start <= stack[-1].start and stack[-1].end <= whole.end:
             parts.insert(0, stack.pop())
-        stack.append(_joined(instruction, whole, parts))
-        if parts and parts[0].path and parts[0].start == whole.start:
-            if instruction.opname in _CALLS:
+        if parts and parts[0][:2] == whole[:2] and parts[0].parts and not parts[0].path:
+            parts[:1] = parts[0].parts  # it only gathered the arguments of this call, under the call's position
+        stack.append(_joined(instruction, whole._replace(parts=tuple(parts)), parts))
+        _note_path(instruction, stack[-1], parts, lines[row])
+        if parts and parts[0].root and parts[0].start == whole.start:
+            stack[-1] = stack[-1]._replace(root=stack[-1].root or parts[0].root)
+            if instruction.opname in _CALLS and parts[0].path:
                 lines[row].calls.append((parts[0].path, parts[1:]))
                 callees.add(parts[0].offset)
             elif _is_subscript(instruction) and not (parts[1:] and all(part.is_literal for part in parts[1:])):
-                lines[row].indexed.append(parts[0].path)
+                lines[row].indexed.append(parts[0].root)
     return Analysis(dict(lines), callees, bool(stack))
+
+
+def _note_path(instruction: dis.Instruction, whole: Expression, parts: list[Expression], line: Line) -> None:
+    if whole.path:
+        if parts and parts[0].path in line.paths:
+            line.paths.remove(parts[0].path)
+        line.paths.append(whole.path)
+    elif instruction.opname in _ATTRIBUTE_LOADS or instruction.opname in ("STORE_ATTR", "DELETE_ATTR"):
+        line.loose.add(instruction.argval)
 
 
 def _is_subscript(instruction: dis.Instruction) -> bool:
@@ -109,7 +129,9 @@ def _joined(instruction: dis.Instruction, whole: Expression, parts: list[Express
     if opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")) and not parts:
         # One instruction may load two variables. Its position is that of the first.
         name = value[0] if isinstance(value, tuple) else value
-        return whole._replace(path=Path(opname in ("LOAD_GLOBAL", "LOAD_NAME"), (name,)))
-    if opname in ("LOAD_ATTR", "LOAD_METHOD") and len(parts) == 1 and (path := parts[0].path):
-        return whole._replace(path=path._replace(names=(*path.names, value)))
+        path = Path(opname in ("LOAD_GLOBAL", "LOAD_NAME"), (name,))
+        return whole._replace(path=path, root=path)
+    if opname in ("LOAD_ATTR", "LOAD_METHOD") and len(parts) == 1 and parts[0].path:
+        path = parts[0].path._replace(names=(*parts[0].path.names, value))
+        return whole._replace(path=path, root=path)
     return whole

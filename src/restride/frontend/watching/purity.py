@@ -25,7 +25,7 @@ _IMPURE_NAMES = {
     "datetime": {"now", "today", "utcnow"},
     "sys": {"exit", "settrace", "setprofile", "getrefcount", "getsizeof"},
     "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save", "savez"}
-    | {"savez_compressed", "savetxt", "seterr", "seterrcall", "set_printoptions"},
+    | {"savez_compressed", "savetxt", "seterrcall", "set_printoptions"},
     "restride": {"map_tiles"},
 }
 _RANDOM = ("numpy.random", "random", "_random", "secrets")

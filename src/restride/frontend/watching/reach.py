@@ -2,6 +2,9 @@
 
 A line cannot read an attribute without naming it, so each name is looked up in each object that is within reach.
 That finds more than was read, and never less. What is found is within reach in its turn.
+
+Modules have too many names for that: `x.any()` would reach `torch.any`. So they are asked only for the attributes that
+a line takes from them by name, unless they are *loose*: handled as values, in a way that a line does not show.
 """
 
 import functools
@@ -25,6 +28,7 @@ MOST_ITEMS = 20_000
 LARGEST_ARRAY_BYTES = 64 << 20
 
 _CACHED_FUNCTION: Any = type(functools.cache(abs))
+_PATCHES = "restride.frontend.numpy.patching"
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -56,6 +60,8 @@ class Reach:
         self._instances: list[Any] = []
         self._names: set[str] = set()
         self._stored: set[str] = set()
+        self._loose_names: set[str] = set()
+        self._loose_modules: list[types.ModuleType] = []
         self._entries: set[tuple[int, str]] = set()
         self._reflects = False
         self._items = 0
@@ -80,6 +86,28 @@ class Reach:
         for look_up in list(self._owners) if new else ():
             for name in new:
                 look_up(name)
+        self.add()
+
+    def use_loosely(self, names: Iterable[str] = (), module: types.ModuleType | None = None) -> None:
+        """Take note of attributes whose owner is not known, or of a module that may be such an owner."""
+        new = set(names) - self._loose_names
+        self._loose_names |= new
+        pairs = [(known, name) for known in self._loose_modules for name in new]
+        if module is not None and module not in self._loose_modules:
+            self._loose_modules.append(module)
+            pairs += [(module, name) for name in self._loose_names]
+        for pair in pairs:
+            self.use_in_module(*pair)
+
+    def use_in_module(self, module: types.ModuleType, name: str) -> None:
+        namespace = vars(module)
+        if name not in namespace and "__getattr__" in namespace and name in dir(module):  # it is loaded on first use
+            with warnings.catch_warnings(action="ignore"):
+                self._pending.append(getattr(module, name, None))
+        if self._is_trusted(module.__name__):
+            self._pending.append(namespace.get(name))
+        else:
+            self._watch_entry(namespace, name)
         self.add()
 
     def use_global(self, namespace: dict[str, Any], name: str, builtins: dict[str, Any]) -> None:
@@ -132,7 +160,8 @@ class Reach:
         return len(self._entries) > known
 
     def _watch_entry(self, namespace: dict[str, Any], name: str) -> None:
-        if (name in namespace or name in self._stored) and self._is_new(namespace, name):
+        is_stand_in = getattr(type(namespace.get(name)), "__module__", "") == _PATCHES  # for as long as one line runs
+        if (name in namespace or name in self._stored) and not is_stand_in and self._is_new(namespace, name):
             self._watch(state.entry(namespace, name))
 
     def _visit(self, value: Any) -> None:
@@ -141,8 +170,6 @@ class Reach:
             self._pending += [getattr(value, name) for name in _PARTS[kind]]
         elif kind is types.FunctionType:
             self._visit_function(value)
-        elif isinstance(value, types.ModuleType):
-            self._own(functools.partial(self._look_in_module, value))
         elif isinstance(value, type):
             self._visit_class(value)
         elif kind in (types.BuiltinFunctionType, types.MethodDescriptorType, types.ClassMethodDescriptorType):
@@ -160,7 +187,7 @@ class Reach:
         elif kind is ContextVar:
             self.state.probe(functools.partial(value.get, None))
             self._pending.append(value.get(None))
-        elif kind is not object and kind not in _LOCKS and value is not sys.modules:
+        elif kind not in (object, *_LOCKS) and value is not sys.modules and not issubclass(kind, types.ModuleType):
             self._visit_instance(value)
 
     def _visit_function(self, function: types.FunctionType) -> None:
@@ -170,16 +197,6 @@ class Reach:
         else:
             self.functions[function.__code__].append(function)
             self._own(functools.partial(self._watch_entry, vars(function)))
-
-    def _look_in_module(self, module: types.ModuleType, name: str) -> None:
-        namespace = vars(module)
-        if name not in namespace and "__getattr__" in namespace and name in dir(module):  # it is loaded on first use
-            with warnings.catch_warnings(action="ignore"):
-                self._pending.append(getattr(module, name, None))
-        if self._is_trusted(module.__name__):
-            self._pending.append(namespace.get(name))
-        else:
-            self._watch_entry(namespace, name)
 
     def _visit_class(self, kind: type) -> None:
         self._pending += [*kind.__bases__, type(kind)]
@@ -236,11 +253,12 @@ class Reach:
             if self._items > MOST_ITEMS:
                 reason = "is too long to check for changes on each call; pass in the items that are needed"
                 raise HiddenStateError(f"a {type(value).__name__} of {len(value)} items", reason)
-            if isinstance(value, tuple | frozenset):
-                self._pending += value
-            else:
+            if not isinstance(value, tuple | frozenset):
                 self.state.containers.append(Contents(value))
-                self._pending += [*self.state.containers[-1].value, getattr(value, "default_factory", None)]
+            items = [*value] if isinstance(value, tuple | frozenset) else self.state.containers[-1].value
+            self._pending += [*items, value.default_factory if isinstance(value, defaultdict) else None]
+            for module in [item for item in items if issubclass(type(item), types.ModuleType)]:
+                self.use_loosely(module=module)
 
     def _check_compiled_state(self, value: Any) -> None:
         """An instance of a compiled class, such as an iterator, a file or a generator of random numbers, hides some."""

@@ -1,12 +1,13 @@
 """Running a function line by line, to see what it is about to read before it does."""
 
 import builtins
+import functools
 import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from restride.frontend.watching import purity
@@ -79,6 +80,8 @@ class Watcher:
         sys.settrace(self._on_call)
         try:
             result = function(*args, **kwargs)
+            if sys.gettrace() != self._on_call:
+                self.note_hidden_state("a debugger", "has taken over the tracing of lines")
         finally:
             sys.settrace(previous)
             self.is_following = was_following
@@ -118,6 +121,8 @@ class Watcher:
             yield
         except HiddenStateError as error:
             self.note_hidden_state(*error.args)
+        except Exception as error:  # an odd object may raise anything, and the function must not see that
+            self.note_hidden_state("an object", f"raised {type(error).__name__} when it was looked at: {error}")
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         if not self.is_following:
@@ -164,11 +169,10 @@ class Watcher:
                 self.deadline()
             if line is not None:
                 self.is_following = False
-                try:
+                with self._noting_hidden_state():
                     self._look_ahead(frame, line)
-                except HiddenStateError as error:
-                    self.note_hidden_state(*error.args)
-                self._observer.before_line(frame, line)
+                with self._noting_hidden_state():
+                    self._observer.before_line(frame, line)
                 self.is_following = True
         return self._on_line
 
@@ -179,9 +183,14 @@ class Watcher:
             reach.use(line.attributes, line.stored)
             for name in line.globals:
                 reach.use_global(frame.f_globals, name, frame.f_builtins)
-            reach.add(*[module for name in line.imports for module in _imported(name, frame)])
+            reach.use_loosely(line.loose)
+            for module in [module for name in line.imports for module in _imported(name, frame) if module]:
+                for name in line.loose:
+                    reach.use_in_module(module, name)
             if "__dict__" in line.attributes or "vars" in line.globals:
                 reach.use_everything()
+        for path in line.paths:
+            self._follow_path(path, frame)
         for path, arguments in line.calls:
             callee = resolved(path, frame)
             reach.check_call(callee)
@@ -191,6 +200,19 @@ class Watcher:
                     reach.use_everything()
                 else:
                     reach.use([text], [text] * (callee in (setattr, delattr)))
+                    reach.use_loosely([text])
+
+    def _follow_path(self, path: Path, frame: FrameType) -> None:
+        """Tell the reach which attributes a line takes from modules."""
+        value = resolved(path._replace(names=path.names[:1]), frame)
+        for position, name in enumerate(path.names[1:], 1):
+            if issubclass(type(value), ModuleType):
+                self.reach.use_in_module(value, name)
+            elif value is MISSING or type(value) is property:
+                return self.reach.use_loosely(path.names[position:])
+            value = _attribute(value, name)
+        if issubclass(type(value), ModuleType):
+            self.reach.use_loosely(module=value)
 
 
 def resolved(path: Path, frame: FrameType) -> Any:
@@ -198,12 +220,18 @@ def resolved(path: Path, frame: FrameType) -> Any:
     name, *attributes = path.names
     scope = frame.f_globals if path.is_global else frame.f_locals
     value = scope.get(name, vars(builtins).get(name, MISSING) if path.is_global else MISSING)
-    for attribute in attributes:
-        if issubclass(type(value), ModuleType):
-            value = vars(value).get(attribute, MISSING)
-        elif value is not MISSING:
-            value = inspect.getattr_static(value, attribute, MISSING)
-    return value
+    return functools.reduce(_attribute, attributes, value)
+
+
+def _attribute(owner: object, name: str) -> Any:
+    if issubclass(type(owner), ModuleType):
+        return vars(owner).get(name, MISSING)
+    if owner is MISSING or type(owner).__module__ == "restride":
+        return MISSING
+    found = inspect.getattr_static(owner, name, MISSING)
+    if type(found) is MemberDescriptorType and not issubclass(type(owner), type):
+        return getattr(owner, name, MISSING)
+    return found
 
 
 def _text_of(expression: Expression, frame: FrameType) -> str | None:
@@ -211,7 +239,7 @@ def _text_of(expression: Expression, frame: FrameType) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _imported(name: str, frame: FrameType) -> list[object]:
+def _imported(name: str, frame: FrameType) -> list[ModuleType | None]:
     """The modules that an import statement may bind. It may be relative, which its name does not show."""
     with suppress(ImportError, ValueError):
         importlib.import_module(name)

@@ -10,8 +10,8 @@ from onnx.backend.base import BackendRep, namedtupledict
 from restride._support.dtypes import Array, DType, is_integer, native
 from restride._support.errors import ShapeError
 from restride.frontend.capture import Static
-from restride.frontend.fused import fuse
 from restride.frontend.tensor import Tensor, input, lazy
+from restride.frontend.traced import Traced
 from restride.onnx.reading.steps import Step, array_of, step_of
 from restride.runtime import Explanation, config
 
@@ -34,7 +34,7 @@ class PreparedModel(BackendRep):  # type: ignore[misc]
         # A trace keeps its own copy of what it closes over, so large initializers are passed as arguments.
         self._large = {name: array for name, array in self._constants.items() if array.nbytes > _COPIED_BYTES}
         self._large = {name: array for name, array in self._large.items() if name not in self._deciding}
-        self._fused = fuse(self._traced)
+        self._fused = Traced(self._traced)
         # Where the model alone fixes every shape, any misfit shows now.
         declared = {name: self._declared[name] for name in self._required}
         fixed = all(shape is not None and None not in shape for _, shape in declared.values())

@@ -1,0 +1,194 @@
+"""Ufuncs, operators and reductions, with NumPy's keywords."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from restride import ops
+from restride._support.errors import ShapeError
+from restride.frontend.numpy import masks
+from restride.frontend.numpy.values import as_operand, as_scalar, as_tensor, laid_out_as, tracer, write
+from restride.frontend.tensor import Tensor, call
+
+Rule = Callable[..., Any]
+
+_BINARY = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
+    **{"mod": np.remainder, "pow": np.power, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"lshift": np.left_shift, "rshift": np.right_shift},
+}
+_OTHERS = {
+    **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert, "eq": np.equal},
+    **{"ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+}
+_REDUCERS: dict[Any, Any] = {
+    np.add: np.sum,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.logical_or: np.any,
+    np.logical_and: np.all,
+}
+
+
+def delivered(result: Tensor, out: Any, casting: str = "same_kind", where: Any = True) -> Tensor:
+    """A function's result, or the array that it was to be written into."""
+    out = out[0] if isinstance(out, tuple) else out
+    if out is ...:
+        return result
+    if out is None:
+        if where is not True:
+            raise TypeError("where= without out= leaves cells without a value")
+        return as_scalar(result)
+    if result.ndim > out.ndim:
+        raise ShapeError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
+    return write(out, result, casting=casting, where=where)
+
+
+def ufunc(
+    function: np.ufunc, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any
+) -> Tensor:
+    _check_errors_are_quiet()
+    casting = options.pop("casting", "same_kind")
+    if options.keys() - {"subok"} or casting not in ("same_kind", "unsafe"):
+        raise TypeError(f"the options {[*options, 'casting']} are not fused")
+    if len(operands) > function.nin:
+        *operands, out = operands  # type: ignore[assignment]
+    operands = tuple(map(as_operand, operands))
+    if (found := masks.wholes(operands)) and where is True and (out is None or out is operands[0]):
+        whole = ufunc(function, *found[1], dtype=dtype)
+        if out is None:
+            return masks.Selection(whole, found[0])
+        if masks.is_pending(out) and whole.shape == out.whole.shape:
+            out.whole = whole.astype(out.dtype, casting=casting)
+            return out
+    result = call(ops.ufunc, function.__name__, *operands, **({} if dtype is None else {"dtype": dtype}))
+    return delivered(laid_out_as(function, operands, {}, result), out, casting, where)
+
+
+def _check_errors_are_quiet() -> None:
+    running = tracer()
+    if running is not None and running.can_run_plain and not {"raise", "call"}.isdisjoint(np.geterr().values()):
+        raise running.watcher.give_up(
+            "numpy.errstate", "asks for an error on overflow or NaN, which kernels do not see"
+        )
+
+
+def _operator(function: np.ufunc, a: Any, b: Any, *, in_place: bool = False) -> Tensor:
+    # Scalars, and the arrays of a library with its own promotion, are immutable: `x *= y` is `x = x * y`.
+    immutable = isinstance(a, Tensor) and (a._is_scalar or a._promotion is not None)
+    out = a if in_place and not immutable else None
+    if function is np.power and isinstance(a, Tensor) and not a._is_scalar:
+        shortcut = {(int, 2): np.square, (float, 0.5): np.sqrt, (int, -1): np.reciprocal}
+        found = shortcut.get((type(b), b)) if type(b) in (int, float) else None
+        if found is np.square or (found and a.dtype.kind in "fc"):
+            return ufunc(found, a, out=out)
+    if isinstance(a, list | tuple) and b._is_scalar:
+        raise TypeError("a scalar may repeat a sequence")
+    return ufunc(function, a, b, out=out)
+
+
+def _outer(function: np.ufunc, a: Any, b: Any, **options: Any) -> Tensor:
+    a, b = as_tensor(a), as_tensor(b)
+    return ufunc(function, a.reshape(*a.shape, *[1] * b.ndim), b, **options)
+
+
+def _reduction(function: Rule, operation: Rule, *names: str) -> Rule:
+    """`names` are those of NumPy's positional arguments after the array."""
+
+    def rule(*args: Any, **kwargs: Any) -> Tensor:
+        _check_errors_are_quiet()
+        options = dict(zip(("a", *names), args, strict=False), **kwargs)
+        unset = [
+            name for name, value in options.items() if value is np._NoValue or (name, value is True) == ("where", True)
+        ]
+        options = {name: value for name, value in options.items() if name not in unset}
+        if len(args) > len(names) + 1:
+            raise TypeError("initial= and where= are not fused")
+        x, out = as_tensor(options.pop("a")), options.pop("out", None)
+        if "correction" in options:
+            options["ddof"] = options.pop("correction")
+        if out is not None and "dtype" in names and options.get("dtype") is None:
+            options["dtype"] = out.dtype
+        result = laid_out_as(function, (x,), options, call(operation, x, **options))
+        if out is not None and out.shape != result.shape:
+            raise ShapeError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
+        return delivered(result, out)
+
+    return rule
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Tensor:
+    operands = as_tensor(a), as_operand(a_min), as_operand(a_max)
+    if (found := masks.wholes(operands)) and out is None and not bounds:
+        return masks.Selection(_clip(*found[1]), found[0])
+    return delivered(laid_out_as(np.clip, operands, bounds, call(ops.clip, *operands, **bounds)), out)
+
+
+def _round(a: Any, decimals: Any = 0, out: Any = None) -> Tensor:
+    x = as_tensor(a)
+    return delivered(laid_out_as(np.round, (x, decimals), {}, call(ops.round, x, decimals)), out)
+
+
+def _where(condition: Any, *choices: Any) -> Tensor:
+    if not choices:
+        raise TypeError("with one argument, its shape depends on the values")
+    operands = tuple(map(as_operand, (condition, *choices)))
+    return laid_out_as(np.where, operands, {}, call(ops.where, *operands))
+
+
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
+    result = laid_out_as(np.copy, (x,), {}, call(ops.nan_to_num, as_tensor(x), nan, posinf, neginf))
+    return delivered(result, None if copy or not isinstance(x, Tensor) or x._is_scalar else x)
+
+
+def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None, axis: int = 0) -> Any:
+    """Between ends that are tensors, in NumPy's order of operations."""
+    wide = np.result_type(*[getattr(end, "dtype", end) for end in (start, stop)], float(num))
+    delta, intervals = ufunc(np.subtract, stop, start, dtype=wide), num - 1 if endpoint else num
+    steps = np.arange(num, dtype=wide).reshape(-1, *[1] * delta.ndim)
+    if intervals > 0:
+        step = delta / intervals
+        ramp = _where((step == 0).any(), steps / intervals * delta, steps * step) + start
+    else:
+        ramp = steps * delta + start
+    if endpoint and num > 1:
+        ramp[-1, ...] = stop
+    ramp = np.moveaxis(np.floor(ramp) if dtype is not None and np.dtype(dtype).kind in "iu" else ramp, 0, axis)
+    return ramp.astype(wide if dtype is None else dtype)
+
+
+_UFUNCS = [function for name in ops.UFUNCS if isinstance(function := getattr(np, name, None), np.ufunc)]
+_WITH_DTYPE, _WITHOUT = ("axis", "dtype", "out", "keepdims"), ("axis", "out", "keepdims")
+_REDUCTIONS: dict[Any, Rule] = {
+    **{f: _reduction(f, getattr(ops, f.__name__), *_WITH_DTYPE) for f in (np.sum, np.mean)},
+    **{f: _reduction(f, getattr(ops, f.__name__), *_WITH_DTYPE[:3], "ddof", "keepdims") for f in (np.var, np.std)},
+    **{f: _reduction(f, getattr(ops, f.__name__), *_WITHOUT) for f in (np.min, np.max, np.any, np.all)},
+    **{f: _reduction(f, getattr(ops, f.__name__), "axis", "out") for f in (np.argmin, np.argmax)},
+    np.amin: _reduction(np.min, ops.min, *_WITHOUT),
+    np.amax: _reduction(np.max, ops.max, *_WITHOUT),
+}
+
+
+def _reduce(function: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Tensor:
+    return _REDUCTIONS[_REDUCERS[function]](array, axis, **options, **({} if dtype is None else {"dtype": dtype}))
+
+
+RULES: dict[Any, Rule] = {
+    **{function: functools.partial(ufunc, function) for function in _UFUNCS},
+    **{function.outer: functools.partial(_outer, function) for function in _UFUNCS if function.nin == 2},
+    **{function.reduce: functools.partial(_reduce, function) for function in _REDUCERS},
+    **{getattr(operator, f"__{name}__"): functools.partial(ufunc, function) for name, function in _OTHERS.items()},
+    **{getattr(operator, f"__{name}__"): functools.partial(_operator, function) for name, function in _BINARY.items()},
+    **{getattr(operator, f"__i{n}__"): functools.partial(_operator, f, in_place=True) for n, f in _BINARY.items()},
+    **dict.fromkeys((divmod, np.divmod), lambda a, b: (ufunc(np.floor_divide, a, b), ufunc(np.remainder, a, b))),
+    **_REDUCTIONS,
+    np.clip: _clip,
+    np.round: _round,
+    np.around: _round,
+    np.where: _where,
+    np.nan_to_num: _nan_to_num,
+    np.linspace: _linspace,
+}

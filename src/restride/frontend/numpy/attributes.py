@@ -1,0 +1,66 @@
+"""`ndarray.flags` and `ndarray.flat`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from restride.frontend.numpy.values import layout_of, tracer
+from restride.frontend.tensor import Tensor
+
+_SHORT_NAMES = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "A": "aligned"}
+_SYNONYMS = {"contiguous": "c_contiguous", "fortran": "f_contiguous"}
+
+
+class Flags:
+    __slots__ = ("_x",)
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def __getitem__(self, key: str) -> bool:
+        return getattr(self, _SHORT_NAMES.get(key, key.lower()))
+
+    def __getattr__(self, name: str) -> bool:
+        running, view = tracer(), self._x._view
+        if name == "aligned":
+            return True
+        if name == "writeable":
+            return view.writable and (running is None or running.is_writable(view.memory))
+        layout = layout_of(self._x)
+        c, f = layout.is_c_contiguous, layout.is_f_contiguous
+        found = {"c_contiguous": c, "f_contiguous": f, "forc": c or f, "fnc": f and not c}.get(
+            _SYNONYMS.get(name, name)
+        )
+        if found is None and running is not None:
+            raise running.watcher.give_up(f"flags.{name}", "depends on the array's own memory; test it outside")
+        if found is None:
+            raise AttributeError(f"a Tensor has no flag {name!r}")
+        return found
+
+
+class Flat:
+    """Indexed as the flattened array is. Unlike NumPy's, it is not an iterator that keeps its place."""
+
+    __slots__ = ("_x",)
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def flattened(self) -> Any:
+        return self._x.flatten()
+
+    def __len__(self) -> int:
+        return len(self.flattened())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.flattened())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.flattened()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        cells = self.flattened()
+        cells[key] = value
+        self._x[...] = cells.reshape(self._x.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.flattened().__array__(dtype)

@@ -1,0 +1,73 @@
+"""`x[key]` and `x[key] = value`."""
+
+from typing import Any
+
+import numpy as np
+
+from restride import ops
+from restride._support.dtypes import is_number
+from restride.arrays import is_array
+from restride.frontend.numpy import masks
+from restride.frontend.numpy.values import (
+    as_operand,
+    as_scalar,
+    as_tensor,
+    in_order,
+    replace_contents,
+    tracer,
+    viewed,
+    write,
+)
+from restride.frontend.tensor import Tensor, call
+from restride.ops.selection import key_along_axis
+
+
+def getitem(x: Any, key: Any) -> Tensor:
+    x, entries = as_tensor(x), _entries(key)
+    if (mask := masks.mask_in(x, entries)) is not None:
+        return masks.selected(x, mask)
+    picks = [entry for entry in entries if isinstance(entry, Tensor | list | tuple) or is_array(entry)]
+    result = call(ops.getitem, x, entries) if picks else viewed(x, ops.getitem, entries)
+    if not result.ndim and not any(entry is Ellipsis for entry in entries):
+        if not is_number(x.dtype) and tracer() is not None:
+            raise TypeError(f"an element of {x.dtype} is a Python object")
+        return as_scalar(result)
+    if not picks:
+        return Tensor(result._view, result._promotion)
+    if all(isinstance(pick, Tensor) and pick._is_scalar for pick in picks):  # like an integer, it gives a view
+        return Tensor(x._view.twin(result._node), result._promotion)
+    # NumPy lays the picked axes out first, wherever they stand in the shape, and follows its operands' layouts.
+    arrays = [x, *[as_tensor(pick) for pick in picks if getattr(pick, "ndim", 0) > 1]]
+    ordered = all(array._view.layout and array._view.layout.is_descending for array in arrays)
+    return result if ordered and entries[0] is picks[0] else in_order(result, None)
+
+
+def setitem(x: Any, key: Any, value: Any) -> None:
+    if not isinstance(x, Tensor) or x._is_scalar:
+        raise TypeError("only a tensor can be given a tensor's values")
+    entries, value = _entries(key), as_operand(value)
+    if masks.is_pending(value) and (mask := masks.mask_in(x, entries)) is not None:
+        found = masks.wholes((value,), mask, x.ndim)
+        if found:
+            write(x, found[1][0], where=masks.spread(mask, x))
+            return
+    if isinstance(value, Tensor):
+        if value._view.memory is x._view.memory and value._view.layout and _views_the_same(x, entries, value):
+            return  # as after `x[key] += y`
+    elif not is_array(value):
+        given, value = value, np.empty(np.shape(value), x.dtype)
+        value[...] = given
+    replace_contents(x, call(ops.assign, x, entries, value)._node)
+
+
+def _views_the_same(x: Tensor, entries: tuple[Any, ...], value: Tensor) -> bool:
+    basic = all(entry is None or entry is Ellipsis or type(entry) in (int, slice) for entry in entries)
+    return basic and x._view.writable and viewed(x, ops.getitem, entries)._view.layout == value._view.layout
+
+
+def _entries(key: Any) -> tuple[Any, ...]:
+    return tuple(map(as_operand, key)) if isinstance(key, tuple) else (as_operand(key),)
+
+
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    setitem(arr, call(key_along_axis, arr, indices, axis), values)
