@@ -57,7 +57,8 @@ def promoted(
         with np.errstate(over="ignore"):
             return item if name == "clip" and dtype.kind in "iu" else constant(item, given_as)
 
-    nodes = map(converted, operands)
+    is_power = prefix == ("power",) and _is_python_number(operands[1])  # a known exponent makes cheaper code
+    nodes = iter([converted(operands[0]), operands[1]] if is_power else map(converted, operands))
     if joins:
         result = operation(list(nodes), *args[1:], **kwargs)
     else:

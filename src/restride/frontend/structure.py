@@ -222,8 +222,8 @@ class Outcome:
         """A dict of a class of its own, which is filled past that class's methods."""
         kind, base = type(value), OrderedDict if isinstance(value, OrderedDict) else dict
         self._made.add(id(value))
-        items = self._items(dict(base.items(value)), stored)  # type: ignore[arg-type]
-        same = {id(item): key for key, item in base.items(value)}  # type: ignore[arg-type]
+        items = self._items(dict(base.items(value)), stored)
+        same = {id(item): key for key, item in base.items(value)}
         mirrored = {name: same[id(item)] for name, item in vars(value).items() if id(item) in same}
         others = self._items({name: item for name, item in vars(value).items() if name not in mirrored}, stored)
 

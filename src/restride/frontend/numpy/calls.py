@@ -33,7 +33,14 @@ __all__ = ["Flags", "apply", "attribute", "layout_of", "method", "real_array", "
 _NEED_VALUES = {bool, int, float, complex, operator.index, round, hash, repr, str, format, operator.contains}
 _NEED_MEMORY = ("tofile", "dump", "dumps", "resize", "setflags", "setfield", "byteswap")
 _END_IN_A_TEST = (np.allclose, np.array_equal)
-_UNDISPATCHED = (*creation.CONVERTERS, *creation.ALLOCATORS, *creation.TABLE_MAKERS, np.take, np.full_like, np.broadcast)
+_UNDISPATCHED = (
+    *creation.CONVERTERS,
+    *creation.ALLOCATORS,
+    *creation.TABLE_MAKERS,
+    np.take,
+    np.full_like,
+    np.broadcast,
+)
 _DISPATCHER = type(np.sum)
 
 
@@ -49,7 +56,7 @@ def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = 
     try:
         return _fused(function, args, kwargs, running)
     except Exception as error:
-        if not running.has_data:
+        if not running.has_data or not (running.can_run_plain or isinstance(error, TypeError)):
             raise
         if isinstance(error, AliasError):
             raise running.watcher.give_up(name_of(function), f"cannot be followed: {error}") from None

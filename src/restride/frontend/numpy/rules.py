@@ -2,8 +2,8 @@
 
 import math
 import operator
-from types import SimpleNamespace
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
