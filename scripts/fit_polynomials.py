@@ -13,6 +13,7 @@ from mpmath import atan, atanh, cos, erf, erfc, expm1, log, lu_solve, matrix, mp
 
 mp.dps = 120
 POINTS, ROUNDS = 160, 12
+ERF_SATURATES = {4: 4, 8: 6}
 DESTINATION = Path(__file__).parents[1] / "src/restride/backend/lowering/coefficients.py"
 
 
@@ -118,7 +119,7 @@ FITS = [
         "erf(1 + t) = 1 - 2**P(t), up to where that rounds to 1",
         lambda t: log(erfc(1 + t), 2),
         lambda t: erfc(1 + t) * log(2),
-        (0, 5),
+        (0, ERF_SATURATES[8] - 1),
         (6, 17),
     ),
 ]
@@ -138,7 +139,7 @@ def least_squares(points, values, weights, count):
 def fitted(fit, count, rounded):
     low, high = map(mpf, fit.interval)
     if fit.name == "ERFC" and rounded is np.float32:
-        high = mpf(3)
+        high = mpf(ERF_SATURATES[4] - 1)
     points = [low + (high - low) * (1 + cos(pi * (n + 0.5) / POINTS)) / 2 for n in range(POINTS)]
     values, scales = [fit.target(t) for t in points], [abs(fit.weight(t)) for t in points]
 
@@ -164,6 +165,9 @@ def main():
         '"""Polynomials P by the item size of their float, lowest power first. Made by scripts/fit_polynomials.py."""',
         "",
         "# fmt: off",
+        "",
+        "# From here on, erf rounds to 1.",
+        f"ERF_SATURATES = {ERF_SATURATES}",
     ]
     for fit in FITS:
         lines += ["", f"# {fit.formula}", f"{fit.name} = {{"]

@@ -1,6 +1,7 @@
 """Every scalar operation on every backend: NumPy's bits where it is exact, and else within 4 ulp of the true value."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,8 +10,13 @@ from scalars import BFLOAT16, FLOATS, REALS, assert_same, edges, pairs, random_b
 import restride as rs
 from restride import ops
 from restride.backend.gpu import arithmetic as c_source
+from restride.backend.gpu.emitter import evaluate
 from restride.backend.llvm import arithmetic as llvm_ir
+from restride.backend.llvm import ir, jit, table
+from restride.backend.llvm.target import Target
 from restride.backend.lowering import rules
+from restride.backend.lowering.writer import Writer
+from restride.backend.numpy import arithmetic as on_numpy
 from restride.frontend.tensor import call
 from restride.graph import apply, constant
 from restride.graph.scalars import SCALARS
@@ -25,13 +31,13 @@ def test_the_tables_have_the_same_rows():
     from restride.targets.jax.arithmetic import RULES as jax_rules
     from restride.targets.onnx.scalars import RULES as onnx_rules
 
-    assert SCALARS.keys() == rules.RULES.keys() == jax_rules.keys() == onnx_rules.keys()
+    assert SCALARS.keys() == on_numpy.RULES.keys() == rules.RULES.keys() == jax_rules.keys() == onnx_rules.keys()
     assert llvm_ir.STEPS.keys() == c_source.STEPS.keys()
 
 
 def test_compiled_code_has_every_kind_that_a_row_names():
     for name, row in SCALARS.items():
-        for dtype in [np.dtype(f"{kind}{dict(b=1, c=8).get(kind, 4)}") for kind in row.kinds]:
+        for dtype in [np.dtype(f"{kind}{1 if kind == 'b' else 8}") for kind in row.kinds]:
             assert rules.refusal(name, dtype, row.typing(dtype)) is None, (name, dtype)
 
 
@@ -41,6 +47,21 @@ def test_a_missing_rule_raises(monkeypatch, on_llvm):
     monkeypatch.setitem(SCALARS, "cube", SCALARS["sqrt"])
     with pytest.raises(NotImplementedError, match="cube"):
         call(lambda x: apply("cube", x), np.ones(3)).compute()
+
+
+def on_backends(dtypes, **usual):
+    """Compiling is slow, so a backend named here takes only its usual dtypes unless --large is given."""
+    cases = [
+        pytest.param(
+            name,
+            dtype,
+            id=f"{name}-{dtype}",
+            marks=[] if dtype.name in usual.get(name, [dtype.name]) else pytest.mark.large,
+        )
+        for name in ("numpy", "llvm", "opencl", "cuda")
+        for dtype in dtypes
+    ]
+    return pytest.mark.parametrize(("backend", "dtype"), cases, indirect=["backend"])
 
 
 def together(tensors):
@@ -59,10 +80,10 @@ def exact_operands(dtype, count):
     return np.concatenate([pairs(edges(dtype), edges(dtype)), *drawn], 1)
 
 
-@pytest.mark.parametrize("dtype", REALS, ids=str)
+@on_backends(
+    REALS, llvm=["bool", "int8", "uint16", "int32", "uint64", "float16", "float32", "float64"], opencl=["int16"]
+)
 def test_exact_operations_have_numpys_bits(dtype, backend, scale):
-    if backend == "opencl" and scale == 1 and dtype.name not in ("int8", "uint64", "float32"):
-        pytest.skip("runs with --large")
     a, b = exact_operands(dtype, 1000 * scale)
     kind = "f" if dtype in FLOATS else dtype.kind
     names = [name for name in EXACT if kind in SCALARS[name].kinds]
@@ -73,11 +94,12 @@ def test_exact_operations_have_numpys_bits(dtype, backend, scale):
         assert_same(actual, expected, name, zeros=not unordered_zeros)
 
 
-def test_complex_parts(backend):
-    z = edges("complex64")
+@on_backends([np.dtype("complex64")], opencl=[])
+def test_complex_parts(dtype, backend):
+    z = edges(dtype)
     names = ["absolute", "conjugate", "isnan", "isinf", "isfinite"]
     results = together([ufunc(name, z) for name in names] + [call(ops.real, z), call(ops.imag, z)])
-    assert ulps(results[0], np.abs(z.astype("complex128"))).max() <= 4
+    assert ulps(results[0], np.abs(z.astype(np.clongdouble))).max() <= 4
     for name, actual in zip([*names[1:], "real", "imag"], results[1:]):
         assert_same(actual, getattr(np, name)(z), name)
 
@@ -108,10 +130,8 @@ def true_values(name, operands):
     return getattr(np, name)(*wide.astype(np.longdouble))
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@on_backends(FLOATS, llvm=["bfloat16", "float32", "float64"], opencl=["float32"])
 def test_functions_are_within_4_ulp(dtype, backend, scale):
-    if backend == "opencl" and scale == 1 and dtype != np.float32:
-        pytest.skip("runs with --large")
     names = ["erf"] if backend == "numpy" else APPROXIMATE  # the others are NumPy's own there
     operands = {name: approximate_operands(name, dtype, 1500 * scale) for name in names}
     results = together([ufunc(name, *operands[name]) for name in names])
@@ -119,6 +139,62 @@ def test_functions_are_within_4_ulp(dtype, backend, scale):
         errors = ulps(actual, true_values(name, operands[name]))
         worst = errors.argmax()
         assert errors[worst] <= (4 if dtype.itemsize > 2 else 1), (name, operands[name][:, worst], actual[worst])
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32"), pytest.param(np.dtype("float64"), marks=pytest.mark.large)])
+def test_functions_need_no_fused_multiply_add(dtype, on_llvm, scale, monkeypatch):
+    def rounded_twice(at, a, b, c):
+        return at.code.let(f"fadd {c}, {at.code.let(f'fmul {a}, {b.name}')}")
+
+    monkeypatch.setitem(llvm_ir.STEPS, "multiply_add", rounded_twice)
+    monkeypatch.setattr(table, "_kernels", table.BoundedCache(99))
+    test_functions_are_within_4_ulp(dtype, "llvm", scale)
+
+
+def every_row():
+    """One lowered expression that has each row for several dtypes, and the positions of its results."""
+    writer, results = Writer(native_half=False), []
+    for dtype in map(np.dtype, ("bool", "int8", "uint32", "int64", "float32", "float64")):
+        for name, row in SCALARS.items():
+            if dtype.kind in row.kinds:
+                dtypes = [np.dtype(bool), dtype, dtype] if name == "where" else [dtype] * row.arity
+                operands = [writer.read(position, each) for position, each in enumerate(dtypes)]
+                results += rules.write(writer, name, operands, dtype, row.typing(dtype))
+    return writer.builder.expression, [value.position for value in results]
+
+
+@pytest.mark.parametrize(("triple", "cpu"), [("aarch64", "generic"), ("x86_64", "x86-64-v2")])
+def test_every_row_compiles_for_other_processors_and_calls_no_library(triple, cpu):
+    (expression, results), code, values = every_row(), ir.Function("rows", "ptr %data"), []
+    for step in expression:
+        if step.op == "read":
+            vector = ir.Vector("", 4, llvm_ir.element_type(step.dtype))
+            values.append(vector._replace(name=code.let(f"load volatile {vector.type}, ptr %data")))
+        elif step.op == "literal":
+            values.append(llvm_ir.literal(code, step, 4))
+        else:
+            operands = [values[arg] for arg in step.args]
+            values.append(llvm_ir.compute(code, step.op, step.dtype, expression[step.args[-1]].dtype, operands))
+    for position in results:
+        code.do(f"store volatile {values[position]}, ptr %data")
+    code.do("ret void")
+    machine_code = jit.compile_object(ir.module(code), Target(f"{triple}-unknown-linux-gnu", cpu, ""))
+    helpers = rb"\0(__\w+|mem\w+|(?:fma|fmod|sqrt|floor|ceil|trunc|roundeven|copysign|fabs)f?)\0"
+    assert machine_code.startswith(b"\x7fELF") and not re.findall(helpers, machine_code)
+
+
+def test_every_row_compiles_for_cuda():
+    from restride.backend.gpu import cuda
+
+    expression, results = every_row()
+    reads = {
+        step.args[0]: f"((volatile {c_source.c_type(step.dtype)} *)data)[THREAD]"
+        for step in expression
+        if step.op == "read"
+    }
+    lines = evaluate(expression, reads, "v")[0] + [f"sink[{n}] = v{position};" for n, position in enumerate(results)]
+    source = "\n".join(["KERNEL(32) rows(char *data, f64 *sink) {", *lines, "}"])
+    assert cuda.compile_cubin(source, 80).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -72,6 +72,7 @@ STEPS: dict[str, Callable[..., str]] = {
     "less": _template("{} < {}"),
     "less_equal": _template("{} <= {}"),
     "where": _template("{} ? {} : {}"),
+    "choose": _template("{} ? {} : {}"),
     "widen_half": _template("widen_half({})"),
     "narrow_half": _template("narrow_half({})"),
     "cast": _cast,

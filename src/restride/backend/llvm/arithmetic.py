@@ -101,6 +101,11 @@ def _where(at: _Site, condition: Vector, a: Vector, b: Vector) -> str:
     return at.code.let(f"select {at.flags} {at.code.let(f'icmp ne {condition}, zeroinitializer')}, {a}, {b}")
 
 
+def _choose(at: _Site, truth: Vector, a: Vector, b: Vector) -> str:
+    """LLVM cancels this truncation against a comparison's widening, which it does not do for the test in `_where`."""
+    return at.code.let(f"select {at.convert('trunc', truth, 'i1')}, {a}, {b}")
+
+
 def _widen_half(at: _Site, a: Vector) -> str:
     halves = f"<{a.length} x half>"
     return at.code.let(f"fpext {halves} {at.code.let(f'bitcast {a} to {halves}')} to {at.result.type}")
@@ -163,8 +168,7 @@ def _fmod(at: _Site, a: Vector, b: Vector) -> str:
 def _far_sine(quarters: int) -> Callable[..., str]:
     def write(at: _Site, far: Vector, angle: Vector, usual: Vector) -> str:
         at.code.declarations.add(routines.far_sine())
-        rare = at.code.let(f"icmp ne {far}, zeroinitializer")
-        return at.patched(usual, rare, "far_sine", [angle], f"i64 {quarters}")
+        return at.patched(usual, at.convert("trunc", far, "i1").name, "far_sine", [angle], f"i64 {quarters}")
 
     return write
 
@@ -208,6 +212,7 @@ STEPS: dict[str, Callable[..., str]] = {
     "less": _comparison("olt", "slt", "ult"),
     "less_equal": _comparison("ole", "sle", "ule"),
     "where": _where,
+    "choose": _choose,
     "widen_half": _widen_half,
     "narrow_half": _narrow_half,
     "cast": _cast,

@@ -2,6 +2,9 @@
 
 # fmt: off
 
+# From here on, erf rounds to 1.
+ERF_SATURATES = {4: 4, 8: 6}
+
 # exp(t) = 1 + t + t**2 P(t)
 EXP = {
     4: (

@@ -106,7 +106,7 @@ def tanh(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    size = at_most(absolute(x), 4 if x.dtype == FLOAT32 else 6)
+    size = at_most(absolute(x), coefficients.ERF_SATURATES[x.dtype.itemsize])
     near = multiply_add(size, polynomial(size * size, coefficients.ERF), size)
     far = 1 - _moderate_exp2(polynomial(size - 1, coefficients.ERFC), coefficients.EXP2[x.dtype.itemsize])
     return with_sign_of(where(size >= 1, far, near), x)

@@ -94,7 +94,7 @@ RULES: dict[str, Rule] = {
     "bitwise_and": Rule(integers=_step("and"), booleans=_step("and")),
     "bitwise_or": Rule(integers=_step("or"), booleans=_step("or")),
     "bitwise_xor": Rule(integers=_step("xor"), booleans=_step("xor")),
-    "invert": Rule(integers=integers.invert, booleans=lambda x: x.equals(0)),
+    "invert": Rule(integers=integers.invert, booleans=lambda x: x ^ 1),
     "left_shift": Rule(integers=integers.left_shift),
     "right_shift": Rule(integers=integers.right_shift),
     "floor_divide": Rule(floats.floor_divide, integers.floor_divide),

@@ -109,7 +109,12 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 
 
 class Writer:
-    """Writes lowered steps. `backend/llvm/arithmetic.py` and `backend/gpu/arithmetic.py` print each kind of step."""
+    """Writes lowered steps. `backend/llvm/arithmetic.py` and `backend/gpu/arithmetic.py` print each kind of step.
+
+    Most are named after the NumPy function that they do. A comparison gives a byte, 0 or 1. `where` tests any byte, and
+    `choose` one that is known to be 0 or 1. `quotient` divides unsigned integers, never by 0, and no shift passes the
+    width. `far_sin` and `far_cos` take a flag, an angle and the result to keep where the flag is not set.
+    """
 
     def __init__(self, native_half: bool) -> None:
         self.builder = ExpressionBuilder[tuple[int, int]]()
@@ -135,6 +140,7 @@ class Writer:
         args = [(x if isinstance(x, Value) else self.literal(x, dtype)).position for x in operands]
         compares = name in ("equal", "less", "less_equal")
         result = UINT8 if compares else dtype if to is None else to
+        name = "choose" if name == "where" and args[0] in self._truths else name
         position = self.builder.step(name, result, args)
         if compares or (name in ("and", "or", "xor") and self._truths.issuperset(args)):
             self._truths.add(position)
@@ -142,7 +148,10 @@ class Writer:
 
     def literal(self, number: float, dtype: DType) -> Value:
         bits = int(np.array(number, dtype).view(f"u{dtype.itemsize}"))
-        return Value(self, self.builder.step("literal", dtype, (bits,)), dtype)
+        position = self.builder.step("literal", dtype, (bits,))
+        if dtype == UINT8 and bits < 2:
+            self._truths.add(position)
+        return Value(self, position, dtype)
 
     def cast(self, parts: Parts, source: DType, target: DType) -> Parts:
         values = [self.number(part, source) for part in parts]
@@ -160,7 +169,7 @@ class Writer:
         return functools.reduce(functools.partial(self.op, "or"), flags)
 
     def _nonzero(self, value: Value) -> Value:
-        return self.op("equal", self.op("equal", value, 0), 0)
+        return value.equals(0) ^ 1
 
     def _converted(self, value: Value, target: DType) -> Value:
         if value.dtype.kind == "f" and target.kind in "iu" and (target.itemsize < 4 or target == UINT32):
