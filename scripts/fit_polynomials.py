@@ -18,7 +18,7 @@ DESTINATION = Path(__file__).parents[1] / "src/restride/backend/lowering/coeffic
 
 
 class Fit(NamedTuple):
-    """`P(t)` is to equal `target(t)` on `interval`. An error in `P` times `weight(t)` is the result's relative error."""
+    """`P(t)` is to equal `target(t)` on `interval`. Its error times `weight(t)` is the result's relative error."""
 
     name: str
     formula: str

@@ -87,7 +87,8 @@ def test_reductions(run, dtype):
 @pytest.mark.parametrize("run", [in_onnx, in_jax])
 def test_reductions_of_nothing(run):
     x, names = np.zeros((0, 3), "float32"), ["sum", "mean", "any", "all"]
-    for name, actual in zip(names, run(lambda x: [call(getattr(ops, name), x, 0) for name in names], x)):
+    results = run(lambda x: [call(getattr(ops, name), x, 0) for name in names], x)
+    for name, actual in zip(names, results):
         assert_same(actual, getattr(np, name)(x, 0), name)
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from restride._support.dtypes import is_number
 from restride.graph.movement import Slice, full, reshape
@@ -44,7 +43,7 @@ def gradients(outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Seque
 def _originals(order: Sequence[Node]) -> dict[Node, Node]:
     """For each slice, the earliest one that selects the same, so that a grid of tiles is put together row by row."""
     original: dict[Node, Node] = {}
-    earliest: dict[Any, Node] = {}
+    earliest: dict[object, Node] = {}
     for node in order:
         if isinstance(node, Slice):
             key = original.get(node.x, node.x), node.axis, node.start, node.step, node.count

@@ -118,14 +118,14 @@ def unknowns(
 _PARAMETER_NAMES: dict[type[Node], list[str]] = {}
 
 
-def _parameters(node: Node) -> list[tuple[str, Any]]:
+def _parameters(node: Node) -> list[tuple[str, object]]:
     kind = type(node)
     if kind not in _PARAMETER_NAMES:
         _PARAMETER_NAMES[kind] = [item.name for item in fields(kind) if item.init and item.name != "operands"]
     return [(name, getattr(node, name)) for name in _PARAMETER_NAMES[kind]]
 
 
-def _dims(parameter: Any) -> list[Dim]:
+def _dims(parameter: object) -> list[Dim]:
     if isinstance(parameter, tuple | list):
         return [dim for item in parameter if type(item) is not int for dim in _dims(item)]
     return [parameter] if isinstance(parameter, Dim) else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Cast((x,), dtype)
 
 
-def constant(value: Any, dtype: DType | None = None) -> Node:
+def constant(value: object, dtype: DType | None = None) -> Node:
     """Known data. Every source is in native byte order, so a `dtype` that is not takes a cast."""
     array = np.asarray(value, dtype)
     source = Source((), array.shape, native(array.dtype), data=array.astype(native(array.dtype), copy=False))

@@ -30,7 +30,7 @@ class Atom:
     """
 
     __slots__ = ("__weakref__", "args", "bounds", "op", "origins", "serial", "text")
-    _interned: ClassVar[WeakValueDictionary[tuple[Any, ...], Atom]] = WeakValueDictionary()
+    _interned: ClassVar[WeakValueDictionary[tuple[object, ...], Atom]] = WeakValueDictionary()
     _serials = itertools.count()
     op: str
     args: tuple[Any, ...]
@@ -51,7 +51,7 @@ class Atom:
         atom.text = text if len(text) <= _LONGEST_TEXT or op == "symbol" else f"{op}(...)"
         return cls._interned.setdefault((op, args), atom)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Atom, (self.op, self.args, self.bounds)
 
     def __repr__(self) -> str:
@@ -82,7 +82,7 @@ class Dim:
         ranges = [_product([(factor, factor), *(atom.bounds for atom in atoms)]) for atoms, factor in terms.items()]
         self.bounds: Bounds = (sum(low for low, _ in ranges), sum(high for _, high in ranges))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _polynomial, (list(self.terms.items()),)
 
     def __hash__(self) -> int:

@@ -41,7 +41,7 @@ class Node:
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "dtype", dtype)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # One guard for every primitive: frozen dataclasses would generate their own, and slow the import.
         if "shape" in self.__dict__:
             raise AttributeError(f"a node is immutable, so its {name} cannot be set")
@@ -103,7 +103,7 @@ class Guard(Node):
     condition: Extent
     error: type[Exception]
     message: str
-    values: tuple[Any, ...]
+    values: tuple[object, ...]
 
     def result(self) -> tuple[Shape, DType]:
         return self.x.shape, self.x.dtype
@@ -112,7 +112,7 @@ class Guard(Node):
         return replace(self, operands=(gradient,))
 
 
-def require(x: Node, condition: Extent, message: str, *values: Any, error: type[Exception] = ShapeError) -> Node:
+def require(x: Node, condition: Extent, message: str, *values: object, error: type[Exception] = ShapeError) -> Node:
     """`x`, provided that `condition` holds: checked now if it is known, and otherwise before the graph runs.
 
     `values` fill the message's `{}` fields, with their unknown extents bound.

@@ -84,7 +84,9 @@ def ufunc(name: str, *operands: Any, dtype: Any = None) -> Node:
 
 
 def _is_real_scalar(value: Any, dtype: DType) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and (is_integer(dtype) or abs(value) <= 1024)
+    """Whether an operand is a constant worth specialising on. A larger float exponent is left to the general power."""
+    is_scalar = isinstance(value, int | float | np.integer | np.floating)
+    return is_scalar and (is_integer(dtype) or abs(float(value)) <= 1024)
 
 
 def _applied(name: str, *terms: Term) -> Term:

@@ -53,13 +53,16 @@ class _Site(NamedTuple):
         """`usual`, but in each lane of the flags `rare`, the result of a scalar routine on doubles."""
         code, single = self.code, usual.element == "float"
         result = code.variable(usual.name, usual.type)
-        with code.when(self.any(rare)), code.loop(0, usual.length, never_empty=True) as lane:
-            with code.when(code.let(f"extractelement {self.flags} {rare}, i64 {lane}")):
-                scalars = [code.let(f"extractelement {operand}, i64 {lane}") for operand in operands]
-                doubles = [code.let(f"fpext float {x} to double") if single else x for x in scalars]
-                value = code.let(f"call double @{routine}({', '.join([*[f'double {x}' for x in doubles], *more])})")
-                value = code.let(f"fptrunc double {value} to float") if single else value
-                result.set(code.let(f"insertelement {usual.type} {result.get()}, {usual.element} {value}, i64 {lane}"))
+        with (
+            code.when(self.any(rare)),
+            code.loop(0, usual.length, never_empty=True) as lane,
+            code.when(code.let(f"extractelement {self.flags} {rare}, i64 {lane}")),
+        ):
+            scalars = [code.let(f"extractelement {operand}, i64 {lane}") for operand in operands]
+            doubles = [code.let(f"fpext float {x} to double") if single else x for x in scalars]
+            value = code.let(f"call double @{routine}({', '.join([*[f'double {x}' for x in doubles], *more])})")
+            value = code.let(f"fptrunc double {value} to float") if single else value
+            result.set(code.let(f"insertelement {usual.type} {result.get()}, {usual.element} {value}, i64 {lane}"))
         return result.get()
 
 
@@ -123,7 +126,7 @@ def _cast(at: _Site, a: Vector) -> str:
 
 
 def _quotient(at: _Site, a: Vector, b: Vector) -> str:
-    """Of unsigned integers. Vectors divide only floats, and a float's quotient truncates right if it has bits to spare."""
+    """Of unsigned integers. Vectors divide only floats, whose quotient truncates right if it has bits to spare."""
     code, size = at.code, at.source.itemsize
     real = element_type(FLOAT32 if size <= 2 else FLOAT64)
     top, bottom = (at.convert("sitofp" if size == 8 else "uitofp", x, real) for x in (a, b))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -55,7 +55,7 @@ class Builder:
         self._taken = set(taken)
         self._serials = itertools.count()
         self._made: dict[object, Value] = {}
-        self._nodes: list[Any] = []
+        self._nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
 
     def fresh_name(self, stem: str, *, numbered: bool = True) -> str:
@@ -65,7 +65,7 @@ class Builder:
         self._taken.add(name)
         return name
 
-    def constant(self, value: Any, dtype: DType = INT64) -> Value:
+    def constant(self, value: object, dtype: DType = INT64) -> Value:
         array = np.asarray(value, dtype)
         if is_text(dtype):
             array = array.astype(object)
@@ -77,7 +77,7 @@ class Builder:
             self.constants[self._made[key].name] = array
         return self._made[key]
 
-    def op(self, kind: str, *inputs: Value, label: str = "", **attributes: Any) -> Value:
+    def op(self, kind: str, *inputs: Value, label: str = "", **attributes: object) -> Value:
         """The result of an operator. `label` names the node, which runtimes quote when it fails."""
         condition, operands = (inputs[:1], inputs[1:]) if kind == "Where" else ((), inputs)
         missing = (*_FLOAT8, *_MISSING.get(kind, ()))
@@ -98,7 +98,7 @@ class Builder:
         return self.op("Gather", self.constant([0]), self.cast(failed, INT64), label=message)
 
     def _node(
-        self, kind: str, inputs: tuple[Value, ...], dtype: DType, label: str, attributes: dict[str, Any]
+        self, kind: str, inputs: tuple[Value, ...], dtype: DType, label: str, attributes: dict[str, object]
     ) -> Value:
         names = tuple(x.name for x in inputs)
         key = kind, names, repr(attributes)
@@ -109,7 +109,7 @@ class Builder:
             self._made[key] = Value(name, dtype)
         return Value(self._made[key].name, dtype)
 
-    def nodes_behind(self, values: Iterable[Value]) -> list[Any]:
+    def nodes_behind(self, values: Iterable[Value]) -> list[onnx.NodeProto]:
         """The nodes that `values` need, in order."""
         needed, kept = {value.name for value in values}, []
         for node in reversed(self._nodes):

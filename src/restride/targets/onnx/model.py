@@ -1,7 +1,5 @@
 """A graph as an ONNX model: the model's inputs, its run-time checks, and each primitive's operators."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 
@@ -15,7 +13,7 @@ from restride.targets.onnx.builder import IR_VERSION, OPSET, Builder, Value, ele
 from restride.targets.onnx.writer import Writer, Written
 
 
-def model_of(outputs: dict[str, Node], *, renames: bool) -> Any:
+def model_of(outputs: dict[str, Node], *, renames: bool) -> onnx.ModelProto:
     """The `onnx.ModelProto` of named nodes. With `renames`, an output gives way to an input of its name."""
     inputs = _inputs(list(outputs.values()))
     if not renames and (clashes := sorted(outputs.keys() & inputs.keys())):
@@ -70,7 +68,7 @@ class _Translation(Writer):
 
     def checks(self, outputs: list[Node], failures: list[tuple[Value, str]]) -> Value | None:
         """A zero that exists only once every rule has held, in the order in which they were made."""
-        guards: dict[Any, Guard] = {}
+        guards: dict[dims.Extent, Guard] = {}
         for node in _with_deciding_nodes(outputs):
             if isinstance(node, Guard):
                 guards.setdefault(node.condition, node)
@@ -154,7 +152,7 @@ def _symbols(
 def _with_deciding_nodes(outputs: list[Node]) -> list[Node]:
     """Every node behind `outputs`, those whose entries are read as extents included."""
     nodes, seen = graph.walk(outputs), set()
-    pending: list[Any] = [parameter for node in nodes for parameter in vars(node).values()]
+    pending: list[object] = [parameter for node in nodes for parameter in vars(node).values()]
     while pending:
         item = pending.pop()
         if isinstance(item, tuple | list):
@@ -178,7 +176,7 @@ def _gated(builder: Builder, x: Value, passed: Value) -> Value:
 
 
 def _message(guard: Guard) -> str:
-    def brief(value: Any) -> Any:
+    def brief(value: object) -> object:
         if isinstance(value, tuple | list):
             return type(value)(map(brief, value))
         return _Unknown() if isinstance(value, Dim) and _symbol_name(value) is None else value
@@ -198,12 +196,12 @@ def _symbol_name(extent: Dim) -> str | None:
     return repr(atom) if atom is not None and atom.op == "symbol" else None
 
 
-def _declared(name: str, node: Node) -> Any:
+def _declared(name: str, node: Node) -> onnx.ValueInfoProto:
     shape = [_symbol_name(extent) if isinstance(extent, Dim) else extent for extent in node.shape]
     return onnx.helper.make_tensor_value_info(name, element_type(node.dtype), shape)
 
 
-def _with_output_names(builder: Builder, results: dict[str, Value]) -> list[Any]:
+def _with_output_names(builder: Builder, results: dict[str, Value]) -> list[onnx.NodeProto]:
     nodes = builder.nodes_behind(results.values())
     read, makers = {name for node in nodes for name in node.input}, {node.output[0]: node for node in nodes}
     values = [result.name for result in results.values()]
