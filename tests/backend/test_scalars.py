@@ -30,8 +30,10 @@ EXACT = [name for name in SCALARS if name in ops.UFUNCS and name not in APPROXIM
 def test_the_tables_have_the_same_rows():
     from restride.targets.jax.arithmetic import RULES as jax_rules
     from restride.targets.onnx.scalars import RULES as onnx_rules
+    from restride.targets.torch.arithmetic import RULES as torch_rules
 
-    assert SCALARS.keys() == on_numpy.RULES.keys() == rules.RULES.keys() == jax_rules.keys() == onnx_rules.keys()
+    for each in (on_numpy.RULES, rules.RULES, jax_rules, onnx_rules, torch_rules):
+        assert each.keys() == SCALARS.keys()
     assert llvm_ir.STEPS.keys() == c_source.STEPS.keys()
 
 

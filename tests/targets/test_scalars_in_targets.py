@@ -35,6 +35,14 @@ def in_jax(function, *arrays):
         return jax.jit(rs.fuse(function))(*arrays)
 
 
+# JAX compiles slowly, so it takes most dtypes only with --large.
+in_each_target = pytest.mark.parametrize(
+    ("run", "dtype"),
+    [(in_onnx, dtype) for dtype in DTYPES]
+    + [pytest.param(in_jax, d, marks=[] if d in ("int8", "float32") else pytest.mark.large) for d in DTYPES],
+)
+
+
 def assert_near(actual, expected, name):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
     if expected.dtype.kind != "f":
@@ -43,8 +51,7 @@ def assert_near(actual, expected, name):
     np.testing.assert_allclose(actual, expected, 16 * info.eps, 2 * info.tiny, err_msg=name)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("run", [in_onnx, in_jax])
+@in_each_target
 def test_scalar_operations(run, dtype):
     values = edges(dtype)
     if values.dtype.kind == "f":  # both runtimes have limits of their own at the ends of the range
@@ -70,8 +77,7 @@ def test_scalar_operations(run, dtype):
         assert_near(actual, expected, name)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("run", [in_onnx, in_jax])
+@in_each_target
 def test_reductions(run, dtype):
     rng = np.random.default_rng(0)
     x = rng.choice(edges(dtype), (5, 37)) if np.dtype(dtype).kind != "f" else rng.integers(0, 9, (5, 37)).astype(dtype)
