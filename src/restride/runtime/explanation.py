@@ -87,7 +87,7 @@ class Explanation:
         """For notebooks: a picture of the stages, and of which source region fills which part of each result."""
         from restride.runtime.picture import draw
 
-        alone = len(self._plans) == 1 and not self._remarks()
+        alone = len(self._plans) == 1 and not self.breaks
         text = "\n".join([self._headline(), *_indented(self._remarks())])
         pictures = [
             draw(plan, text if alone else f"segment {number}", [_describe(plan, stage) for stage in plan.stages])

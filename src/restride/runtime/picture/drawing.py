@@ -18,8 +18,11 @@ _COLOURS = ("#5fa8e8", "#f2a04b", "#66bf7d", "#ec7f86", "#b395e0", "#d4c04e", "#
 
 
 def draw(plan: Plan, title: str, captions: Sequence[str]) -> str:
-    """Text takes the page's colour, and there is no background."""
-    marks, y = [_text(MARGIN, 22, title, weight="bold")], 34.0
+    """Text takes the page's colour, and there is no background. Further lines of `title` are notes under it."""
+    title, *notes = title.splitlines()
+    marks = [_text(MARGIN, 22, title, weight="bold")]
+    marks += [_text(MARGIN, 22 + LINE * number, note.strip()) for number, note in enumerate(notes, 1)]
+    y = 34.0 + LINE * len(notes)
     count = len(plan.stages)
     shown = range(count) if count <= MAX_STAGES else [*range(MAX_STAGES - 1), count - 1]
     for position in shown:
