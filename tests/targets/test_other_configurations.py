@@ -8,6 +8,8 @@ import numpy as np
 from oracle import assert_same
 
 import restride as rs
+from restride import ops
+from restride.frontend.tensor import call
 
 
 def run_alone(check, **environment):
@@ -32,6 +34,7 @@ def check_query_planning():
     assert_same(rs.transpose(chunked, out=np.empty((6, 9))), x.T)
     assert_same(rs.fuse(lambda a: a + chunked)(x).compute(), x + x)
     assert_same(rs.map_tiles(lambda t: t * 2, chunked, (4, 3), overlap=1).compute(), x * 2)
+    assert_same(call(ops.sum, rs.lazy(chunked), 0).compute().compute(), x.sum(0))
     outs = np.empty_like(x), np.empty_like(x)
     rs.fuse(lambda a: (a + 1, a - 1))(chunked, out=outs)
     assert_same(outs, (x + 1, x - 1))
