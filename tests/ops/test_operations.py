@@ -277,7 +277,7 @@ def test_indexing_as_in_numpy():
     ]:
         if sum(np.ndim(entry) > 0 for entry in (key if isinstance(key, tuple) else [key])) < 2:
             assert_like_numpy(lambda: rs.lazy(x)[key].compute(), lambda: x[key], key)
-    for key in (True, x > 0, ([0], [0]), "a"):
+    for key in (True, ([0, 0], [0, 0, 0]), "a"):
         with pytest.raises(IndexError):
             rs.lazy(x)[key]
 

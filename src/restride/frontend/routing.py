@@ -12,7 +12,8 @@ from restride._support.trees import map_leaves
 from restride.arrays import adapter, is_array
 from restride.frontend.dispatch import Dispatcher
 from restride.frontend.following import watched_by
-from restride.frontend.numpy.reading import FOREIGN, OWN, NumpyTracer, OtherArrayError
+from restride.frontend.numpy.reading import NumpyTracer
+from restride.frontend.numpy.readings import FOREIGN, OWN, OtherArrayError
 from restride.frontend.options import Options
 from restride.frontend.recording import OuterTensorError, Recorder
 from restride.frontend.structure import Arguments

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from types import FrameType
 from typing import Any
@@ -13,15 +13,14 @@ import numpy as np
 from restride import targets
 from restride._support.dtypes import Array
 from restride._support.trees import map_leaves
-from restride.arrays import NUMPY, is_array, library_of
+from restride.arrays import is_array, library_of
 from restride.frontend.following import watched_by
 from restride.frontend.memory import Memory, Recipe, recipe
 from restride.frontend.numpy import breaks, images, results
 from restride.frontend.numpy.attributes import Flat
 from restride.frontend.numpy.patching import Indexable, Patches, unwrapped
-from restride.frontend.reading import Options, Reading, Tracer
-from restride.frontend.recording import OuterTensorError, Recorder
-from restride.frontend.structure import Arguments
+from restride.frontend.reading import Options, Tracer
+from restride.frontend.recording import Recorder
 from restride.frontend.tensor import Tensor, borrowed, promotion_of
 from restride.frontend.tracing import Tracing, passing_for_arrays, tracing
 from restride.frontend.watching.bytecode import Line
@@ -195,54 +194,3 @@ def _may_overlap(a: Array, b: Array) -> bool:
 
 def _moving_strides(array: Array) -> list[int]:
     return [stride for extent, stride in zip(array.shape, array.strides) if extent > 1 and array.size]
-
-
-class OtherArrayError(Exception):
-    """An argument is an array of another library, which has another reading."""
-
-
-class _OwnArrays(Reading):
-    def key_of(self, value: Any) -> object:
-        kind = type(value)
-        if isinstance(value, np.ndarray):
-            return kind, value.shape, value.strides, value.dtype
-        if isinstance(value, Tensor):
-            raise OuterTensorError
-        if is_array(value):
-            raise OtherArrayError(value)
-        return (kind, value.mode, value.size) if images.is_image(value) else None
-
-    def context(self) -> Hashable:
-        return tuple(np.geterr().values())
-
-    def inputs(self, arrays: list[Any]) -> list[Any]:
-        return [*map(np.asarray, arrays)]
-
-    def tracer(self, recorder: Recorder, options: Options) -> Tracer:
-        return NumpyTracer(recorder, options, can_run_plain=True)
-
-    def plain(self, function: Callable[..., Any], arguments: Arguments, options: Options) -> Any:
-        return results.of_plain_call(function(*arguments.args, **arguments.kwargs), arguments, options.views)
-
-
-class _OtherArrays(Reading):
-    """The function is NumPy code, which need not run on these arrays as it stands."""
-
-    can_run_plain = False
-
-    def key_of(self, value: Any) -> object:
-        if isinstance(value, Tensor):
-            raise OuterTensorError
-        library = library_of(value)
-        if library is None or library is NUMPY:
-            return OWN.key_of(value)
-        return library.name, library.describe(value), library.promotion(value)
-
-    def inputs(self, arrays: list[Any]) -> list[Any]:
-        return [np.asarray(array) if images.is_image(array) else array for array in arrays]
-
-    def tracer(self, recorder: Recorder, options: Options) -> Tracer:
-        return NumpyTracer(recorder, options, can_run_plain=False)
-
-
-OWN, FOREIGN = _OwnArrays(), _OtherArrays()

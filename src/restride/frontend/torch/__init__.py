@@ -14,7 +14,7 @@ import torch
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError
 from restride.frontend.dispatch import SIGNATURES_PER_FUNCTION, Dispatcher
-from restride.frontend.numpy.reading import FOREIGN
+from restride.frontend.numpy.readings import FOREIGN
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
 from restride.frontend.torch.choosing import Choice, choose

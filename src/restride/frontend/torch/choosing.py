@@ -23,7 +23,7 @@ from restride._support.trees import leaves_of
 from restride.arrays.torch import has_no_data
 from restride.frontend import recording
 from restride.frontend.following import Attempt
-from restride.frontend.numpy.reading import FOREIGN
+from restride.frontend.numpy.readings import FOREIGN
 from restride.frontend.reading import Options, Reading
 from restride.frontend.recording import OuterTensorError
 from restride.frontend.structure import Arguments

@@ -1,0 +1,67 @@
+"""The two readings of NumPy code: on NumPy's own arrays, and on those of another library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from restride.arrays import NUMPY, is_array, library_of
+from restride.frontend.numpy import images, results
+from restride.frontend.numpy.reading import NumpyTracer
+from restride.frontend.reading import Options, Reading, Tracer
+from restride.frontend.recording import OuterTensorError, Recorder
+from restride.frontend.structure import Arguments
+from restride.frontend.tensor import Tensor
+
+
+class OtherArrayError(Exception):
+    """An argument is an array of another library, which has another reading."""
+
+
+class _OwnArrays(Reading):
+    def key_of(self, value: Any) -> object:
+        kind = type(value)
+        if isinstance(value, np.ndarray):
+            return kind, value.shape, value.strides, value.dtype
+        if isinstance(value, Tensor):
+            raise OuterTensorError
+        if is_array(value):
+            raise OtherArrayError(value)
+        return (kind, value.mode, value.size) if images.is_image(value) else None
+
+    def context(self) -> Hashable:
+        return tuple(np.geterr().values())
+
+    def inputs(self, arrays: list[Any]) -> list[Any]:
+        return [*map(np.asarray, arrays)]
+
+    def tracer(self, recorder: Recorder, options: Options) -> Tracer:
+        return NumpyTracer(recorder, options, can_run_plain=True)
+
+    def plain(self, function: Callable[..., Any], arguments: Arguments, options: Options) -> Any:
+        return results.of_plain_call(function(*arguments.args, **arguments.kwargs), arguments, options.views)
+
+
+class _OtherArrays(Reading):
+    """The function is NumPy code, which need not run on these arrays as it stands."""
+
+    can_run_plain = False
+
+    def key_of(self, value: Any) -> object:
+        if isinstance(value, Tensor):
+            raise OuterTensorError
+        library = library_of(value)
+        if library is None or library is NUMPY:
+            return OWN.key_of(value)
+        return library.name, library.describe(value), library.promotion(value)
+
+    def inputs(self, arrays: list[Any]) -> list[Any]:
+        return [np.asarray(array) if images.is_image(array) else array for array in arrays]
+
+    def tracer(self, recorder: Recorder, options: Options) -> Tracer:
+        return NumpyTracer(recorder, options, can_run_plain=False)
+
+
+OWN, FOREIGN = _OwnArrays(), _OtherArrays()
