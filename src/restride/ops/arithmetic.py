@@ -13,7 +13,6 @@ from restride.graph.elementwise import Term
 from restride.graph.movement import concat, sliced
 from restride.ops.arguments import choice, integer, operand
 from restride.ops.shaping import broadcast_for, broadcast_together
-from restride.ops.ufuncs import UFUNCS as UFUNCS
 from restride.ops.ufuncs import WEAK, UnsupportedError, check_dtype, promoted, ufunc
 
 _ORDERS = ("K", "C", "A", "F")  # a layout changes no value, and every result is C-contiguous
