@@ -13,6 +13,7 @@ import torch
 
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError
+from restride.arrays.torch import is_tracing
 from restride.frontend.dispatch import SIGNATURES_PER_FUNCTION, Dispatcher
 from restride.frontend.numpy.readings import FOREIGN
 from restride.frontend.structure import Arguments
@@ -111,6 +112,8 @@ def _choice(dispatcher: Dispatcher, known: _Known, arguments: Arguments) -> Choi
 
 
 def _call_as_torch(dispatcher: Dispatcher, known: _Known, arguments: Arguments, out: Any) -> Any:
+    if is_tracing() and out is None:  # the graph gets the function's own operators
+        return dispatcher.function(*arguments.args, **arguments.kwargs)
     if surroundings() is False:  # then extents may be symbols, which are no key
         return dispatcher.call(_TORCH, Arguments(arguments.args, arguments.kwargs, _kind_of), out)
     key = arguments.key, _TORCH.context()

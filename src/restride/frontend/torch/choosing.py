@@ -110,12 +110,12 @@ def choose(function: Callable[..., Any], arguments: Arguments, options: Options)
             return Choice(is_numpy=False, by_spelling=True)
         except HiddenStateError:  # a second run would repeat what cannot be taken back
             return Choice(is_numpy=False)
-        try:
-            as_numpy = _run(function, probes, FOREIGN)
-        except HiddenStateError:
-            as_numpy = None
-        if as_numpy is None or as_torch is None:
-            return Choice(is_numpy=as_numpy is not None, by_spelling=as_numpy is not None)
+        if as_torch is None:
+            is_numpy = _runs(function, probes)
+            return Choice(is_numpy, by_spelling=is_numpy)
+        as_numpy = _run(function, probes, FOREIGN)
+        if as_numpy is None:
+            return Choice(is_numpy=False)
         difference = max(map(_difference, as_torch.leaves, as_numpy.leaves), default=_Difference.NONE)
     if difference is _Difference.VALUES or len(as_torch.leaves) != len(as_numpy.leaves):
         warning = f"gives other results as NumPy code than as PyTorch code, and is read as PyTorch code; {_HOW}"
@@ -150,7 +150,7 @@ def _run(function: Callable[..., Any], probes: Arguments, reading: Reading) -> _
     except OuterTensorError:
         raise
     except (Exception, CannotFollow):
-        if attempt.watcher.hidden is not None:
+        if attempt.watcher.hidden is not None and reading is not FOREIGN:
             raise HiddenStateError from None
         return None
     finally:

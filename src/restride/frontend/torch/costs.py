@@ -8,25 +8,10 @@ from restride.frontend.torch.tape import Operation, Value
 
 _OPERATOR_OVERHEAD = 40_000
 _SEGMENT_OVERHEAD = 800_000
-_AUTOGRAD_OVERHEAD = 1_200_000
 _MARGIN = 1.15
 _STRIDED_EFFORT = 1.5  # PyTorch's kernels step through memory by the strides, where a segment's use tiles
-
-
-def _in_pytorch(operation: Operation) -> float:
-    rule, changed = rule_of(operation.name), [*operation.results, *operation.written]
-    largest = max(value.layout.size for value in changed)
-    read = [
-        value for value in operation.inputs if not (value in operation.written and operation.name == "copy_.default")
-    ]
-    order = changed[0].layout.memory_order
-    strided = any(
-        not value.layout.is_dense or (len(value.layout.shape) == len(order) and value.layout.memory_order != order)
-        for value in (*read, *changed)
-        if value.layout.size * 16 > largest
-    )
-    traffic = sum(value.layout.nbytes for value in (*read, *changed))
-    return _OPERATOR_OVERHEAD + traffic * (rule.effort if rule else 1) * (_STRIDED_EFFORT if strided else 1)
+_BACKWARD_EFFORT = 1.2
+_BACKWARD_IS_A_VIEW = ("cat.default", "stack.default", "clone.default", "add.Tensor", "add_.Tensor")
 
 
 def of_replay(steps: Sized) -> float:
@@ -37,7 +22,10 @@ def of_replay(steps: Sized) -> float:
 def saving(
     operations: Sequence[Operation], inputs: Sequence[Value], outputs: Sequence[Value], root: Callable[[Value], Value]
 ) -> float:
-    """`inputs` and `outputs` are the roots that the segment would read and write."""
+    """`inputs` and `outputs` are the roots that the segment would read and write.
+
+    Where autograd follows the work, the forward pass must gain by itself, since no backward pass need come.
+    """
     read: Counter[Value] = Counter()
     for operation in operations:
         for value in operation.inputs:
@@ -46,6 +34,30 @@ def saving(
     traffic += sum(
         value.layout.nbytes if value in outputs else min(value.layout.nbytes, read[value]) for value in inputs
     )
-    tracked = any(operation.tracked for operation in operations)
-    overhead = _AUTOGRAD_OVERHEAD if tracked else _SEGMENT_OVERHEAD
-    return sum(map(_in_pytorch, operations)) - _MARGIN * traffic - overhead
+    fused = _MARGIN * traffic + _SEGMENT_OVERHEAD
+    forward = sum(map(_forward, operations)) - fused
+    if not any(operation.tracked for operation in operations):
+        return forward
+    backward = sum(_backward(operation, root) for operation in operations) - _BACKWARD_EFFORT * fused
+    return min(forward, forward + backward)
+
+
+def _forward(operation: Operation) -> float:
+    rule, changed = rule_of(operation.name), [*operation.results, *operation.written]
+    read = operation.inputs[1:] if operation.name == "copy_.default" else operation.inputs
+    largest, order = max(value.layout.size for value in changed), changed[0].layout.memory_order
+    is_strided = any(
+        not value.layout.is_dense or (len(value.layout.shape) == len(order) and value.layout.memory_order != order)
+        for value in (*read, *changed)
+        if value.layout.size * 16 > largest
+    )
+    traffic = sum(value.layout.nbytes for value in (*read, *changed))
+    return _OPERATOR_OVERHEAD + traffic * (rule.effort if rule else 1) * (_STRIDED_EFFORT if is_strided else 1)
+
+
+def _backward(operation: Operation, root: Callable[[Value], Value]) -> float:
+    """For each part of a tensor that was read, PyTorch fills a gradient of the whole, and adds that to the others."""
+    parts = [root(value).layout for value in operation.tracked if value.layout.size < root(value).layout.size]
+    broadcasts = any(0 in value.layout.strides for value in operation.tracked)
+    is_free = not operation.tracked or (operation.name in _BACKWARD_IS_A_VIEW and not broadcasts)
+    return (0 if is_free else _BACKWARD_EFFORT * _forward(operation)) + 3 * sum(whole.nbytes for whole in parts)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from restride import targets
 from restride._support.dtypes import is_inexact
 from restride.frontend.torch.steps import Tensors
 from restride.frontend.torch.tape import Blank, Layout, Mode, Value
 from restride.graph import Map, Node, Source, gradients, unknowns, walk
 from restride.graph.movement import transpose
 from restride.runtime import Explanation, Segment
-from restride.targets.torch import custom_op
+from restride.targets.torch import autograd
+from restride.targets.torch.execution import execute
 
 
 class _Pullback(NamedTuple):
@@ -36,13 +36,15 @@ class FusedStep:
         mode: Mode,
         differentiable: Collection[Value],
         overwritten: Collection[Value],
+        repeatable: bool,
     ) -> None:
         self.inputs, self.results, self.mode = list(sources.values()), list(nodes), mode
         self.differentiable = [at for at, value in enumerate(nodes) if value in differentiable]
         self.overwritten = [value in overwritten for value in self.inputs]
         self._nodes = list(nodes.values())
         in_memory_order = [transpose(node, value.layout.memory_order) for value, node in nodes.items()]
-        self.segment = Segment(in_memory_order, list(sources), frozen=True)
+        self.segment = Segment(in_memory_order, list(sources), frozen=True, repeatable=repeatable)
+        self._repeatable = repeatable
         self._strided = [
             None if (node.shape, _contiguous(node.shape)) == value.layout[:2] else value.layout[:2]
             for value, node in zip(nodes, in_memory_order)
@@ -56,7 +58,7 @@ class FusedStep:
         tensors.update(zip(self.results, results))
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        results = custom_op.execute(self.segment, [*inputs, *self.segment.held])
+        results = execute(self.segment, [*inputs, *self.segment.held])
         return [
             result if layout is None else result.as_strided(*layout).detach()
             for result, layout in zip(results, self._strided)
@@ -78,7 +80,7 @@ class FusedStep:
             found = [transpose(node, _gradient_order(self.inputs[at].layout)) for at, node in zip(reached, found)]
             read = set(unknowns(found)[0])
             saved = [at for at, source in enumerate(sources) if source in read]
-            segment = Segment(found, [*[sources[at] for at in saved], *seeds], frozen=True)
+            segment = Segment(found, [*[sources[at] for at in saved], *seeds], frozen=True, repeatable=self._repeatable)
             self._pullbacks[wanted, given] = _Pullback(segment, saved, reached)
         return self._pullbacks[wanted, given]
 
@@ -123,7 +125,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         if reached:
             inputs = dict(zip(ctx.saved_positions, ctx.saved_tensors))
             arrays = [*[inputs[at] for at in saved], *[cotangents[at] for at in given], *segment.held]
-            for at, result in zip(reached, targets.run(segment, arrays)):
+            for at, result in zip(reached, autograd.apply(segment, arrays)):
                 order = _gradient_order(step.inputs[at].layout)
                 found[at] = result if order == sorted(order) else result.permute(*map(order.index, range(len(order))))
         return None, *found

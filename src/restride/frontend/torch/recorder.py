@@ -84,6 +84,7 @@ class Recorder:
         self._function: str | None = None
         self._unseen: dict[int, torch.Tensor] = {}
         self._suspended = False
+        self._has_had_grad_mode = self.tape.mode.grad
 
     def add_argument(self, tensor: torch.Tensor) -> None:
         self._check_ordinary(tensor)
@@ -134,6 +135,7 @@ class Recorder:
         """A call in the user's code."""
         if self._suspended:
             return function(*args, **kwargs)
+        self._has_had_grad_mode |= torch.is_grad_enabled()
         name = self._function = schemas.spelling(function)
         try:
             self._listener.on_function(function, name)
@@ -147,9 +149,10 @@ class Recorder:
             self._unseen = {id(tensor): tensor for tensor in instances((args, kwargs), torch.Tensor)}
             for tensor in self._unseen.values():
                 self._check_ordinary(tensor)
+            for item in (*args, *kwargs.values()) if name in schemas.MAY_IGNORE_VALUES else ():
+                self._unseen.pop(id(item), None)
             result = function(*args, **kwargs)
-            if name not in schemas.READS_ONLY_THROUGH_OPERATORS:
-                self._check_unseen(name, result)
+            self._check_unseen(name, result)
             return result
         finally:
             self._function, self._unseen = None, {}
@@ -240,7 +243,7 @@ class Recorder:
         values = {id(tensor): self._value(tensor) for tensor in tensors}
         requiring = frozenset(values[id(tensor)] for tensor in tensors if tensor.requires_grad)
         # PyTorch switches forward-mode gradients off while the `forward` of a custom function runs.
-        if requiring and self.tape.mode.grad and not mode.inference and not torch._C._is_fwd_grad_enabled():
+        if requiring and self._has_had_grad_mode and not mode.inference and not torch._C._is_fwd_grad_enabled():
             self._give_up("is inside a custom autograd function, whose backward would be lost")
         if instances((args, kwargs), torch.Generator):
             self._give_up("draws from a generator of its own; draw outside, and pass the numbers in")

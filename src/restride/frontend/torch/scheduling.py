@@ -239,7 +239,7 @@ class _Scheduler:
         outside = any(storage.external for storage in later)
         overwritten = [value for value in inputs if value.storage in later or (outside and value.storage.external)]
         mode = Mode(bool(differentiable) or self._tape.mode.grad, self._inference)
-        return FusedStep(sources, nodes, mode, differentiable, overwritten)
+        return FusedStep(sources, nodes, mode, differentiable, overwritten, self._always_fuses)
 
 
 def _kind(group: _Group) -> object:

@@ -18,11 +18,11 @@ METADATA = frozenset(
 )
 """These tell only what every call's guards compare."""
 
-READS_ONLY_THROUGH_OPERATORS = frozenset(
-    """to type type_as view_as reshape_as expand_as new broadcast_tensors _assert dropout
+MAY_IGNORE_VALUES = frozenset(
+    """to type type_as view_as reshape_as expand_as new new_tensor
     batch_norm instance_norm multi_head_attention_forward""".split()  # noqa: SIM905
 )
-"""These may take a tensor and never look at its values."""
+"""These may take a tensor and never look at its values. Where they do look, an operator shows it."""
 
 _EXPOSES_MEMORY = frozenset(
     """numpy __array__ __dlpack__ __cuda_array_interface__ data_ptr const_data_ptr untyped_storage storage

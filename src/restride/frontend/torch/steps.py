@@ -1,6 +1,7 @@
 """The steps of a replay that run in PyTorch. Each reads and writes a dict that has a tensor for each live value."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Protocol, TypeAlias
 
 import torch
@@ -28,6 +29,8 @@ class OperatorStep:
     def __init__(self, operation: Operation) -> None:
         self.operation, self.mode = operation, operation.mode
         self.inputs, self.results = operation.inputs, operation.results
+        # `x.data` shows as `detach`, but has a version counter of its own.
+        self._function = attrgetter("data") if operation.site.function == "data" else operation.function
         self._places = [(at, item) for at, item in enumerate(operation.args) if isinstance(item, Value)]
         self._nested = len(instances((operation.args, operation.kwargs), (Value, Blank))) > len(self._places)
 
@@ -43,7 +46,7 @@ class OperatorStep:
             args, kwargs = list(operation.args), operation.kwargs
             for position, value in self._places:
                 args[position] = tensors[value]
-        result = operation.function(*args, **kwargs)
+        result = self._function(*args, **kwargs)
         if operation.expected is not None and (outcome := observed(result)) != operation.expected:
             raise DivergedError([outcome])
         for output, leaf in zip(operation.outputs, (result,) if type(result) is torch.Tensor else flattened(result)):

@@ -24,7 +24,7 @@ from restride.graph.movement import concat, sliced, transpose
 from restride.ops.selection import key_along_axis
 
 
-@rule("cat", effort=1.2)
+@rule("cat")
 def _cat(call: Call, tensors: Sequence[Node], dim: int = 0) -> Node:
     return concat([converted(x, call.dtype) for x in tensors if 0 not in x.shape], dim % len(call.shape))
 
