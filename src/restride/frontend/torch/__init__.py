@@ -86,7 +86,7 @@ def _routed(
 
 def _may_be_numpy_spelling(error: Exception) -> bool:
     if isinstance(error, AttributeError):
-        return isinstance(error.obj, torch.Tensor) and hasattr(Tensor, error.name)
+        return isinstance(error.obj, torch.Tensor) and hasattr(Tensor, str(error.name))
     if isinstance(error, ValueError):
         return "step must be greater than zero" in str(error)
     return not isinstance(error, FusionError)
@@ -125,7 +125,8 @@ def _call_as_torch(dispatcher: Dispatcher, known: _Known, arguments: Arguments, 
     except LateError as late:
         raise late.error from None
     except NeedsCopies:
-        result = dispatcher.call(known.ways.add(key, _ON_COPIES), arguments, out)
+        known.ways.add(key, _ON_COPIES)
+        result = dispatcher.call(_ON_COPIES, arguments, out)
     program = dispatcher.replayed and dispatcher.replayed.program
     if isinstance(program, Replay) and not program.pays:
         known.ways.add(key, None)

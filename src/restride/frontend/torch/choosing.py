@@ -19,6 +19,7 @@ from torch.overrides import _pop_mode, _push_mode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from restride import targets
+from restride._support.dtypes import Array
 from restride._support.trees import leaves_of
 from restride.arrays.torch import has_no_data
 from restride.frontend import recording
@@ -191,7 +192,7 @@ def _probe(array: Any, generator: np.random.Generator) -> Any:
         low, high = int(array.min()), int(array.max())
     elif array.dtype != torch.bool and array.element_size() < 4:
         high = 100
-    pattern = generator.integers(low, max(high, 1), _PATTERN, endpoint=True)
+    pattern: Array = generator.integers(low, max(high, 1), _PATTERN, endpoint=True)
     if array.is_floating_point() or array.is_complex():
         pattern = generator.uniform(-4, 4, _PATTERN)
     device = array.device if _has_values(array) else "cpu"

@@ -42,22 +42,28 @@ def saving(
     return min(forward, forward + backward)
 
 
-def _forward(operation: Operation) -> float:
-    rule, changed = rule_of(operation.name), [*operation.results, *operation.written]
-    read = operation.inputs[1:] if operation.name == "copy_.default" else operation.inputs
-    largest, order = max(value.layout.size for value in changed), changed[0].layout.memory_order
-    is_strided = any(
-        not value.layout.is_dense or (len(value.layout.shape) == len(order) and value.layout.memory_order != order)
-        for value in (*read, *changed)
-        if value.layout.size * 16 > largest
+def _is_strided(operation: Operation) -> bool:
+    """Whether a large operand has gaps or repeats, or another order of axes than the result."""
+    result = (operation.results or operation.written)[0].layout
+    large = [value.layout for value in operation.inputs if value.layout.size * 16 > result.size]
+    return any(
+        not layout.is_dense or (len(layout.shape) == len(result.shape) and layout.memory_order != result.memory_order)
+        for layout in large
     )
-    traffic = sum(value.layout.nbytes for value in (*read, *changed))
-    return _OPERATOR_OVERHEAD + traffic * (rule.effort if rule else 1) * (_STRIDED_EFFORT if is_strided else 1)
+
+
+def _forward(operation: Operation) -> float:
+    rule, read = (
+        rule_of(operation.name),
+        operation.inputs[1:] if operation.name == "copy_.default" else operation.inputs,
+    )
+    traffic = sum(value.layout.nbytes for value in (*read, *operation.results, *operation.written))
+    effort = (rule.effort if rule else 1) * (_STRIDED_EFFORT if _is_strided(operation) else 1)
+    return _OPERATOR_OVERHEAD + traffic * effort
 
 
 def _backward(operation: Operation, root: Callable[[Value], Value]) -> float:
     """For each part of a tensor that was read, PyTorch fills a gradient of the whole, and adds that to the others."""
-    parts = [root(value).layout for value in operation.tracked if value.layout.size < root(value).layout.size]
-    broadcasts = any(0 in value.layout.strides for value in operation.tracked)
-    is_free = not operation.tracked or (operation.name in _BACKWARD_IS_A_VIEW and not broadcasts)
-    return (0 if is_free else _BACKWARD_EFFORT * _forward(operation)) + 3 * sum(whole.nbytes for whole in parts)
+    wholes = [root(value).layout for value in operation.tracked if value.layout.size < root(value).layout.size]
+    is_free = not operation.tracked or (operation.name in _BACKWARD_IS_A_VIEW and not _is_strided(operation))
+    return (0 if is_free else _BACKWARD_EFFORT * _forward(operation)) + 3 * sum(whole.nbytes for whole in wholes)

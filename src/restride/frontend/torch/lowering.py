@@ -12,7 +12,7 @@ from restride import ops
 from restride._support.dtypes import is_inexact
 from restride._support.errors import ShapeError
 from restride.arrays.torch import LIBRARY, numpy_dtype
-from restride.frontend.torch.operators import Call, UnsupportedError, converted, rule_of
+from restride.frontend.torch.operators import Call, Results, UnsupportedError, converted, extents, rule_of
 from restride.frontend.torch.tape import Operation, SegmentCall, Tape, Value, substituted
 from restride.graph import Node, Reshape, Slice, Source, Transpose, constant, rebuild, reshape, walk
 from restride.graph.elementwise import Term
@@ -128,6 +128,7 @@ class Lowering:
             first.layout.shape, dtype, bool(operation.tracked) and is_inexact(dtype), first.layout.device.type == "cpu"
         )
         rule = rule_of(operation.name)
+        results: Results
         try:
             if isinstance(operation.function, SegmentCall):
                 results = _inlined(operation.function, args)
@@ -183,8 +184,10 @@ def _inlined(call: SegmentCall, arrays: Sequence[object]) -> list[Node]:
         raise UnsupportedError("gives a shape that depends on the values")
     if any(node.dtype.kind == "c" for node in walk(call.segment.outputs)):
         raise UnsupportedError("computes with complex numbers, and so runs by itself")
-    bound = call.segment.bind([Shaped(a.shape, a.dtype) if isinstance(a, Node) else a for a in arrays])
-    fed = {source: a if isinstance(a, Node) else constant(a) for source, a in zip(bound.sources, arrays)}
+    bound = call.segment.bind([Shaped(extents(a), a.dtype) if isinstance(a, Node) else a for a in arrays])
+    fed: dict[Node, Node] = {
+        source: a if isinstance(a, Node) else constant(a) for source, a in zip(bound.sources, arrays)
+    }
     return rebuild(bound.outputs, lambda node: fed.get(node, node))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -90,7 +90,7 @@ class Replay(Program):
         return [step.explain() for step in self._fused.values()]
 
 
-def _has_effects(step: Step) -> bool:
+def _has_effects(step: Step) -> TypeGuard[OperatorStep]:
     if not isinstance(step, OperatorStep):
         return False
     return step.operation.is_random or any(value.storage.external for value in step.operation.written)

@@ -1,16 +1,17 @@
 """The table from ATen operators to nodes. Importing each module fills it."""
 
 from restride.frontend.torch.operators import activations, arithmetic, creation, movement, pooling, reductions, views
-from restride.frontend.torch.operators.table import Call, Rule, UnsupportedError, converted, rule_of
+from restride.frontend.torch.operators.table import Call, Results, UnsupportedError, converted, extents, rule_of
 
 __all__ = [
     "Call",
-    "Rule",
+    "Results",
     "UnsupportedError",
     "activations",
     "arithmetic",
     "converted",
     "creation",
+    "extents",
     "movement",
     "pooling",
     "reductions",

@@ -61,8 +61,9 @@ def _max_pool(count: int) -> Callable[..., list[Node | None]]:
         ceil_mode: bool = False,
     ) -> list[Node | None]:
         lowest = -math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
-        grid = [_each(sizes, count) for sizes in (kernel, stride or kernel, padding, dilation)]
-        return _largest(call, _windows(widened(x), call.shape[-count:], *grid, fill=lowest))  # type: ignore[misc]
+        grid = (_each(sizes, count) for sizes in (kernel, stride or kernel, padding, dilation))
+        kernel, stride, padding, dilation = grid
+        return _largest(call, _windows(widened(x), call.shape[-count:], kernel, stride, padding, dilation, lowest))
 
     return translate
 
