@@ -177,9 +177,11 @@ class TorchTracer(Tracer):
         own = [tensor for tensor in (*self._given, *arrays) if type(tensor) is torch.Tensor]
         if any(tensor.__dict__ for tensor in own if id(tensor) not in self._found):
             raise watcher.give_up("a tensor", "has attributes of its own, which no operator shows")
-        outside = {value.storage for value in tape.arguments}
-        if any(value.storage in outside and id(tensor) not in self._found for value, tensor in tape.captured.items()):
-            raise watcher.give_up("the function", "meets an alias of an argument that no operator made")
+        outside, caches = {value.storage for value in tape.arguments}, bool(watcher.reach.cached_code)
+        for value, tensor in tape.captured.items():
+            is_known = id(tensor) in self._found or value.storage in tape.constants
+            if not is_known and (value.storage in outside or not caches):
+                raise watcher.give_up("the function", "meets a tensor that it neither found nor made by an operator")
         pinned = {at: array for at, array in enumerate(self.recorder.arrays) if id(array) in self._found}
         replay = Replay(tape, always_fuses=self._always_fuses, pinned=pinned)
         if self.options.strict and replay.breaks:

@@ -72,7 +72,7 @@ def why_unfollowable(function: Any, name: str, kwargs: dict[str, Any]) -> str | 
 
 
 def _has_fast_path(kwargs: dict[str, Any]) -> bool:
-    return kwargs.get("key_padding_mask") is not None and not torch.is_grad_enabled()
+    return kwargs.get("key_padding_mask") is not None and not kwargs.get("training")
 
 
 def as_one_operator(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]] | None:

@@ -14,6 +14,8 @@ from restride import targets
 from restride.runtime import Segment
 from restride.runtime.program import Break
 
+_CONTAINERS = (list, tuple, dict)
+
 
 class Layout(NamedTuple):
     """Strides count elements, as PyTorch's do."""
@@ -180,8 +182,15 @@ def substituted(tree: Any, kind: type | tuple[type, ...], function: Callable[[An
 
 
 def instances(tree: Any, kind: type | tuple[type, ...]) -> list[Any]:
-    found: list[Any] = []
-    substituted(tree, kind, found.append)
+    """Those in a list, tuple or dict, at any depth."""
+    if isinstance(tree, kind):
+        return [tree]
+    found = []
+    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ():
+        if isinstance(item, kind):
+            found.append(item)
+        elif isinstance(item, _CONTAINERS):
+            found += instances(item, kind)
     return found
 
 

@@ -182,6 +182,8 @@ def _pow(call: Call, base: Operand, exponent: Operand) -> Term:
 
 @rule("abs")
 def _abs(call: Call, x: Node) -> Term:
+    if x.dtype.kind == "c" and not call.tracked:
+        return _ufunc("absolute", Term(x))
     return call.term(x, x.dtype).apply("absolute")
 
 
@@ -214,6 +216,23 @@ def _rad2deg(call: Call, x: Node) -> Term:
     return call.term(x) * (180 / math.pi)
 
 
+@rule("isposinf")
+def _isposinf(call: Call, x: Node) -> Term:
+    return call.term(x, floating(x.dtype)).equals(math.inf)
+
+
+@rule("isneginf")
+def _isneginf(call: Call, x: Node) -> Term:
+    return call.term(x, floating(x.dtype)).equals(-math.inf)
+
+
+@rule("logit")
+def _logit(call: Call, x: Node, eps: float | None = None) -> Term:
+    term = call.term(x)
+    term = term if eps is None else term.apply("maximum", eps).apply("minimum", 1 - eps)
+    return (term / (term.like(1) - term)).apply("log")
+
+
 @rule("logical_not")
 def _logical_not(call: Call, x: Node) -> Term:
     return call.term(x, BOOL).equals(False)
@@ -230,6 +249,16 @@ def _extreme(scalar: str) -> Callable[..., Term]:
 
 
 _enter({"maximum": "maximum", "minimum": "minimum"}, _extreme)
+
+
+@rule("fmax")
+def _fmax(call: Call, a: Node, b: Node) -> Term:
+    return _ufunc("fmax", call.term(a), call.term(b))
+
+
+@rule("fmin")
+def _fmin(call: Call, a: Node, b: Node) -> Term:
+    return _ufunc("fmin", call.term(a), call.term(b))
 
 
 @rule("clamp", "clamp_min")

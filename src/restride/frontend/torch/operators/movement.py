@@ -21,7 +21,7 @@ from restride.frontend.torch.operators.table import (
 from restride.graph import Iota, Node, Paste, apply, broadcast, cast, full, reshape, unknowns
 from restride.graph.elementwise import Term, masked
 from restride.graph.movement import concat, sliced, transpose
-from restride.ops.selection import key_along_axis
+from restride.ops.selection import key_along_axis, select
 
 
 @rule("cat")
@@ -98,7 +98,7 @@ def _pixel_unshuffle(call: Call, x: Node, factor: int) -> Node:
     return _regrouped(x, x.ndim - 3, parts, (0, 2, 4, 1, 3), call.shape)
 
 
-@rule("channel_shuffle")
+@rule("channel_shuffle", "native_channel_shuffle")
 def _channel_shuffle(call: Call, x: Node, groups: int) -> Node:
     parts = (groups, call.shape[1] // groups, math.prod(call.shape[2:]))
     return _regrouped(x, 1, parts, (1, 0, 2), call.shape)
@@ -233,6 +233,32 @@ def _index_add(call: Call, x: Node, dim: int, index: Node, source: Node, alpha: 
     zero = np.zeros((), rows.dtype)
     total = Paste((rows, reshape(index, (count, 1))), "sum", zero, (axis,), (x.shape[axis],), "raise")
     return apply("add", widened(x), total)
+
+
+@rule("index_copy", effort=1.5)
+def _index_copy(call: Call, x: Node, dim: int, index: Node, source: Node) -> Node:
+    return _index_put(call, x, [*[None] * axis_of(x, dim), _never_from_the_end(index, extents(x)[dim])], source)
+
+
+@rule("take", effort=2)
+def _take(call: Call, x: Node, index: Node) -> Node:
+    return ops.take(x, index)
+
+
+@rule("scatter_add", fuses_well=False)
+def _scatter_add(call: Call, x: Node, dim: int, index: Node, source: Node) -> Node:
+    cells = select(x, _along(x, dim, index)).positions()
+    terms = reshape(widened(_trimmed(source, index)), (cells.shape[0], *[1] * x.ndim))
+    total = Paste((terms, cells), "sum", np.zeros((), terms.dtype), tuple(range(x.ndim)), x.shape, "raise")
+    return apply("add", widened(x), total)
+
+
+@rule("diagonal_scatter")
+def _diagonal_scatter(call: Call, x: Node, line: Node, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Node:
+    length = extents(line)[-1]
+    rows, columns = np.arange(length) + max(-offset, 0), np.arange(length) + max(offset, 0)
+    placed = ops.assign(ops.moveaxis(x, (dim1, dim2), (-2, -1)), (..., rows, columns), converted(line, x.dtype))
+    return ops.moveaxis(placed, (-2, -1), (dim1, dim2))
 
 
 @rule("one_hot", effort=2)

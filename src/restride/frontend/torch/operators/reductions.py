@@ -32,9 +32,27 @@ def _sum(call: Call, x: Node, dim: Dims = None, keepdim: bool = False, dtype: ob
     return reshape(_over(ops.any if call.dtype == BOOL else ops.sum, terms, dim), call.shape)
 
 
+@rule("nansum")
+def _nansum(call: Call, x: Node, dim: Dims = None, keepdim: bool = False, dtype: object = None) -> Node:
+    return _sum(call, Term(x).unless(Term(x).is_nan()).node, dim)
+
+
+@rule("count_nonzero")
+def _count_nonzero(call: Call, x: Node, dim: Dims = None) -> Node:
+    return _sum(call, cast(x, BOOL), dim)
+
+
 @rule("mean")
 def _mean(call: Call, x: Node, dim: Dims = None, keepdim: bool = False, dtype: object = None) -> Node:
     return reshape(_over(ops.mean, widened(converted(x, call.dtype)), dim), call.shape)
+
+
+@rule("mse_loss")
+def _mse_loss(call: Call, x: Node, target: Node, reduction: int = 1) -> Node:
+    """`reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    errors = ops.ufunc("subtract", *[widened(converted(operand, call.dtype)) for operand in (x, target)])
+    squares = (Term(errors) * Term(errors)).node
+    return squares if reduction == 0 else (_mean if reduction == 1 else _sum)(call, squares)
 
 
 def _variance(x: Node, dim: Dims, correction: float | None) -> Node:
@@ -145,6 +163,15 @@ def _softmax(call: Call, x: Node, dim: int, half_to_float: bool) -> Term:
 def _log_softmax(call: Call, x: Node, dim: int, half_to_float: bool) -> Term:
     shifted = _below_largest(call, x, dim)
     return shifted - _spread(ops.sum, shifted.apply("exp"), dim).apply("log")
+
+
+@rule("logsumexp", effort=3)
+def _logsumexp(call: Call, x: Node, dim: Dims, keepdim: bool = False) -> Node:
+    x = widened(converted(x, call.dtype))
+    largest = Term(_over(ops.max, ops.detach(x), dim))
+    shift = largest.unless(largest.apply("absolute").equals(math.inf))
+    total = _over(ops.sum, (Term(x) - Term(broadcast(shift.node, x.shape))).apply("exp").node, dim)
+    return reshape((Term(total).apply("log") + shift).node, call.shape)
 
 
 def _standardised(x: Node, axes: Sequence[int], eps: float) -> Node:

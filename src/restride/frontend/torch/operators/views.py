@@ -9,7 +9,7 @@ from restride.graph import Node, broadcast, reshape
 from restride.graph.movement import sliced
 
 
-@rule("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze", "alias", "detach", "view_copy")
+@rule("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze", "alias", "detach")
 def _reshaped(call: Call, x: Node, *_: object) -> Node:
     return reshape(x, call.shape)
 
@@ -19,6 +19,13 @@ def _reinterpreted(call: Call, x: Node, dtype: object) -> Node:
     if call.dtype.kind in "bc" or x.dtype.kind == "c":
         raise UnsupportedError("views the data as booleans or complex numbers")
     return ops.view(x, call.dtype)
+
+
+@rule("view_as_real")
+def _view_as_real(call: Call, x: Node) -> Node:
+    if call.tracked:
+        raise UnsupportedError("needs the gradient of complex numbers, which is left to PyTorch")
+    return ops.stack([ops.real(x), ops.imag(x)], -1)
 
 
 @rule("expand")
