@@ -49,8 +49,11 @@ class Fused:
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
             from restride.targets.torch import dynamo
 
-            out = kwargs.pop("out", None)
-            return dynamo.call(self, traced, self._function if self._capturable else None, args, kwargs, out)
+            if self._options.semantics == "torch" and "out" not in kwargs:
+                return self._function(*args, **kwargs)
+            out, judge = kwargs.pop("out", None), None if self._options.semantics == "numpy" else _is_pytorch_code
+            function = self._function if self._capturable and self._options.semantics != "torch" else None
+            return dynamo.call(self, traced, function, args, kwargs, out, judge)
         if kwargs:
             return self._router.call(args, kwargs, self._own_out(kwargs))
         # Distinct NumPy arrays whose layouts have been seen before skip all the rest.
@@ -96,6 +99,10 @@ class Fused:
 
     def __repr__(self) -> str:
         return f"fuse({self._function!r})"
+
+
+def _is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return importlib.import_module("restride.frontend.torch").is_pytorch_code(function, args, kwargs)
 
 
 class _BoundFused:

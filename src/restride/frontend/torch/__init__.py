@@ -16,6 +16,7 @@ from restride._support.errors import FusionError
 from restride.arrays.torch import is_tracing
 from restride.frontend.dispatch import SIGNATURES_PER_FUNCTION, Dispatcher
 from restride.frontend.numpy.readings import FOREIGN
+from restride.frontend.options import Options
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
 from restride.frontend.torch.choosing import Choice, choose
@@ -52,7 +53,12 @@ def explain(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any
     return _routed(dispatcher, args, kwargs, out, dispatcher.explain, _explain_as_torch)
 
 
-def reads_as_numpy(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """For a call that PyTorch's own compiler meets."""
+    return not _reads_as_numpy(Dispatcher(function, Options()), args, kwargs)
+
+
+def _reads_as_numpy(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     known = _known.get(dispatcher) or _known.setdefault(dispatcher, _Known(dispatcher))
     return (known.settled or _choice(dispatcher, known, Arguments(args, kwargs, _kind_of))).is_numpy
 
@@ -65,7 +71,7 @@ def _routed(
     as_numpy: Callable[..., Any],
     as_torch: Callable[[Dispatcher, _Known, Arguments, Any], Any],
 ) -> Any:
-    if reads_as_numpy(dispatcher, args, kwargs):
+    if _reads_as_numpy(dispatcher, args, kwargs):
         return as_numpy(FOREIGN, Arguments(args, kwargs, FOREIGN.key_of), out)
     known = _known[dispatcher]
     try:
