@@ -1,31 +1,33 @@
 """Which way each call of a fused function goes: an earlier trace is replayed, a new one is made, or it runs plain."""
 
+import functools
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from restride import targets
+from restride._support.background import Task
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError, FusionWarning
-from restride._support.trees import in_order_of, leaves_of, map_leaves
-from restride.frontend.following import Attempt, Trace
+from restride.frontend.following import Attempt, OutOfTime, Trace
+from restride.frontend.pacing import OVERHEAD_SHARE, Pace, Timing
 from restride.frontend.reading import Options, Reading
-from restride.frontend.recording import OuterTensorError, Recorder
+from restride.frontend.recording import OuterTensorError
+from restride.frontend.replaying import copied_to, direct_call, outs_of, replay
 from restride.frontend.structure import Arguments
-from restride.frontend.traced import Traced
 from restride.frontend.watching import CannotFollow
-from restride.runtime import Explanation, current_settings
+from restride.runtime import Explanation, current_settings, warmup
 from restride.runtime.program import Break, DivergedError
 
 SIGNATURES_PER_FUNCTION = 128
 TRACES_PER_SIGNATURE = 8
-# After so many traces in a row of which none was used again, the function runs plain for longer and longer.
-_WASTED_TRACES = 4
 
-_identity = Traced(lambda results: results)
+_HUGE_BYTES = 512 << 20  # so much takes longer than any compile, and the plain function's temporaries may not fit
+_LARGE_BYTES = 1 << 20
+_LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 1.5e-6  # what comes before a replay, by the long way and by the short
+_UNSERVED: Any = object()
 
 
 class _Obstacle(NamedTuple):
@@ -33,57 +35,56 @@ class _Obstacle(NamedTuple):
 
     cause: Break
     holds: Callable[[], bool]
-    kept: list[object]
 
 
 class _Signature:
     """What is known of calls whose arguments are alike. The trace that was used last comes first."""
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: Arguments) -> None:
         self.traces: list[Trace] = []
         self.obstacle: _Obstacle | None = None
-        self.wasted = 0
-        self.plain_calls_left = 0
+        self.timing = Timing()
+        self.compiling: Task | None = None
+        self.size = sum([getattr(array, "nbytes", 0) for array in arguments.arrays])
+        self.must_fuse = self.size >= _HUGE_BYTES
+        self.direct: tuple[Trace, object, Callable[..., Any]] | None = None
+        """A direct call, after the trace and the settings that it is for."""
+        self._objects = arguments.objects  # the key names these by identity
 
 
 class Dispatcher:
-    """Runs the calls of one function."""
+    """Runs the calls of one function.
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        self.function, self.options = function, options
-        self._signatures: BoundedCache[_Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
-        self._warned = False
+    Under `strict`, a named backend or `out=`, each call that can be fused is. Others run plain until fusing will pay.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: Options, pace: Pace | None = None) -> None:
+        self.function, self.options, self.pace = function, options, pace or Pace()
         self.replayed: Trace | None = None
         """The trace that served the latest call, if it can serve others."""
+        self.shortcut: tuple[Arguments, Callable[[], bool], Callable[..., Any]] | None = None
+        """The latest call's arguments, a guard and a direct call, if like calls need no more thought."""
+        self.plain_call: tuple[Reading, float] | None = None
+        """The reading and the time of the latest call, if that ran plain."""
+        self._signatures: BoundedCache[_Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
+        self._warned = self._needs_tensors = False
+        self._is_pure = False
 
     def call(self, reading: Reading, arguments: Arguments, out: Any = None) -> Any:
-        signature = self._signature(reading, arguments)
-        self.replayed, inputs = None, reading.inputs(arguments.arrays) if signature.traces else []
-        seen: list[object] = []
-        for trace in signature.traces:
-            if trace.program.outcomes[: len(seen)] != seen or not trace.holds():
-                continue
-            if trace.admits and (cause := trace.admits(inputs)):
-                return self._plain(reading, arguments, out, cause)
-            try:
-                result = _run(trace, inputs, arguments, out)
-            except DivergedError as diverged:
-                seen = diverged.outcomes
-                continue
-            except IndexError:  # a position is out of bounds, and nothing is written yet
-                if not reading.can_run_plain:
-                    raise
-                return reading.plain(self.function, arguments, self.options)
-            if trace is not signature.traces[0]:
-                signature.traces = [trace, *[other for other in signature.traces if other is not trace]]
-            signature.wasted, self.replayed = 0, trace
-            return result
+        signature, self.replayed = self._signature(reading, arguments), None
+        may_choose = out is None and self._may_choose(reading, signature)
+        if not may_choose or self._should_replay(signature):
+            result = self._replay(signature, reading, arguments, out, may_choose)
+            if result is not _UNSERVED:
+                return result
+        elif signature.traces:
+            return self._plain_by_choice(signature, reading, arguments)
         if signature.obstacle and signature.obstacle.holds():
-            return self._plain(reading, arguments, out, signature.obstacle.cause)
-        if signature.plain_calls_left and self._may_choose(reading):
-            signature.plain_calls_left -= 1
-            return self._plain(reading, arguments, out, None)
-        return self._traced_call(signature, reading, arguments, out)
+            self._report(reading, signature.obstacle.cause)
+            return self.run_plain(reading, arguments, out)
+        if may_choose and not (self.pace.is_new or signature.timing.is_due or self._pays_at_once(signature)):
+            return self._plain_by_choice(signature, reading, arguments)
+        return self._trace(signature, reading, arguments, out, may_choose)
 
     def explain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Explanation:
         attempt = Attempt(self.function, arguments, reading, self.options)
@@ -99,89 +100,210 @@ class Dispatcher:
             return self._explained_plain(reading, attempt.cause_of(error))
         finally:
             attempt.roll_back()
-        recorder = attempt.recorder
         if trace.admits and (cause := trace.admits(attempt.inputs)):
             return self._explained_plain(reading, cause)
-        outs = _targets(trace, arguments, out) if out is not None and _fills_out(trace) else ()
-        parts = trace.program.explain(recorder.arrays, targets.run, outs, recorder.steps_run)
-        note = attempt.unrepeatable and f"traced again on each call: {attempt.unrepeatable}"
+        recorder, signature = attempt.recorder, self._signature(reading, arguments)
+        parts = trace.program.explain(recorder.arrays, targets.run, outs_of(trace, arguments, out), recorder.steps_run)
+        may_choose = out is None and self._may_choose(reading, signature)
+        if attempt.unrepeatable:
+            note = f"{'runs plain' if may_choose else 'is traced on each call'}: {attempt.unrepeatable}"
+        else:
+            note = _way(signature) if may_choose else ""
         return Explanation.joined(parts, trace.program.breaks, note or None)
+
+    def run_plain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Any:
+        start = perf_counter()
+        result = reading.finished([self.function(*arguments.args, **arguments.kwargs)], self.options)
+        self.plain_call = reading, perf_counter() - start
+        return result if out is None else copied_to(out, result)
 
     def warn(self, message: str) -> None:
         """The one warning that a function gets, at the line that called it."""
         if not self._warned:
-            self._warned = True
             frame, level = sys._getframe(), 1
             while frame.f_back and frame.f_globals.get("__name__", "").startswith("restride."):
                 frame, level = frame.f_back, level + 1
             warnings.warn(message, FusionWarning, level)
+            self._warned = True
 
-    def warn_plain(self, cause: str) -> None:
-        name = getattr(self.function, "__qualname__", type(self.function).__name__)
-        self.warn(f"{name} runs as plain Python: {cause}")
+    def warn_plain(self, cause: object) -> None:
+        if not self._warned:
+            name = getattr(self.function, "__qualname__", type(self.function).__name__)
+            self.warn(f"{name} runs as plain Python: {cause}")
 
     def _signature(self, reading: Reading, arguments: Arguments) -> _Signature:
         key = arguments.key, reading, reading.context()
-        return self._signatures.get(key) or self._signatures.add(key, _Signature())
+        return self._signatures.get(key) or self._signatures.add(key, _Signature(arguments))
 
-    def _may_choose(self, reading: Reading) -> bool:
+    def _may_choose(self, reading: Reading, signature: _Signature) -> bool:
         """Whether a call that could be fused may run plain instead."""
-        return reading.can_run_plain and not self.options.strict and current_settings().backend is None
+        is_bound = self.options.strict or signature.must_fuse or self._needs_tensors
+        return reading.can_run_plain and not is_bound and current_settings().backend is None
 
-    def _traced_call(self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any) -> Any:
-        attempt = Attempt(self.function, arguments, reading, self.options)
-        signature.wasted += 1
-        if signature.wasted >= _WASTED_TRACES:
-            signature.plain_calls_left = 4 ** min(signature.wasted - _WASTED_TRACES + 1, 6)
-        trace, cause = self._followed(attempt, reading)
-        if trace is not None:
-            cause = trace.admits(attempt.inputs) if trace.admits else None
-            if attempt.unrepeatable is None:
-                signature.traces = [trace, *signature.traces[: TRACES_PER_SIGNATURE - 1]]
-        if trace is not None and cause is None:
+    def _should_replay(self, signature: _Signature) -> bool:
+        timing, task = signature.timing, signature.compiling
+        if task is not None:
+            if not self.pace.is_ready(task, timing.plain):
+                return False
+            signature.compiling = None
+        return not timing.lacks_plain and (not timing.is_slower or timing.is_due)
+
+    def _pays_at_once(self, signature: _Signature) -> bool:
+        """Whether a call is so long that a trace and a plan for it alone are worth their time."""
+        is_first = signature.timing.plain == float("inf") and not signature.traces
+        return is_first and warmup.is_compiler_ready() and self.pace.expected(signature.size) > 3 * self.pace.setup > 0
+
+    def _replay(self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, timed: bool) -> Any:
+        start, inputs = perf_counter(), reading.inputs(arguments.arrays) if signature.traces else []
+        outcomes: list[object] = []
+        for trace in signature.traces:
+            if trace.program.outcomes[: len(outcomes)] != outcomes or not trace.holds():
+                continue
+            if trace.admits and (cause := trace.admits(inputs)):
+                self._report(reading, cause)
+                return self.run_plain(reading, arguments, out)
+            direct = signature.direct
+            run = (
+                direct[2] if direct and out is None and direct[0] is trace and direct[1] == current_settings() else None
+            )
             try:
-                return _run(trace, attempt.recorder.arrays, arguments, out, attempt.recorder)
-            except BaseException as error:
-                attempt.roll_back()
-                if not (isinstance(error, IndexError) and reading.can_run_plain):
+                result = run(*arguments.args) if run else replay(trace, inputs, arguments, out)
+            except DivergedError as diverged:
+                outcomes = diverged.outcomes
+                continue
+            except IndexError:  # a position is out of bounds, and nothing is written yet
+                if not reading.can_run_plain:
                     raise
-            return reading.plain(self.function, arguments, self.options)
-        assert cause is not None
-        attempt.roll_back()
-        obstacle = _Obstacle(cause, attempt.watcher.state.guard(), arguments.objects)
-        # An error of the function's own comes first, and says nothing about other data.
-        result = self._plain(reading, arguments, out, None)
-        self._report(reading, cause)
-        signature.obstacle = obstacle if trace is None else None
+                return self.run_plain(reading, arguments, out)
+            if timed:
+                self._note_replay(signature, perf_counter() - start + (_SHORTCUT_SECONDS if run else _LOOKUP_SECONDS))
+            if trace is not signature.traces[0]:
+                signature.traces = [trace, *[other for other in signature.traces if other is not trace]]
+            if run is None and out is None and (made := direct_call(trace, arguments)):
+                signature.direct = trace, current_settings(), made
+            elif run and (not timed or (signature.timing.is_measured and not signature.timing.is_slower)):
+                self.shortcut = arguments, trace.holds, run
+            self.replayed = trace
+            return result
+        return _UNSERVED
+
+    def _note_replay(self, signature: _Signature, seconds: float) -> None:
+        timing = signature.timing
+        timing.note_fused(seconds)
+        if timing.plain != float("inf"):
+            self.pace.spend(seconds - timing.plain)
+
+    def _plain_by_choice(self, signature: _Signature, reading: Reading, arguments: Arguments) -> Any:
+        try:
+            result = self.run_plain(reading, arguments)
+        except (TypeError, ValueError, AttributeError):
+            # Tensors take a little more than arrays do, such as a negative width in `numpy.pad`.
+            if not self._is_pure or not self._traces_without_error(reading, arguments):
+                raise
+            self._needs_tensors = True
+            return self.call(reading, arguments)
+        seconds = self.plain_call[1] if self.plain_call else 0.0
+        signature.timing.note_plain(seconds, _LOOKUP_SECONDS / OVERHEAD_SHARE)
+        self.pace.note_plain(seconds, signature.size)
         return result
 
-    def _followed(self, attempt: Attempt, reading: Reading) -> tuple[Trace | None, Break | None]:
-        """The trace, or why there is none."""
+    def _traces_without_error(self, reading: Reading, arguments: Arguments) -> bool:
+        attempt = Attempt(self.function, arguments, reading, self.options)
         try:
-            return attempt.follow(), None
-        except CannotFollow as stop:
-            cause = stop.cause
-            if reading.can_run_plain and (stop.error or not self.options.strict):
-                return None, cause
-        except BaseException as error:
-            if reading.can_run_plain and isinstance(error, Exception) and not isinstance(error, OuterTensorError):
-                return None, attempt.cause_of(error)
+            attempt.follow()
+        except (CannotFollow, Exception):
+            return False
+        finally:
             attempt.roll_back()
-            raise
-        attempt.roll_back()
-        raise FusionError(str(cause))
+        return True
 
-    def _plain(self, reading: Reading, arguments: Arguments, out: Any, cause: Break | None) -> Any:
-        if cause is not None:
-            self._report(reading, cause)
-        result = reading.plain(self.function, arguments, self.options)
-        return result if out is None else _copied(result, out)
+    def _trace(self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, may_choose: bool) -> Any:
+        timing, start = signature.timing, perf_counter()
+        at_once = not may_choose or self._pays_at_once(signature)
+        attempt = Attempt(self.function, arguments, reading, self.options, timing.trace_limit if may_choose else None)
+        is_new, self.pace.is_new = self.pace.is_new, False
+        try:
+            with warmup.compiling("when warm" if at_once else "if loaded"):
+                trace = attempt.follow()
+        except OutOfTime:
+            attempt.roll_back()
+            timing.trace_limit *= 4
+            timing.postpone()
+            return self._plain_by_choice(signature, reading, arguments)
+        except BaseException as error:
+            attempt.roll_back()
+            cause = self._cause_of(error, attempt, reading)
+        else:
+            found = trace.admits and trace.admits(attempt.inputs)
+            if not found:
+                self.pace.note_trace(perf_counter() - start, is_new)
+                self._keep(signature, attempt, trace, is_new)
+                return self._finish(signature, reading, arguments, out, attempt, trace, at_once)
+            attempt.roll_back()
+            self._keep(signature, attempt, trace, is_new)
+            self._report(reading, found)
+            return self.run_plain(reading, arguments, out)
+        obstacle = _Obstacle(cause, attempt.watcher.state.guard())
+        # An error of the function's own comes first, and says nothing about other data.
+        timing.postpone()
+        result = self.run_plain(reading, arguments, out)
+        signature.obstacle = obstacle
+        self._report(reading, cause)
+        return result
+
+    def _cause_of(self, error: BaseException, attempt: Attempt, reading: Reading) -> Break:
+        """Why a trace failed, where the plain function is to run instead. Raises where it is not."""
+        if isinstance(error, CannotFollow):
+            if reading.can_run_plain and (error.error or not self.options.strict):
+                return error.cause
+            raise error.error or FusionError(str(error.cause)) from None
+        if reading.can_run_plain and isinstance(error, Exception) and not isinstance(error, OuterTensorError):
+            return attempt.cause_of(error)
+        raise error
+
+    def _keep(self, signature: _Signature, attempt: Attempt, trace: Trace, is_first: bool) -> None:
+        if signature.traces or attempt.unrepeatable:  # one that did not hold is a sign that this one will not either
+            signature.timing.postpone()
+        if attempt.unrepeatable is None:
+            signature.traces = [trace, *signature.traces[: TRACES_PER_SIGNATURE - 1]]
+            signature.must_fuse |= trace.program.largest_value_bytes >= _HUGE_BYTES
+        is_pure = attempt.unrepeatable is None and not trace.admits and not trace.changes
+        self._is_pure = is_pure and (self._is_pure or is_first)
+
+    def _finish(
+        self,
+        signature: _Signature,
+        reading: Reading,
+        arguments: Arguments,
+        out: Any,
+        attempt: Attempt,
+        trace: Trace,
+        at_once: bool,
+    ) -> Any:
+        """The result of the call that was traced. Unless it is fused `at_once`, the compile goes on behind it."""
+        recorder, at_once = attempt.recorder, at_once or signature.must_fuse
+        if not at_once and attempt.unrepeatable is None:
+            if signature.size >= _LARGE_BYTES or signature.timing.is_due or len(signature.traces) > 1:
+                prepare = functools.partial(_prepare, trace, list(recorder.arrays), recorder.steps_run)
+                signature.compiling = Task(prepare)
+            else:  # it was traced for its warnings, and may never be called again
+                signature.traces = []
+        if not at_once and not recorder.steps_run:
+            attempt.roll_back()
+            return self._plain_by_choice(signature, reading, arguments)
+        try:
+            with warmup.compiling("when warm" if at_once else "if loaded"):
+                return replay(trace, recorder.arrays, arguments, out, recorder.steps_run)
+        except BaseException as error:
+            attempt.roll_back()
+            if not (isinstance(error, IndexError) and reading.can_run_plain):
+                raise
+        return self.run_plain(reading, arguments, out)
 
     def _report(self, reading: Reading, cause: Break) -> None:
         if self.options.strict or not reading.can_run_plain:
             raise FusionError(str(cause))
-        if not self._warned:
-            self.warn_plain(str(cause))
+        self.warn_plain(cause)
 
     def _explained_plain(self, reading: Reading, cause: Break) -> Explanation:
         if self.options.strict or not reading.can_run_plain:
@@ -189,38 +311,21 @@ class Dispatcher:
         return Explanation.joined([], [cause])
 
 
-def _run(trace: Trace, inputs: Sequence[Any], arguments: Arguments, out: Any, recorder: Recorder | None = None) -> Any:
-    """With a `recorder`, `inputs` are its registers, and the steps that it has run are skipped."""
-    outs = _targets(trace, arguments, out) if out is not None and _fills_out(trace) else ()
-    results = trace.program.run(inputs, targets.run, outs, recorder.steps_run if recorder else 0)
-    for change in trace.changes:
-        change(results, arguments)
-    if outs:
-        return out
-    result = trace.result(results, arguments)
-    return result if out is None else _copied(result, out)
+def _prepare(trace: Trace, registers: list[Any], steps_run: int) -> None:
+    """Explaining a program plans it, and moves no data beyond the steps that have run."""
+    with warmup.compiling("now"):
+        trace.program.explain(registers, targets.run, (), steps_run)
 
 
-def _fills_out(trace: Trace) -> bool:
-    return trace.program.makes_results_last and trace.returned == len(trace.program.results)
-
-
-def _targets(trace: Trace, arguments: Arguments, out: Any) -> list[Any]:
-    slots = [object() for _ in range(trace.returned)]
-    return targets_in(out, trace.result(slots, arguments), slots)
-
-
-def targets_in(out: Any, structure: Any, arrays: Sequence[object]) -> list[Any]:
-    """The array in `out=` for each of the `arrays` in `structure`. Dicts match by key, and other nestings by order."""
-    found, leaves, wanted = leaves_of(in_order_of(structure, out, "out=")), leaves_of(structure), set(map(id, arrays))
-    if len(found) == len(leaves):
-        found = [target for target, leaf in zip(found, leaves) if id(leaf) in wanted]
-    if len(found) != len(arrays):
-        raise ValueError(f"out= has {len(found)} arrays, and there are {len(arrays)} results")
-    return found
-
-
-def _copied(result: Any, out: Any) -> Any:
-    return _identity(
-        map_leaves(lambda leaf: np.asarray(leaf) if isinstance(leaf, np.generic) else leaf, result), out=out
-    )
+def _way(signature: _Signature) -> str:
+    """Why the next call would run plain, if it would."""
+    timing = signature.timing
+    if not signature.traces:
+        return "" if signature.size >= _LARGE_BYTES else "small calls run as the plain function until they repeat"
+    if signature.compiling is not None and not signature.compiling.wait():
+        return "calls run as the plain function while this is compiled"
+    if timing.is_slower:
+        return (
+            f"calls run as the plain function, which took {timing.plain * 1e6:.0f} us against {timing.fused * 1e6:.0f}"
+        )
+    return ""

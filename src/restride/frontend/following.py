@@ -1,10 +1,12 @@
 """One traced call: the function runs on stand-ins, under the watcher, and leaves a program with its guards."""
 
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from restride.frontend.reading import Options, Reading, Tracer
@@ -14,6 +16,8 @@ from restride.frontend.tracing import following
 from restride.frontend.watching import Watcher
 from restride.frontend.watching.state import Elements
 from restride.runtime.program import Break, Program
+
+_FREE_REPEATS = 100
 
 # A trace puts stand-ins where other threads could see them, so those wait before they trace.
 _lock = threading.RLock()
@@ -41,8 +45,7 @@ class Trace(NamedTuple):
     """A call that can be replayed while `holds` says so.
 
     The first `returned` results of the program are those of the function, and `result` puts them in their containers.
-    `changes` repeat what the function did to the containers among its arguments. `kept` are the objects that its
-    `signature` names by identity.
+    `changes` repeat what the function did to the containers among its arguments.
     """
 
     program: Program
@@ -51,19 +54,47 @@ class Trace(NamedTuple):
     result: Build
     returned: int
     changes: list[Build]
-    signature: object
-    kept: list[object]
+
+
+class OutOfTime(BaseException):
+    """Ends a trace that has gone round in loops for longer than it may."""
+
+
+class _Deadline:
+    """Called before each line. A short trace always finishes, so that its warnings do not depend on the machine."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._end = seconds, 0.0
+        self._lines: set[tuple[object, int]] = set()
+        self._repeats_left = _FREE_REPEATS
+
+    def __call__(self) -> None:
+        frame = sys._getframe(2)  # past the watcher
+        self._end = self._end or perf_counter() + self._seconds
+        self._repeats_left -= (frame.f_code, frame.f_lineno) in self._lines
+        self._lines.add((frame.f_code, frame.f_lineno))
+        if self._repeats_left < 0 and perf_counter() > self._end:
+            raise OutOfTime
 
 
 class Attempt:
     """Call `follow` once. It raises `CannotFollow` or whatever the function raises, after which `roll_back` is due."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Arguments, reading: Reading, options: Options) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        reading: Reading,
+        options: Options,
+        time_limit: float | None = None,
+    ) -> None:
         self._function, self._arguments = function, arguments
         self.inputs = reading.inputs(arguments.arrays)
         self.recorder = Recorder(self.inputs)
         self._tracer = reading.tracer(self.recorder, options)
         self.watcher = self._tracer.watcher = Watcher(self._tracer, must_finish=not reading.can_run_plain)
+        if time_limit is not None:
+            self.watcher.deadline = _Deadline(time_limit)
         self.unrepeatable: Break | None = None
         """Why the trace is good for this call alone, if it is."""
 
@@ -84,7 +115,7 @@ class Attempt:
             raise watcher.give_up(f"a {error}", reason) from None
         program = tracer.program(outcome.leaves)
         self.unrepeatable = watcher.hidden or self.unrepeatable
-        return Trace(program, watcher.state.guard(), tracer.admits, build, returned, changes, given.key, given.objects)
+        return Trace(program, watcher.state.guard(), tracer.admits, build, returned, changes)
 
     def roll_back(self) -> None:
         self.watcher.state.roll_back()

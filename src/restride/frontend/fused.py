@@ -7,6 +7,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -16,6 +17,7 @@ from restride import targets
 from restride._support.cache import BoundedCache
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
+from restride.frontend.pacing import Pace
 from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from restride.frontend.routing import Router
 
 SHORTCUTS_PER_FUNCTION = 128
+_CONTAINERS = frozenset({tuple, list, dict})
 
 _float_errors = _extobj_contextvar.get  # what `np.errstate` sets, without the microsecond that `np.geterr` takes
 
@@ -42,8 +45,10 @@ class Fused:
             from restride.targets.torch import dynamo
 
             self._capturable = not dynamo.is_closure(function)
-        self._shortcuts: BoundedCache[tuple[Callable[[], bool], Callable[..., Any]]]
+        self._shortcuts: BoundedCache[tuple[Callable[[], bool], Callable[..., Any], list[object]]]
         self._shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
+        self._pace = Pace()
+        self._plain_way: tuple[object, Any] = None, None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
@@ -54,17 +59,34 @@ class Fused:
             out, judge = kwargs.pop("out", None), None if self._options.semantics == "numpy" else _is_pytorch_code
             function = self._function if self._capturable and self._options.semantics != "torch" else None
             return dynamo.call(self, traced, function, args, kwargs, out, judge)
-        if kwargs:
+        if following.get() is not None:
             return self._router.call(args, kwargs, self._own_out(kwargs))
-        # Distinct NumPy arrays whose layouts have been seen before skip all the rest.
-        layouts = [type(a) is np.ndarray and (a.shape, a.strides, a.dtype) for a in args]
-        key = (current_settings(), _float_errors(), len(args) < 2 or len(set(map(id, args))), *layouts)
-        shortcut = self._shortcuts.get(key)
-        if shortcut is not None and shortcut[0]() and following.get() is None:
-            return shortcut[1](*args)
-        result = self._router.call(args, kwargs, None)
-        if all(layouts) and (shortcut := self._router.shortcut(args)):
-            self._shortcuts.add(key, shortcut)
+        if self._shortcuts and not kwargs:
+            shortcut = self._shortcuts.get(_shortcut_key(args))
+            if shortcut is not None and shortcut[0]():
+                return shortcut[1](*args)
+        pace, (kinds, finished) = self._pace, self._plain_way
+        if pace.debt > 0 and kinds == _kinds(args, kwargs):
+            start = perf_counter()
+            result = finished([self._function(*args, **kwargs)], self._options)
+            pace.debt -= perf_counter() - start
+            return result
+        return self._dispatched(args, kwargs)
+
+    def _dispatched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The long way, which leaves a shorter one for the next call where it can."""
+        router, kinds = self._router, _kinds(args, kwargs)
+        dispatcher, out = router.dispatcher, self._own_out(kwargs)
+        dispatcher.plain_call = dispatcher.shortcut = None
+        start, is_new = perf_counter(), self._pace.is_new
+        result = router.call(args, kwargs, out)
+        plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
+        if plain_call is not None and out is None and not self._options.strict and current_settings().backend is None:
+            self._plain_way = kinds, plain_call[0].finished
+            self._pace.spend(0.0 if is_new else perf_counter() - start - plain_call[1])
+        elif shortcut is not None and shortcut[0].args is args:
+            named = [value for value in args if type(value) is not np.ndarray]  # some are in the key by identity
+            self._shortcuts.add(_shortcut_key(args), (*shortcut[1:], named))
         return result
 
     @targets.hidden_from_dynamo
@@ -75,7 +97,7 @@ class Fused:
     @functools.cached_property
     def _router(self) -> Router:
         """Imported on first use, to keep the tracer out of the start-up of a program that fuses nothing."""
-        return importlib.import_module("restride.frontend.routing").Router(self._function, self._options)
+        return importlib.import_module("restride.frontend.routing").Router(self._function, self._options, self._pace)
 
     @functools.cached_property
     def _has_parameter_out(self) -> bool:
@@ -103,6 +125,37 @@ class Fused:
 
 def _is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return importlib.import_module("restride.frontend.torch").is_pytorch_code(function, args, kwargs)
+
+
+def _shortcut_key(args: tuple[Any, ...]) -> object:
+    """Equal for calls on distinct NumPy arrays of the same layouts, and on the same other values."""
+    keys = [
+        (a.shape, a.strides, a.dtype)
+        if (kind := type(a)) is np.ndarray
+        else a
+        if kind is int or kind is str
+        else (id(a),)
+        for a in args
+    ]
+    return current_settings(), _float_errors(), len(args) < 2 or len(set(map(id, args))), *keys
+
+
+def _kinds(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """Equal for calls that the plain function can take alike: it may not run on another library's arrays."""
+    if kwargs:
+        return *kwargs, _kinds((*args, *kwargs.values()), {})
+    kinds = [*map(type, args)]
+    if not _CONTAINERS.isdisjoint(kinds):
+        kinds += [_kinds_within(value) for value in args if type(value) in _CONTAINERS]
+    return current_settings(), kinds
+
+
+def _kinds_within(container: Any) -> Any:
+    items = container.values() if type(container) is dict else container
+    kinds: set[Any] = set(map(type, items))
+    if not _CONTAINERS.isdisjoint(kinds):
+        kinds.update(*[_kinds_within(item) for item in items if type(item) in _CONTAINERS])
+    return kinds
 
 
 class _BoundFused:

@@ -7,7 +7,6 @@ from typing import Any
 
 from restride.frontend.options import Options
 from restride.frontend.recording import Recorder
-from restride.frontend.structure import Arguments
 from restride.frontend.watching import Observer, Watcher
 from restride.runtime.program import Break, Program
 
@@ -77,6 +76,6 @@ class Reading(ABC):
     @abstractmethod
     def tracer(self, recorder: Recorder, options: Options) -> Tracer: ...
 
-    def plain(self, function: Callable[..., Any], arguments: Arguments, options: Options) -> Any:
-        """Run the function as it stands, and give its results as a fused call would."""
-        return function(*arguments.args, **arguments.kwargs)
+    def finished(self, holder: list[Any], options: Options) -> Any:
+        """What the plain function returned, as a fused call would give it. `holder` has the only reference."""
+        return holder[0]

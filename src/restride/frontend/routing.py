@@ -15,19 +15,19 @@ from restride.frontend.following import watched_by
 from restride.frontend.numpy.reading import NumpyTracer
 from restride.frontend.numpy.readings import FOREIGN, OWN, OtherArrayError
 from restride.frontend.options import Options
+from restride.frontend.pacing import Pace
 from restride.frontend.recording import OuterTensorError, Recorder
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor, lazy
 from restride.frontend.tracing import following
 from restride.frontend.watching import CannotFollow, Watcher
 from restride.runtime import Explanation
-from restride.runtime.program import Fusion
 
 
 class Router:
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options, pace: Pace) -> None:
         self._function, self._options = function, options
-        self._dispatcher = Dispatcher(function, options)
+        self.dispatcher = Dispatcher(function, options, pace)
         module = getattr(sys.modules.get("torch.nn"), "Module", ())
         self._is_module = isinstance(getattr(function, "__self__", function), module)
 
@@ -37,9 +37,9 @@ class Router:
         try:
             arguments, has_torch = self._arguments(args, kwargs)
             if has_torch:
-                return _torch().call(self._dispatcher, args, kwargs, out)
+                return _torch().call(self.dispatcher, args, kwargs, out)
             if arguments is not None:
-                return self._dispatcher.call(OWN, arguments, out)
+                return self.dispatcher.call(OWN, arguments, out)
             return self._call_on_other_arrays(Arguments(args, kwargs, FOREIGN.key_of), out)
         except OuterTensorError:
             pass
@@ -49,30 +49,12 @@ class Router:
         try:
             arguments, has_torch = self._arguments(args, kwargs)
             if has_torch:
-                return _torch().explain(self._dispatcher, args, kwargs, out)
+                return _torch().explain(self.dispatcher, args, kwargs, out)
             if arguments is not None:
-                return self._dispatcher.explain(OWN, arguments, out)
-            return self._dispatcher.explain(FOREIGN, Arguments(args, kwargs, FOREIGN.key_of), out)
+                return self.dispatcher.explain(OWN, arguments, out)
+            return self.dispatcher.explain(FOREIGN, Arguments(args, kwargs, FOREIGN.key_of), out)
         except OuterTensorError:
             raise TypeError("explain takes arrays; for tensors, call the function and explain its result") from None
-
-    def shortcut(self, arrays: tuple[Any, ...]) -> tuple[Callable[[], bool], Callable[..., Any]] | None:
-        """A guard, and a direct way to repeat the latest call, if that was one segment with one result."""
-        trace = self._dispatcher.replayed
-        if trace is None or trace.signature != Arguments(arrays, {}, OWN.key_of).key or following.get() is not None:
-            return None
-        step, others = next(iter(trace.program.steps), None), trace.program.steps[1:]
-        marker = object()
-        if others or not isinstance(step, Fusion) or step.targets or trace.returned != 1:
-            return None
-        if trace.result([marker], Arguments((), {}, OWN.key_of)) is not marker or len(set(map(id, arrays))) < len(
-            arrays
-        ):
-            return None
-        run = step.segment.shortcut([arrays[register] for register in step.reads])
-        if run is None or step.reads == tuple(range(len(arrays))):
-            return run and (trace.holds, run)
-        return trace.holds, lambda *given: run(*[given[register] for register in step.reads])
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments | None, bool]:
         """The arguments, if all their arrays are NumPy's, and whether PyTorch has a part in the call."""
@@ -89,7 +71,7 @@ class Router:
     def _call_on_other_arrays(self, arguments: Arguments, out: Any) -> Any:
         """Where the function cannot be followed as NumPy code, it may still run on these arrays as it stands."""
         try:
-            return self._dispatcher.call(FOREIGN, arguments, out)
+            return self.dispatcher.call(FOREIGN, arguments, out)
         except (FusionError, AttributeError) as error:
             if self._options.strict or self._options.needs_graph or out is not None:
                 raise
@@ -97,7 +79,7 @@ class Router:
                 result = self._function(*arguments.args, **arguments.kwargs)
             except (TypeError, AttributeError):
                 raise error from None
-            self._dispatcher.warn_plain(str(error))
+            self.dispatcher.warn_plain(str(error))
             return result
 
     def _inside_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:

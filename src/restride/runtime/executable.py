@@ -58,6 +58,12 @@ class Executable:
             if backends.load("llvm").refusal(self.plan, None) is None:
                 self.backend, self._runners = "llvm", None
 
+    def compile(self) -> None:
+        """Do now what the first compiled run on the host would wait for."""
+        self._compile_if_warm()
+        if self.backend == "llvm":
+            self._prepared(None)
+
     def _prepared(self, device: Device | None) -> list[backends.StageRunner]:
         threads = thread_count(self._settings) if self._threaded else 1
         runners = self._runners

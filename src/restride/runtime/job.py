@@ -106,6 +106,10 @@ class Job:
         """What runs before the plan, to see that its indices are valid."""
         return [check.greatest.executable.plan for check in self._checks]
 
+    def compile(self) -> None:
+        for job in (*[check.greatest for check in self._checks], self):
+            job.executable.compile()
+
     def shortcut(self, constants: Sequence[Array]) -> Callable[..., Array] | None:
         return None if self._checks else self.executable.shortcut(constants)
 

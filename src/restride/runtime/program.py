@@ -1,8 +1,10 @@
 """A program: fused segments and calls into other libraries, in order, which pass arrays through numbered registers."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from restride.graph import Cast, Concat, Map, walk
 from restride.runtime.explanation import Explanation
 from restride.runtime.segment import Segment
 
@@ -86,6 +88,14 @@ class Program:
         """Whether the last step is a segment that makes every result and nothing else, and so can fill `out=`."""
         last = self.steps[-1] if self.steps else None
         return isinstance(last, Fusion) and not last.targets and list(last.writes) == self.results
+
+    @property
+    def largest_value_bytes(self) -> int:
+        """The most that a library which runs step by step would compute at once."""
+        outputs = [output for step in self.steps if isinstance(step, Fusion) for output in step.segment.outputs]
+        computed = [node for node in walk(outputs) if isinstance(node, Map | Cast | Concat)]
+        sizes = [math.prod(node.shape) * node.dtype.itemsize for node in computed]
+        return max([size for size in sizes if isinstance(size, int)], default=0)
 
     def run(
         self, arrays: Sequence[Any], run_segment: RunSegment, outs: Sequence[Any] = (), start: int = 0

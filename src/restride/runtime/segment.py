@@ -15,7 +15,7 @@ from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
 from restride.plan.aliasing import Alias
 from restride.plan.bound import shape_of
 from restride.plan.tables import checked_starts, starts_of
-from restride.runtime import fetching, placement
+from restride.runtime import fetching, placement, warmup
 from restride.runtime.explanation import Explanation
 from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, copy_on_device, to_host
 from restride.runtime.settings import Settings, current_settings
@@ -85,6 +85,8 @@ class Segment:
         else:
             job, targets, _, directly = self._job_into(arrays, views, outs, settings)
             copied = [] if directly else targets
+        if warmup.occasion.get() == "now" and not self.deciding:
+            job.compile()
         executable = job.executable_for(arrays)
         copied_bytes = sum(math.prod(view.shape) * view.dtype.itemsize for view in copied if view is not None)
         explanation = Explanation(executable.plan, executable.backend, job.check_plans, copied_bytes)

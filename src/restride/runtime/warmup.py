@@ -1,5 +1,11 @@
 """When work with no named backend moves from NumPy, which needs no compile, to compiled code."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
 from restride._support.cache import BoundedCache
 from restride.graph.scalars import SCALARS
 from restride.plan.model import Expression, Step
@@ -9,6 +15,23 @@ _LEAST_BYTES_PER_RUN = _COMPILE_FROM_BYTES // 4  # so even the smallest job is c
 _SHARED_FROM_BYTES = 1 << 17
 
 _bytes_by_expressions: BoundedCache[int] = BoundedCache(1024)
+
+Occasion = Literal["when warm", "if loaded", "now"]
+occasion: ContextVar[Occasion] = ContextVar("restride.occasion", default="when warm")
+
+
+@contextmanager
+def compiling(when: Occasion) -> Iterator[None]:
+    """`if loaded` keeps a call from waiting for LLVM to load, and `now` compiles whatever is planned."""
+    token = occasion.set(when)
+    try:
+        yield
+    finally:
+        occasion.reset(token)
+
+
+def is_compiler_ready() -> bool:
+    return getattr(sys.modules.get("restride.backend.llvm.pool"), "is_loaded", False)
 
 
 class Warmup:
@@ -29,6 +52,9 @@ class Warmup:
     @property
     def is_over(self) -> bool:
         """Whether the next run is worth a compile."""
+        when = occasion.get()
+        if when == "now" or (when == "if loaded" and not is_compiler_ready()):
+            return when == "now"
         moved = self._moved if self._shared is None else _bytes_by_expressions.get(self._shared, 0)
         return self._skipped or moved + self._per_run >= _COMPILE_FROM_BYTES
 

@@ -58,12 +58,13 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
         first, *others = [address_of(arrays[buffer]) % LINE for buffer in (stage.buffer, *stage.also)]
         table_for(None if others and any([first, *others]) else first).run(arrays, threads)
 
+    run = pool.run_alone(False)  # for a microsecond of work, taking the GIL back could cost far more
     if traffic >= tuning.streams_from and not stage.in_place:
+        table_for(0)  # new results are aligned, and the first run should find their kernels compiled
         return run_streaming
     table = table_for(None)
     if traffic > tuning.unblocked_up_to:
         return lambda arrays, tables: table.run(arrays, threads)
-    run = pool.run_alone(False)  # for a microsecond of work, taking the GIL back could cost far more
     return lambda arrays, tables: run(table.address, arrays, staging.local.scratch)
 
 

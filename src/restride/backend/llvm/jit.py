@@ -9,6 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from restride._support import background
 from restride.backend.llvm.target import Target, host
 
 # An engine keeps about 9 kB for every library that it has ever linked, so engines are retired with their code.
@@ -68,6 +69,7 @@ def _engine(generation: int) -> Any:
 
 def _before_fork() -> None:
     # A child that inherits a lock from a thread that it does not have would wait for ever.
+    background.busy.acquire()  # first, since its task may be waiting for the others
     _lock.acquire()
     llvm.ffi.lib._lock._lock.acquire()
 
@@ -75,6 +77,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     llvm.ffi.lib._lock._lock.release()
     _lock.release()
+    background.busy.release()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -14,12 +14,17 @@ from restride.backend.llvm.target import host
 _POINTER, _OBJECT, _COUNT = ctypes.c_void_p, ctypes.py_object, ctypes.c_int64
 
 
+is_loaded = False
+
+
 @functools.cache
 def _driver() -> dict[str, int]:
+    global is_loaded
     names = "alone", "together", "serve", "flush"
     code = Code(driver.driver_source(host()), names)
     # Never freed, since a daemon thread may still be in it when the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(_OBJECT(code))
+    is_loaded = True
     return dict(zip(names, code.addresses))
 
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from restride.arrays import NUMPY, is_array, library_of
-from restride.frontend.numpy import images, results
+from restride.frontend.numpy import images, plain
 from restride.frontend.numpy.reading import NumpyTracer
 from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.recording import OuterTensorError, Recorder
-from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
 
 
@@ -40,8 +39,8 @@ class _OwnArrays(Reading):
     def tracer(self, recorder: Recorder, options: Options) -> Tracer:
         return NumpyTracer(recorder, options, can_run_plain=True)
 
-    def plain(self, function: Callable[..., Any], arguments: Arguments, options: Options) -> Any:
-        return results.of_plain_call(function(*arguments.args, **arguments.kwargs), arguments, options.views)
+    def finished(self, holder: list[Any], options: Options) -> Any:
+        return plain.as_results(holder, options.views)
 
 
 class _OtherArrays(Reading):

@@ -1,0 +1,79 @@
+"""One thread that plans and compiles while calls go on without it."""
+
+import atexit
+import contextvars
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+
+busy = threading.RLock()
+"""Held while a task runs. `fork` and exit wait for it, so that no import or compile is left half done."""
+
+_tasks: deque["Task"] = deque()
+_worker: threading.Thread | None = None
+_starting = threading.Lock()
+
+
+class Task:
+    """Work that may be left undone, since whoever needs its result would do it again. It has the caller's settings."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._work: Callable[[], object] | None = work
+        self._context = contextvars.copy_context()
+        self._done = threading.Event()
+        self.error: Exception | None = None
+        _tasks.append(self)
+        _keep_working()
+
+    def wait(self, seconds: float = 0.0) -> bool:
+        """Whether the work is done, within that time."""
+        if not self._done.is_set():
+            _keep_working()  # a forked process has the tasks, but not the thread
+        return self._done.wait(seconds) if seconds > 0 else self._done.is_set()
+
+    def _run(self) -> None:
+        work, self._work = self._work, None
+        try:
+            if work is not None:
+                self._context.run(work)
+        except Exception as error:
+            self.error = error.with_traceback(None)
+        self._done.set()
+
+
+def _keep_working() -> None:
+    global _worker
+    with _starting:
+        if _worker is None and _tasks:
+            _worker = threading.Thread(target=_work, name="restride compiler", daemon=True)
+            _worker.start()
+
+
+def _work() -> None:
+    global _worker
+    while True:
+        with busy:
+            with _starting:
+                if not _tasks:
+                    _worker = None
+                    return
+                task = _tasks.popleft()
+            task._run()
+
+
+def _in_child() -> None:
+    global _worker, _starting
+    _worker, _starting = None, threading.Lock()
+    busy.release()
+
+
+@atexit.register
+def _finish() -> None:
+    with _starting:
+        _tasks.clear()
+    with busy:
+        pass
+
+
+os.register_at_fork(before=busy.acquire, after_in_parent=busy.release, after_in_child=_in_child)
