@@ -267,6 +267,7 @@ class Dispatcher:
         if attempt.unrepeatable is None:
             signature.traces = [trace, *signature.traces[: TRACES_PER_SIGNATURE - 1]]
             signature.must_fuse |= trace.program.largest_value_bytes >= _HUGE_BYTES
+            self._needs_tensors |= trace.program.holds_other_arrays
         is_pure = attempt.unrepeatable is None and not trace.admits and not trace.changes
         self._is_pure = is_pure and (self._is_pure or is_first)
 

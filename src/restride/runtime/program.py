@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from restride.graph import Cast, Concat, Map, walk
 from restride.runtime.explanation import Explanation
 from restride.runtime.segment import Segment
@@ -96,6 +98,12 @@ class Program:
         computed = [node for node in walk(outputs) if isinstance(node, Map | Cast | Concat)]
         sizes = [math.prod(node.shape) * node.dtype.itemsize for node in computed]
         return max([size for size in sizes if isinstance(size, int)], default=0)
+
+    @property
+    def holds_other_arrays(self) -> bool:
+        """Whether a segment reads an array of a library other than NumPy that is not an argument."""
+        held = [array for step in self.steps if isinstance(step, Fusion) for array in step.segment.held]
+        return not all(isinstance(array, np.ndarray) for array in held)
 
     def run(
         self, arrays: Sequence[Any], run_segment: RunSegment, outs: Sequence[Any] = (), start: int = 0
