@@ -93,5 +93,5 @@ def _assert_same_gradients(got, expected, path, epsilon):
     """Gradients are sums, and some cancel to nothing but rounding, so all are judged on the scale of the largest."""
     assert [(g.shape, g.dtype) for g in got] == [(g.shape, g.dtype) for g in expected], f"{path} differ in type"
     if expected:
-        ours, theirs = (torch.cat([g.double().flatten() for g in side]).numpy() for side in (got, expected))
+        ours, theirs = (torch.cat([g.double().flatten() for g in side]).numpy(force=True) for side in (got, expected))
         differential.assert_same_values(ours, theirs, path, epsilon)

@@ -55,6 +55,8 @@ def test_pytorch_code_follows_pytorch(function):
         (lambda x: x.transpose(0, 1), MATRIX),
         (lambda x: x.transpose(0, 1) + 1, torch.zeros(3, 3)),
         (lambda x: x.repeat(2), torch.arange(3)),
+        (lambda x: x.transpose(0, 1), torch.zeros(2, 2, dtype=torch.int64)),
+        (lambda x: x.transpose(0, 1), torch.zeros(2, 2, dtype=torch.bool)),
         (lambda x: x + 1 if x.dtype == torch.uint8 else x, BYTES),
         (lambda x: x + 1 if isinstance(x, torch.Tensor) else x, MATRIX),
     ],
@@ -62,9 +64,14 @@ def test_pytorch_code_follows_pytorch(function):
 def test_where_results_differ_pytorch_wins_with_one_warning(function, x):
     fused = rs.fuse(function)
     with pytest.warns(rs.FusionWarning, match="semantics=") as warned:
-        for value in (x, x + torch.arange(x.shape[-1], dtype=x.dtype)):
+        for value in (x, x + torch.arange(x.shape[-1]).to(x.dtype)):
             torch.testing.assert_close(fused(value), function(value))
     assert len(warned) == 1
+
+
+def test_a_difference_behind_a_branch_on_values_is_not_missed():
+    fused = rs.fuse(lambda x: x.transpose(0, 1) if x.min() > 50 else x)
+    assert torch.equal(fused(MATRIX + 99), (MATRIX + 99).t())
 
 
 def test_where_only_promotion_differs_numpy_wins_with_a_warning():

@@ -15,6 +15,8 @@ from tests.support import torch_differential
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float64, torch.float16)
 OTHERS = (torch.uint8, torch.int64, torch.int8, torch.bool)
+# Times 2, some values land on the kinks of hardswish, where the kernels of older releases disagree with each other.
+SCALE = 2 if torch.__version__ >= "2.13" else 1.9
 
 EXACT = """
 x.view(2, -1) + 0; x.reshape(8, -1) * 1; x.permute(0, 2, 3, 1).contiguous(); x.transpose(1, 3).clone(); x[0, 0].t() + y[0, 0].t()
@@ -26,7 +28,7 @@ torch.cat([x, torch.empty(0), y.long()]); x.roll((1, -2), (2, 3)); x.roll(5); x.
 x.repeat(2, 1, 1, 2, 1); x.tile(2); x.repeat_interleave(2, 1); x.repeat_interleave(torch.tensor([2, 1]), 0)
 F.pad(x, (1, 2, -1, 3), value=1); F.pad(x, (2, -1, 1, 3), "reflect"); F.pad(x, (2, 1, -1, 3), "replicate"); F.pad(x, (1, 2, 2, 0), "circular")
 F.pixel_shuffle(x, 2); F.pixel_unshuffle(x, 2); F.channel_shuffle(x, 2); F.unfold(x, (2, 3), (2, 1), 1, (1, 2))
-F.fold(x.flatten(2), (6, 7), 2, padding=(1, 1), dilation=(2, 1)); x.tril(1); x.triu(-1); torch.diag_embed(x[0, 0], 1)
+F.fold(x.flatten(2), (6, 5), 2, padding=(1, 1), dilation=(2, 1)); x.tril(1); x.triu(-1); torch.diag_embed(x[0, 0], 1)
 x.slice_scatter(y[:, :2], 1, 0, 4, 2); x.select_scatter(y[0], 0, -1); x.index_select(2, torch.tensor([5, 0, 5])); x.index_select(1, i[0, 0, 0])
 x.gather(1, i[:, :3, :5]); x.scatter(1, i[:, :1], 1); x.detach().scatter(1, i[:1, :1], y.detach()); x.take_along_dim(i, 1)
 x[:, i[0, 0]]; x[i[0, 0] % 2, :, -i[0, 1]]; x[:, torch.tensor([True, False, True, True])]; x.index_fill(1, i[0, 0, 0, :2], 1)
@@ -50,7 +52,7 @@ ROUNDED = """
 x.exp(); x.exp2(); x.expm1(); (x.abs() + 1).log(); (x.abs() + 1).log2(); (x.abs() + 1).log10(); x.abs().log1p(); (x.abs() + 1).sqrt(); (x.abs() + 1).rsqrt()
 x.sin(); x.cos(); x.tanh(); x.erf(); x.atan(); x.atan2(y.abs() + 1); x.hypot(y.abs() + 1); (x.abs() + 1) ** 1.7; 2**x.float(); (x.abs() + 1) ** -2.0; x.deg2rad(); x.round(decimals=1)
 x.sigmoid(); (x * 100).sigmoid(); F.silu(x); F.glu(x); F.gelu(x); F.gelu(x, approximate="tanh"); F.softplus(x * 9); F.mish(x); F.logsigmoid(x); F.elu(x); F.selu(x); F.celu(x, 2)
-F.hardsigmoid(x * 2); F.hardswish(x * 2); x.addcdiv(y, y.abs() + 1); x.softmax(1); x.log_softmax(-1); F.normalize(x); x.norm(1, 2); x.norm(torch.inf)
+F.hardsigmoid(x * 2); F.hardswish(x * SCALE); x.addcdiv(y, y.abs() + 1); x.softmax(1); x.log_softmax(-1); F.normalize(x); x.norm(1, 2); x.norm(torch.inf)
 x.logsumexp((1, 2)); F.mse_loss(x, y); x.logit(0.1); x.detach().to(torch.complex64).abs(); x.mean(); x.mean((2, 3)); x.var(1); x.std((0, 2), correction=0); torch.var_mean(x, 1); torch.std_mean(x); F.layer_norm(x, (6,), y[0, 0, 0], y[0, 0, 1]); F.group_norm(x, 2, y[0, :, 0, 0])
 F.batch_norm(x, y[0, :, 0, 0].detach(), y[0, :, 0, 1].detach().abs() + 1, y[1, :, 0, 0], y[1, :, 0, 1])
 F.avg_pool2d(x, 2); F.avg_pool2d(x, 3, 2, 1, True); F.avg_pool2d(x, 3, 2, 1, True, False); F.avg_pool3d(x, 2, divisor_override=3); F.adaptive_avg_pool2d(x, 1); F.adaptive_avg_pool2d(x, (3, 4))
@@ -86,7 +88,7 @@ def _runs(function, arguments):
 
 @pytest.mark.parametrize(("source", "rounds"), [*_cases(EXACT, False), *_cases(ROUNDED, True)])
 def test_an_operator_is_fused_and_agrees_with_eager(source, rounds, scale, without_compiling):
-    function = eval(f"lambda x, y, i: {source}", {"torch": torch, "F": F})
+    function = eval(f"lambda x, y, i: {source}", {"torch": torch, "F": F, "SCALE": SCALE})
     # The comparison has no tolerance as wide as one step of bfloat16.
     dtypes = [dtype for dtype in (*FLOATS, *OTHERS) if not (rounds and dtype == torch.bfloat16)]
     layouts = [(dtype, channels_last) for dtype in dtypes for channels_last in (False, True)]

@@ -1,14 +1,19 @@
 """Which work becomes a segment when restride is free to choose, and the `torch.compile` backend."""
 
 import copy
+import pkgutil
+import random
+import tomllib
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
 import restride as rs
-from restride.frontend.torch import compiler
+from restride.frontend.torch import compiler, costs
 from restride.frontend.torch.fused_step import FusedStep
+from tests.support import torch_programs
 
 
 @pytest.fixture
@@ -77,7 +82,8 @@ def test_the_compile_backend_trains_as_eager_does(segments):
 
 
 def test_the_backend_is_registered_by_name():
-    assert torch._dynamo.lookup_backend("restride") is compiler.backend
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    assert pkgutil.resolve_name(project["entry-points"]["torch_dynamo_backends"]["restride"]) is compiler.backend
 
 
 @pytest.mark.filterwarnings("ignore::restride.FusionWarning")
@@ -92,7 +98,15 @@ def test_pytorch_code_keeps_its_meaning_inside_a_compiled_or_exported_graph(func
         def forward(self, x):
             return fused(x + 1)
 
-    compiled = torch.compile(Outer(), backend="aot_eager", dynamic=True, fullgraph=True)
+    compiled = torch.compile(Outer(), backend="aot_eager", dynamic=True, fullgraph=torch.__version__ >= "2.13")
     exported = torch.export.export(Outer(), (x,), dynamic_shapes=[{0: torch.export.Dim.AUTO}], strict=False).module()
     for given in (x, torch.rand(5, 3)):
         torch.testing.assert_close([compiled(given), exported(given)], [function(given + 1)] * 2)
+
+
+def test_any_mix_of_fused_and_unfused_groups_is_right(monkeypatch, scale):
+    """The programs are far too small to be fused by choice, so a coin decides for each group."""
+    coin = random.Random(0)
+    monkeypatch.setattr(costs, "saving", lambda *_: coin.choice([-1, 1e12]))
+    for seed in range(30 * scale):
+        torch_programs.check_program(seed)

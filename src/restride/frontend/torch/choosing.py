@@ -19,7 +19,6 @@ from torch.overrides import _pop_mode, _push_mode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from restride import targets
-from restride._support.dtypes import Array
 from restride._support.trees import leaves_of
 from restride.arrays.torch import has_no_data
 from restride.frontend import recording
@@ -39,6 +38,8 @@ from restride.runtime.program import Program
 
 _LARGEST_PROBE = 1 << 27
 _PATTERN = 4099  # a prime, so that the repeats of the made-up values line up with no axis
+_LOPSIDED = (0, 1, 0, 0, 1, 1, 0, 1, 1)  # a few random booleans would often be symmetric
+_POSITIONS = (torch.int32, torch.int64)
 _OPERATORS = frozenset(
     """add sub mul div neg abs pow remainder floor_divide lt le gt ge eq ne matmul bitwise_not""".split()  # noqa: SIM905
 )
@@ -78,8 +79,11 @@ class _Trial(TorchTracer):
 
     def program(self, arrays: Sequence[Any]) -> Program:
         tape = self.finished(arrays)
-        if any(step.mode != tape.mode or any(v.storage.external for v in step.written) for step in tape.operations):
-            raise _OnlyPyTorch
+        for operation in tape.operations:
+            writes_outside = any(value.storage.external for value in operation.written)
+            # Behind a branch on values, the side that this trial did not take could differ.
+            if writes_outside or operation.expected is not None or operation.mode != tape.mode:
+                raise _OnlyPyTorch
         first = len(self.recorder.arrays)
         self.recorder.arrays += arrays
         return Program([], len(self.recorder.arrays), range(first, first + len(arrays)))
@@ -103,10 +107,12 @@ def choose(function: Callable[..., Any], arguments: Arguments, options: Options)
             return Choice(is_numpy=False)
         if any(math.prod(shape) > _LARGEST_PROBE and not _has_values(t) for t, shape in zip(tensors, shapes)):
             return Choice(is_numpy=_runs(function, arguments))
-        generator = np.random.default_rng(0)
-        probes = arguments.substituted([_probe(array, generator) for array in arguments.arrays])
         try:
+            probes = _probes(arguments, as_positions=False)
             as_torch = _run(function, probes, _TrialReading())
+            if as_torch is None and any(tensor.dtype in _POSITIONS for tensor in tensors):
+                probes = _probes(arguments, as_positions=True)
+                as_torch = _run(function, probes, _TrialReading())
         except (_OnlyPyTorch, NeedsCopies):
             return Choice(is_numpy=False, by_spelling=True)
         except HiddenStateError:  # a second run would repeat what cannot be taken back
@@ -182,22 +188,26 @@ def _concrete_shape(tensor: torch.Tensor) -> list[int]:
     return [] if tensor.is_nested else [n if isinstance(n, int) else n.node.hint or 2 for n in tensor.shape]
 
 
-def _probe(array: Any, generator: np.random.Generator) -> Any:
-    """A tensor of the same shape and dtype. Wide integers may be positions, so they stay in their present range."""
-    if not isinstance(array, torch.Tensor):
-        return array.copy() if isinstance(array, np.ndarray) else array
-    shape, low, high = _concrete_shape(array), 0, 1
-    size = math.prod(shape)
-    if array.dtype in (torch.int32, torch.int64) and size and _has_values(array):
-        low, high = int(array.min()), int(array.max())
-    elif array.dtype != torch.bool and array.element_size() < 4:
-        high = 100
-    pattern: Array = generator.integers(low, max(high, 1), _PATTERN, endpoint=True)
-    if array.is_floating_point() or array.is_complex():
-        pattern = generator.uniform(-4, 4, _PATTERN)
-    device = array.device if _has_values(array) else "cpu"
-    line = torch.from_numpy(pattern).to(device, array.dtype)
-    return line.repeat(-(-size // _PATTERN))[:size].view(shape)
+def _probes(arguments: Arguments, *, as_positions: bool) -> Arguments:
+    """Tensors of the same shapes and dtypes. With `as_positions`, wide integers keep to the range that they have."""
+    generator = np.random.default_rng(0)
+
+    def probe(array: Any) -> Any:
+        if not isinstance(array, torch.Tensor):
+            return array.copy() if isinstance(array, np.ndarray) else array
+        shape, pattern = _concrete_shape(array), generator.permutation(_PATTERN)
+        size, line = math.prod(shape), torch.from_numpy(pattern)
+        if array.is_floating_point() or array.is_complex():
+            line = line.double() * (8 / _PATTERN) - 4
+        elif array.dtype == torch.bool:
+            line = torch.cat([torch.tensor(_LOPSIDED), line[len(_LOPSIDED) :] % 2])
+        elif as_positions and array.dtype in _POSITIONS:
+            low, high = map(int, array.aminmax()) if size and _has_values(array) else (0, 0)
+            line = line % min(high - low + 1, _PATTERN) + low
+        line = line.to(array.device if _has_values(array) else "cpu", array.dtype)
+        return line.repeat(-(-size // _PATTERN))[:size].view(shape)
+
+    return arguments.substituted([*map(probe, arguments.arrays)])
 
 
 def _difference(a: Any, b: Any) -> _Difference:

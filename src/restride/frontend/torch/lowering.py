@@ -139,7 +139,7 @@ class Lowering:
         except (TypeError, ValueError, IndexError, NotImplementedError) as error:
             raise UnsupportedError(f"has arguments that are left to PyTorch ({error})") from error
         nodes = {}
-        for value, result in zip(targets, results if isinstance(results, list | tuple) else [results], strict=False):
+        for value, result in zip(targets, [results] if isinstance(results, Node | Term) else results):
             node = result.node if isinstance(result, Term) else result
             if value is None or (node is None and value not in self._read):
                 continue
