@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,24 +12,36 @@ from restride import ops, targets
 from restride._support.errors import ShapeError
 from restride._support.trees import map_leaves
 from restride.arrays import is_array, library_of
+from restride.frontend import collating, equivalents
 from restride.frontend.capture import Static, traced
 from restride.frontend.tensor import Tensor, call
 from restride.frontend.traced import Traced
+from restride.frontend.unplanned import Unplanned, joining, moving
 from restride.ops.joining import MAX_PARTS
+from restride.runtime import current_settings
 
 _STATIC_BYTES = 1 << 16
 
 
-def lift(operation: Callable[..., Any], *, indices: str | None = None, joins: bool = False) -> Callable[..., Any]:
+def lift(
+    operation: Callable[..., Any],
+    *,
+    indices: str | None = None,
+    joins: bool = False,
+    as_parts: Callable[[Any], Any] | None = None,
+    without_plan: Unplanned | None = None,
+) -> Callable[..., Any]:
     """Make a function of nodes take arrays, and compute now, or take any tensor, and return a tensor.
 
-    The first argument is the data; with `joins` it is a sequence of arrays. `indices` names a further argument
-    whose values change from call to call. Other small NumPy arrays are static, like the lists that they stand for.
+    The first argument is the data; with `joins` it is a sequence, which `as_parts` may turn into arrays in its own way.
+    `indices` names a further argument whose values change from call to call. Other small NumPy arrays are static,
+    like the lists that they stand for.
+    Where no backend is named, `without_plan` is offered each call first, and gives the result or None.
     """
     fused = Traced(functools.partial(call, operation))
     signature = inspect.signature(operation)
     data, *others = signature.parameters
-    converters = {data: _each_as_data if joins else _as_data, indices: _as_indices}
+    converters = {data: (as_parts or _each_as_data) if joins else _as_data, indices: _as_indices}
     prepare = [converters.get(name, _as_option) for name in (data, *others)]
 
     returns_several = str(signature.return_annotation).startswith(("list", "tuple"))
@@ -42,6 +54,11 @@ def lift(operation: Callable[..., Any], *, indices: str | None = None, joins: bo
             from restride.targets.torch import dynamo
 
             return dynamo.call(function, traced, fused._function, args, kwargs, out)
+        if without_plan and current_settings().backend is None and targets.observer.get() is None:
+            if joins and args and isinstance(args[0], Iterator):
+                args = list(args[0]), *args[1:]
+            if (result := without_plan(*args, out=out, **kwargs)) is not None:
+                return result
         prepared = [convert(value) for convert, value in zip(prepare, args)]
         options = {name: converters.get(name, _as_option)(value) for name, value in kwargs.items()}
         first = prepared[0] if prepared else options.get(data)
@@ -91,31 +108,32 @@ def _static_if_small(leaf: Any) -> Any:
     return Static(leaf) if type(leaf) is np.ndarray and leaf.nbytes <= _STATIC_BYTES else leaf
 
 
-array_split = lift(ops.array_split)
-astype = lift(ops.astype)
-broadcast_to = lift(ops.broadcast_to)
+array_split = lift(ops.array_split, without_plan=moving(equivalents.array_split))
+astype = lift(ops.astype, without_plan=moving(equivalents.astype))
+broadcast_to = lift(ops.broadcast_to, without_plan=moving(equivalents.broadcast_to))
 clip = lift(ops.clip)
-concatenate = lift(ops.concatenate, joins=True)
-copy = lift(ops.copy)
+collate = lift(ops.collate, joins=True, as_parts=collating.with_lists_as_arrays, without_plan=collating.collate)
+concatenate = lift(ops.concatenate, joins=True, without_plan=joining(np.concatenate))
+copy = lift(ops.copy, without_plan=moving(equivalents.copy))
 crops = lift(ops.crops, indices="starts")
-expand_dims = lift(ops.expand_dims)
-flip = lift(ops.flip)
+expand_dims = lift(ops.expand_dims, without_plan=moving(equivalents.expand_dims))
+flip = lift(ops.flip, without_plan=moving(equivalents.flip))
 fold = lift(ops.fold)
-moveaxis = lift(ops.moveaxis)
-pad = lift(ops.pad)
+moveaxis = lift(ops.moveaxis, without_plan=moving(equivalents.moveaxis))
+pad = lift(ops.pad, without_plan=moving(equivalents.pad))
 paste = lift(ops.paste, indices="starts")
-repeat = lift(ops.repeat)
-reshape = lift(ops.reshape)
+repeat = lift(ops.repeat, without_plan=moving(equivalents.repeat))
+reshape = lift(ops.reshape, without_plan=moving(equivalents.reshape))
 rint = lift(ops.rint)
-roll = lift(ops.roll)
-slice = lift(ops.slice)
-sliding_window_view = lift(ops.sliding_window_view)
-split = lift(ops.split)
-squeeze = lift(ops.squeeze)
-stack = lift(ops.stack, joins=True)
-swapaxes = lift(ops.swapaxes)
-take = lift(ops.take, indices="indices")
-tile = lift(ops.tile)
-transpose = lift(ops.transpose)
+roll = lift(ops.roll, without_plan=moving(equivalents.roll))
+slice = lift(ops.slice, without_plan=moving(equivalents.slice_axes))
+sliding_window_view = lift(ops.sliding_window_view, without_plan=moving(equivalents.sliding_window_view))
+split = lift(ops.split, without_plan=moving(equivalents.split))
+squeeze = lift(ops.squeeze, without_plan=moving(equivalents.squeeze))
+stack = lift(ops.stack, joins=True, without_plan=joining(np.stack))
+swapaxes = lift(ops.swapaxes, without_plan=moving(equivalents.swapaxes))
+take = lift(ops.take, indices="indices", without_plan=moving(equivalents.take))
+tile = lift(ops.tile, without_plan=moving(equivalents.tile))
+transpose = lift(ops.transpose, without_plan=moving(equivalents.transpose))
 unfold = lift(ops.unfold)
-unstack = lift(ops.unstack)
+unstack = lift(ops.unstack, without_plan=moving(equivalents.unstack))

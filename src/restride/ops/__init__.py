@@ -2,6 +2,7 @@
 
 from restride.ops.arithmetic import astype, clip, copy, detach, imag, nan_to_num, real, rint, round, view, where
 from restride.ops.assignment import assign
+from restride.ops.collating import collate
 from restride.ops.gather import crops, take
 from restride.ops.indexing import flip, slice
 from restride.ops.joining import array_split, concatenate, repeat, roll, split, stack, tile, unstack
@@ -28,6 +29,7 @@ __all__ = [
     "astype",
     "broadcast_to",
     "clip",
+    "collate",
     "concatenate",
     "copy",
     "crops",

@@ -22,19 +22,19 @@ _FEW_SECTIONS = 16
 
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Node:
     """Arrays end to end along an existing axis; flattened first where `axis` is None."""
-    return _join(_parts(arrays, "concatenate"), axis, dtype, casting, "concatenate")
+    return _join(parts_of(arrays, "concatenate"), axis, dtype, casting, "concatenate")
 
 
 def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Node:
     """Arrays of one shape, joined along a new axis."""
-    parts = _parts(arrays, "stack")
+    parts = parts_of(arrays, "stack")
     position = one_axis(axis, parts[0].ndim + 1, "stack")
     if any(part.ndim != parts[0].ndim for part in parts):
         raise ShapeError(f"stack: arrays must have one shape, not {sorted({str(part.shape) for part in parts})}")
     return _join([expand_dims(part, position) for part in parts], position, dtype, casting, "stack")
 
 
-def _parts(arrays: Any, op: str) -> list[Node]:
+def parts_of(arrays: Any, op: str) -> list[Node]:
     parts = list(unstack(arrays)) if isinstance(arrays, Node) else [operand(array) for array in arrays]
     if not parts:
         raise ShapeError(f"{op}: needs at least one array")

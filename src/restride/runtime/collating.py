@@ -1,0 +1,103 @@
+"""Writing host arrays into the padded slots of a batch, with no plan."""
+
+import ctypes
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from restride._support.dtypes import Array, DType
+
+# Up to this size of a slot, filling the whole batch first costs less than the calls that would fill only the borders.
+_FILLED_WHOLE_UP_TO = 1 << 14
+
+# The process's memory from address 1 on. Slicing this is several times quicker than making an array for an address.
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(1)).cast("B")
+
+
+class Parts(NamedTuple):
+    """Host arrays of one rank and dtype: NumPy's `views`, or else the `addresses` of buffers in C order.
+
+    Whoever gives addresses keeps those buffers alive.
+    """
+
+    shapes: Sequence[Sequence[int]]
+    dtype: DType
+    views: Sequence[Array] = ()
+    addresses: Sequence[int] = ()
+
+    def arrays(self) -> Sequence[Array]:
+        return self.views or [
+            np.ndarray(shape, self.dtype, _MEMORY, address - 1) for shape, address in zip(self.shapes, self.addresses)
+        ]
+
+
+class Slots(NamedTuple):
+    """The batch's shape, and for each axis of the parts: each part's extent, and its start unless all are 0."""
+
+    shape: tuple[int, ...]
+    extents: Sequence[Sequence[int]]
+    starts: Sequence[Sequence[int] | None]
+
+    def boxes(self) -> Iterator[tuple[int | slice, ...]]:
+        """For each part, the index of its cells in the batch."""
+        spans = [
+            map(slice, extents) if starts is None else map(slice, starts, map(operator.add, starts, extents))
+            for extents, starts in zip(self.extents[: self.padded_rank()], self.starts)
+        ]
+        return zip(range(self.shape[0]), *spans)
+
+    def padded_rank(self) -> int:
+        """The number of the parts' axes up to the last one that has any padding."""
+        rank = len(self.extents)
+        while rank and self.extents[rank - 1].count(self.shape[rank]) == self.shape[0]:
+            rank -= 1
+        return rank
+
+
+def write_batch(batch: Array, parts: Parts, slots: Slots, fill: Array) -> None:
+    """`batch` must share no memory with the parts."""
+    if batch.nbytes > _FILLED_WHOLE_UP_TO * len(batch):
+        for box, array in zip(slots.boxes(), parts.arrays()):
+            _write_slot(batch, box, array, fill)
+        return
+    batch[...] = fill
+    if parts.addresses and batch.ndim > 1 and batch.size and batch.flags.c_contiguous and slots.padded_rank() <= 1:
+        _copy_runs(batch, parts.addresses, slots)
+    else:
+        for box, array in zip(slots.boxes(), parts.arrays()):
+            batch[box] = array
+
+
+def write_mask(mask: Array, slots: Slots) -> None:
+    mask[...] = False
+    for box in slots.boxes():
+        mask[box] = True
+
+
+def _write_slot(batch: Array, box: tuple[int | slice, ...], array: Array, fill: Array) -> None:
+    """Writes each cell once: the data, and then for each axis the borders that lie within the earlier axes' data."""
+    batch[box] = array
+    for axis, span in enumerate(box):
+        if isinstance(span, slice):
+            if span.start:
+                batch[(*box[:axis], slice(span.start))] = fill
+            if span.stop < batch.shape[axis]:
+                batch[(*box[:axis], slice(span.stop, None))] = fill
+
+
+def _copy_runs(batch: Array, addresses: Sequence[int], slots: Slots) -> None:
+    """Where only their first axis is padded, each part is one run of bytes in the batch."""
+    row = math.prod(batch.shape[2:]) * batch.itemsize
+    memory, target = _MEMORY, batch.reshape(-1).view(np.uint8).data
+    places: Iterator[int] = itertools.count(0, batch.shape[1] * row)
+    if slots.starts[0] is not None:
+        places = (place + start * row for place, start in zip(places, slots.starts[0]))
+    for place, address, extent in zip(places, addresses, slots.extents[0]):
+        size = extent * row
+        address -= 1
+        target[place : place + size] = memory[address : address + size]
