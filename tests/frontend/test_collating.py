@@ -7,6 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import restride as rs
+from restride._support.background import Task
+from restride.arrays import aligned_empty
+from restride.runtime import collating
 
 torch = pytest.importorskip("torch")
 pad_sequence = torch.nn.utils.rnn.pad_sequence
@@ -36,8 +39,9 @@ def check(results, expected):
 
 
 @st.composite
-def calls(draw, longest=5):
-    ndim, dtype = draw(st.integers(0, 3)), draw(st.sampled_from(["uint8", "int16", "float32", "int64", "complex128"]))
+def calls(draw, longest=5, most_axes=3):
+    ndim = draw(st.integers(0, most_axes))
+    dtype = draw(st.sampled_from(["uint8", "int16", "float32", "int64", "complex128"]))
     extent = st.integers(0, longest)
     axes = [draw(st.sampled_from([extent, st.just(draw(extent))])) for _ in range(ndim)]
     random = np.random.default_rng(0)
@@ -77,6 +81,44 @@ def test_agrees_with_index_arithmetic(holder, longest, scale):
         check(results, by_index(arrays, **options))
 
     run()
+
+
+@pytest.mark.parametrize("holder", ["numpy", "unaligned", "swapped", "torch"])
+@pytest.mark.parametrize("streams", [False, True])
+def test_the_kernel(holder, streams, scale, monkeypatch):
+    """With its sizes scaled down, so that small batches have many blocks, threads and streaming stores."""
+    collating._kernel.load()
+    kernel = collating._kernel.module
+    sizes = {"staged_block": 192, "smallest_chunk": 256, "streams_from": 0 if streams else 1 << 40}
+    tuning = kernel.tuning_for(kernel.host())._replace(**sizes)
+    monkeypatch.setattr(kernel, "tuning_for", lambda _: tuning)
+    monkeypatch.setattr(kernel, "_DIRECT_BLOCK", 100)
+    monkeypatch.setattr(kernel, "_PATTERN_ELEMENTS", 3)
+    monkeypatch.setattr(collating, "_KERNEL_FROM_BYTES", 1)
+    monkeypatch.setattr(collating, "_THREADED_FROM_BYTES", 1)
+
+    @settings(max_examples=30 * scale)
+    @given(calls(8, 4))
+    def run(call):
+        arrays, options = call
+        expected = by_index(arrays, **options)[0]
+        memory = aligned_empty((expected.size + 64,), expected.dtype, 0)
+        memory[:] = 1
+        out = memory[: expected.size].reshape(expected.shape)
+        check([rs.collate([HOLDERS[holder](array) for array in arrays], out=out, **options)], [expected])
+        assert (memory[expected.size :] == 1).all()
+
+    run()
+
+
+def test_large_batches_move_to_the_kernel(monkeypatch):
+    monkeypatch.setattr(collating, "_kernel", collating._Kernel())
+    monkeypatch.setattr(collating, "thread_count", lambda _: 2)
+    images = [np.random.default_rng(0).random((3, n, 1300 - n), np.float32) for n in (500, 777, 640)]
+    expected = by_index(images, fill=-1, side="center")[:1]
+    check([rs.collate(images, fill=-1, side="center")], expected)
+    assert Task(lambda: None).wait(60) and collating._kernel.module
+    check([rs.collate(images, fill=-1, side="center")], expected)
 
 
 def test_on_a_named_backend(backend, scale):

@@ -1,19 +1,34 @@
-"""Writing host arrays into the padded slots of a batch, with no plan."""
+"""Writing host arrays into the padded slots of a batch, with no plan.
+
+Small batches are written by NumPy or by copies of bytes. Large ones are too, until a kernel has been compiled in the
+background; that kernel serves all shapes, and runs on several threads.
+"""
 
 import ctypes
+import importlib
 import itertools
 import math
 import operator
 import sys
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
+from restride._support.background import Task
 from restride._support.dtypes import Array, DType
+from restride._support.layout import address_of
+from restride.runtime.placement import has_gaps
+from restride.runtime.settings import current_settings, thread_count
+from restride.runtime.warmup import is_compiler_ready
 
 # Up to this size of a slot, filling the whole batch first costs less than the calls that would fill only the borders.
 _FILLED_WHOLE_UP_TO = 1 << 14
+# A smaller batch is written before the kernel's table would be.
+_KERNEL_FROM_BYTES = 1 << 19
+_THREADED_FROM_BYTES = 3 << 19
+_COMPILE_AFTER_BYTES = 16 << 20
 
 # The process's memory from address 1 on. Slicing this is several times quicker than making an array for an address.
 _MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(1)).cast("B")
@@ -34,6 +49,12 @@ class Parts(NamedTuple):
         return self.views or [
             np.ndarray(shape, self.dtype, _MEMORY, address - 1) for shape, address in zip(self.shapes, self.addresses)
         ]
+
+    def dense_addresses(self) -> Sequence[int]:
+        """Empty unless every part is in C order and in native byte order."""
+        if all(view.flags.c_contiguous and view.dtype.isnative for view in self.views):
+            return self.addresses or list(map(address_of, self.views))
+        return ()
 
 
 class Slots(NamedTuple):
@@ -59,8 +80,44 @@ class Slots(NamedTuple):
         return rank
 
 
+class _Kernel:
+    """Compiled in the background, once batches have been large enough to show that it will be used."""
+
+    def __init__(self) -> None:
+        self.module: ModuleType | None = None
+        self._written = 0
+
+    def count(self, nbytes: int, threads: int) -> None:
+        # With one thread, as in a data loader's worker, the kernel gains too little to load LLVM for.
+        if self._written < _COMPILE_AFTER_BYTES and (threads > 1 or is_compiler_ready()):
+            self._written += nbytes
+            if self._written >= _COMPILE_AFTER_BYTES:
+                Task(self.load)
+
+    def load(self) -> None:
+        module = importlib.import_module("restride.backend.llvm.collating")
+        module.load()
+        self.module = module
+
+
+_kernel = _Kernel()
+
+
 def write_batch(batch: Array, parts: Parts, slots: Slots, fill: Array) -> None:
     """`batch` must share no memory with the parts."""
+    suits_kernel = batch.nbytes >= _KERNEL_FROM_BYTES and batch.flags.c_contiguous and not has_gaps(batch.dtype)
+    if not suits_kernel or not (addresses := parts.dense_addresses()):
+        _write_uncompiled(batch, parts, slots, fill)
+        return
+    threads = thread_count(current_settings()) if batch.nbytes >= _THREADED_FROM_BYTES else 1
+    if _kernel.module is not None:
+        _kernel.module.write_batch(batch, addresses, slots.starts, slots.extents[: slots.padded_rank()], fill, threads)
+    else:
+        _write_uncompiled(batch, parts, slots, fill)
+        _kernel.count(batch.nbytes, threads)
+
+
+def _write_uncompiled(batch: Array, parts: Parts, slots: Slots, fill: Array) -> None:
     if batch.nbytes > _FILLED_WHOLE_UP_TO * len(batch):
         for box, array in zip(slots.boxes(), parts.arrays()):
             _write_slot(batch, box, array, fill)
