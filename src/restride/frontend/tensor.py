@@ -17,7 +17,7 @@ from restride.frontend.inputs import declared, fed, missing, segment_of
 from restride.frontend.memory import View
 from restride.frontend.numpy.methods import ArrayMethods
 from restride.frontend.promotion import Operand, keeps_dtype, mixes_dtypes, promoted
-from restride.frontend.tracing import source_of, tracing
+from restride.frontend.tracing import following, source_of, tracing
 from restride.graph import Dim, Node, Shape, cast, movement, walk
 from restride.runtime import Explanation, Segment
 from restride.targets import hidden_from_dynamo
@@ -61,6 +61,8 @@ class Tensor(ArrayMethods):
     def compute(self, /, *, out: Any = None, **inputs: Any) -> Any:
         """The values, given an array for each named input."""
         segment, arrays = self._fed(inputs, shapes_allowed=False)
+        if (tracer := following.get()) is not None:  # the result is a constant of the trace while these stay the same
+            tracer.watcher.add(*[getattr(node, "data", None) for node in walk([self._node])])
         return targets.run(segment, arrays, None if out is None else [out])[0]
 
     @hidden_from_dynamo
@@ -93,8 +95,15 @@ class Scalar(Tensor):
 
     __slots__ = ()
     __module__ = "restride"
-    __iter__ = None  # type: ignore[assignment]
+    __iter__ = __len__ = None  # type: ignore[assignment]
     _is_scalar = True
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__iter__", "__len__"):  # for `hasattr`
+            raise AttributeError(name)
+        if name == "__class__":
+            return self._class_for(sys._getframe(1))
+        return object.__getattribute__(self, name)
 
 
 @hidden_from_dynamo

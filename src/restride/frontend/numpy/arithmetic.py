@@ -1,4 +1,4 @@
-"""Ufuncs, operators and reductions, with NumPy's keywords."""
+"""Ufuncs and operators, with NumPy's keywords."""
 
 import functools
 import operator
@@ -24,13 +24,6 @@ _OTHERS = {
     **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert, "eq": np.equal},
     **{"ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
 }
-_REDUCERS: dict[Any, Any] = {
-    np.add: np.sum,
-    np.maximum: np.max,
-    np.minimum: np.min,
-    np.logical_or: np.any,
-    np.logical_and: np.all,
-}
 
 
 def delivered(result: Tensor, out: Any, casting: str = "same_kind", where: Any = True) -> Tensor:
@@ -50,7 +43,7 @@ def delivered(result: Tensor, out: Any, casting: str = "same_kind", where: Any =
 def ufunc(
     function: np.ufunc, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any
 ) -> Tensor:
-    _check_errors_are_quiet()
+    check_errors_are_quiet()
     casting = options.pop("casting", "same_kind")
     if options.keys() - {"subok"} or casting not in ("same_kind", "unsafe"):
         raise TypeError(f"the options {[*options, 'casting']} are not fused")
@@ -68,7 +61,7 @@ def ufunc(
     return delivered(laid_out_as(function, operands, {}, result), out, casting, where)
 
 
-def _check_errors_are_quiet() -> None:
+def check_errors_are_quiet() -> None:
     running = tracer()
     if running is not None and running.can_run_plain and not {"raise", "call"}.isdisjoint(np.geterr().values()):
         raise running.watcher.give_up(
@@ -93,31 +86,6 @@ def _operator(function: np.ufunc, a: Any, b: Any, *, in_place: bool = False) -> 
 def _outer(function: np.ufunc, a: Any, b: Any, **options: Any) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     return ufunc(function, a.reshape(*a.shape, *[1] * b.ndim), b, **options)
-
-
-def _reduction(function: Rule, operation: Rule, *names: str) -> Rule:
-    """`names` are those of NumPy's positional arguments after the array."""
-
-    def rule(*args: Any, **kwargs: Any) -> Tensor:
-        _check_errors_are_quiet()
-        options = dict(zip(("a", *names), args, strict=False), **kwargs)
-        unset = [
-            name for name, value in options.items() if value is np._NoValue or (name, value is True) == ("where", True)
-        ]
-        options = {name: value for name, value in options.items() if name not in unset}
-        if len(args) > len(names) + 1:
-            raise TypeError("initial= and where= are not fused")
-        x, out = as_tensor(options.pop("a")), options.pop("out", None)
-        if "correction" in options:
-            options["ddof"] = options.pop("correction")
-        if out is not None and "dtype" in names and options.get("dtype") is None:
-            options["dtype"] = out.dtype
-        result = laid_out_as(function, (x,), options, call(operation, x, **options))
-        if out is not None and out.shape != result.shape:
-            raise ShapeError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
-        return delivered(result, out)
-
-    return rule
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Tensor:
@@ -161,30 +129,13 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dt
 
 
 _UFUNCS = [function for name in ops.UFUNCS if isinstance(function := getattr(np, name, None), np.ufunc)]
-_WITH_DTYPE, _WITHOUT = ("axis", "dtype", "out", "keepdims"), ("axis", "out", "keepdims")
-_REDUCTIONS: dict[Any, Rule] = {
-    **{f: _reduction(f, getattr(ops, f.__name__), *_WITH_DTYPE) for f in (np.sum, np.mean)},
-    **{f: _reduction(f, getattr(ops, f.__name__), *_WITH_DTYPE[:3], "ddof", "keepdims") for f in (np.var, np.std)},
-    **{f: _reduction(f, getattr(ops, f.__name__), *_WITHOUT) for f in (np.min, np.max, np.any, np.all)},
-    **{f: _reduction(f, getattr(ops, f.__name__), "axis", "out") for f in (np.argmin, np.argmax)},
-    np.amin: _reduction(np.min, ops.min, *_WITHOUT),
-    np.amax: _reduction(np.max, ops.max, *_WITHOUT),
-}
-
-
-def _reduce(function: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Tensor:
-    return _REDUCTIONS[_REDUCERS[function]](array, axis, **options, **({} if dtype is None else {"dtype": dtype}))
-
-
 RULES: dict[Any, Rule] = {
     **{function: functools.partial(ufunc, function) for function in _UFUNCS},
     **{function.outer: functools.partial(_outer, function) for function in _UFUNCS if function.nin == 2},
-    **{function.reduce: functools.partial(_reduce, function) for function in _REDUCERS},
     **{getattr(operator, f"__{name}__"): functools.partial(ufunc, function) for name, function in _OTHERS.items()},
     **{getattr(operator, f"__{name}__"): functools.partial(_operator, function) for name, function in _BINARY.items()},
     **{getattr(operator, f"__i{n}__"): functools.partial(_operator, f, in_place=True) for n, f in _BINARY.items()},
     **dict.fromkeys((divmod, np.divmod), lambda a, b: (ufunc(np.floor_divide, a, b), ufunc(np.remainder, a, b))),
-    **_REDUCTIONS,
     np.clip: _clip,
     np.round: _round,
     np.around: _round,

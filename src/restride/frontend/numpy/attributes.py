@@ -1,5 +1,6 @@
 """`ndarray.flags` and `ndarray.flat`."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,6 +38,10 @@ class Flags:
         return found
 
 
+def _comparison(name: str) -> Any:
+    return lambda flat, other: getattr(operator, name)(flat.flattened(), other)
+
+
 class Flat:
     """Indexed as the flattened array is. Unlike NumPy's, it is not an iterator that keeps its place."""
 
@@ -61,6 +66,8 @@ class Flat:
         cells = self.flattened()
         cells[key] = value
         self._x[...] = cells.reshape(self._x.shape)
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.flattened().__array__(dtype)

@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from restride import ops
 from restride._support.dtypes import Array
 from restride._support.trees import leaves_of
 from restride.arrays import is_array
 from restride.frontend.memory import AliasError
-from restride.frontend.numpy import breaks, creation, masks
+from restride.frontend.numpy import breaks, creation, masks, reductions
 from restride.frontend.numpy.attributes import Flags, Flat
 from restride.frontend.numpy.breaks import Method, name_of
 from restride.frontend.numpy.inlining import has_python_code, inlined, is_inlined
 from restride.frontend.numpy.rules import RULES, SCALAR_TYPES, VIEWS
+from restride.frontend.numpy.tables import as_table
 from restride.frontend.numpy.values import backed, is_known, known_value, layout_of, tensors_in, tracer
-from restride.frontend.tensor import Tensor
+from restride.frontend.tensor import Tensor, call
 from restride.frontend.watching import CannotFollow
 from restride.runtime import to_host
 
@@ -42,6 +44,7 @@ _UNDISPATCHED = (
     np.broadcast,
 )
 _DISPATCHER = type(np.sum)
+CONCATENATORS = type(np.r_), type(np.c_)
 
 
 def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
@@ -104,7 +107,7 @@ def _fused(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], running
 
 
 def _has_other_mode(array: Any, pad_width: Any, mode: Any = "constant", reflect_type: str = "even", **_: Any) -> bool:
-    return reflect_type == "odd" or mode in ("maximum", "minimum", "mean", "linear_ramp", "empty")
+    return reflect_type == "odd" or mode in ("maximum", "minimum", "mean", "median", "linear_ramp", "empty")
 
 
 def _has_foreign_arrays(args: tuple[Any, ...]) -> bool:
@@ -138,6 +141,15 @@ def attribute(x: Tensor, name: str) -> Any:
     raise running.watcher.give_up(f"ndarray.{name}", "needs the array's own memory; use indexing and reshape instead")
 
 
+def set_part(z: Tensor, part: int, value: Any) -> None:
+    """`z.real = value` for part 0, and `z.imag = value` for part 1."""
+    if z.dtype.kind != "c" or z._is_scalar:
+        raise AttributeError("only the parts of a complex Tensor can be set")
+    parts = [call(ops.real, z), call(ops.imag, z)]
+    parts[part][...] = value
+    z[...] = np.stack(parts, -1).view(z.dtype)[..., 0]
+
+
 def real_array(x: Tensor, dtype: Any, copy: bool | None) -> Array:
     """`__array__`, which compiled code asks for."""
     running = tracer()
@@ -158,6 +170,8 @@ def real_array(x: Tensor, dtype: Any, copy: bool | None) -> Array:
 
 def stand_in(function: Any) -> Any:
     """What to call in the place of a function whose calls NumPy's protocols do not show. Anything else as it is."""
+    if function is np.median:  # only `numpy.pad` gets this far with it
+        return reductions.median_of_lanes
     return intercepted(function) if is_hidden_from_protocols(function) else function
 
 
@@ -169,6 +183,18 @@ def is_numpy_function(function: Any) -> bool:
     """Whether calls of a function can go through `apply`. The protocols see no tensor in a list, for one."""
     is_type = type(function) is type and function in SCALAR_TYPES
     return is_type or isinstance(function, _DISPATCHER | np.ufunc) or is_hidden_from_protocols(function)
+
+
+class Concatenator:
+    """`numpy.r_` or `numpy.c_`, for a key that may hold tensors."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getitem__(self, key: Any) -> Any:
+        if not tensors_in(key):
+            return self._original[key]
+        return inlined(type(self._original).__getitem__, stand_in, self._original, breaks.with_known_values(key))
 
 
 @functools.cache
@@ -187,6 +213,6 @@ def intercepted(function: Any) -> Callable[..., Any]:
             return function(*args, **kwargs)
         result = running.watcher.run(function, args, kwargs)  # it may call the methods of its arguments
         is_new = function in creation.TABLE_MAKERS and kwargs.get("copy", True) is True
-        return backed(result) if is_new or function in creation.LIKE else result
+        return as_table(backed(result) if is_new or function in creation.LIKE else result, caller)
 
     return functools.update_wrapper(replacement, function, ("__name__", "__doc__"), ())

@@ -2,12 +2,15 @@
 
 import enum
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from restride import ops
+from restride._support.dtypes import Array, is_number
+from restride.frontend.layouts import Layout
 from restride.frontend.memory import AliasError, View
 from restride.frontend.numpy.values import (
     BACKED_UP_TO_BYTES,
@@ -23,7 +26,7 @@ from restride.frontend.numpy.values import (
     write,
 )
 from restride.frontend.tensor import Tensor, call
-from restride.graph import Node, dims, full, movement
+from restride.graph import Node, Source, dims, full, movement
 from restride.ops.arguments import integers
 
 _COPY_MODES: dict[Any, Any] = {np._CopyMode.ALWAYS: True, np._CopyMode.IF_NEEDED: None, np._CopyMode.NEVER: False}
@@ -51,6 +54,33 @@ def array(
         cast = call(ops.astype, x, x.dtype if dtype is None else dtype)
         x = in_order(cast, axis_order(x, order))
     return x if x.ndim >= ndmin else x.reshape(*[1] * (ndmin - x.ndim), *x.shape)
+
+
+def require(a: Any, dtype: Any = None, requirements: Any = None, **rest: Any) -> Tensor:
+    wanted = {name.upper() for name in requirements or ()}
+    letters = {"C" if name == "CONTIGUOUS" else name[0] for name in wanted}
+    np.require(np.empty(0), dtype, requirements)  # for NumPy's own errors
+    x = array(a, dtype, copy=None, order=next((order for order in "CF" if order in letters), "A"), **rest)
+    if ("W" in letters and not x.flags.writeable) or ("O" in letters and x is a and not x.flags.owndata):
+        return x.copy(next((order for order in "CF" if order in letters), "A"))
+    return x
+
+
+def adopted(real: Array) -> Tensor | Array:
+    """A tensor that takes the place of an array which nothing else refers to, if one can."""
+    base = real.base
+    shares = base is not None and (type(base) is not np.ndarray or base.base is not None or sys.getrefcount(base) > 3)
+    if (
+        shares
+        or not real.flags.writeable
+        or not real.flags.forc
+        or not is_number(real.dtype)
+        or not real.dtype.isnative
+    ):
+        return real
+    view = View.owning(Source((), real.shape, real.dtype), Layout(real.shape, real.strides, real.itemsize))
+    view.memory.backing = real
+    return Tensor(view)
 
 
 def _has_order(x: Tensor, order: str) -> bool:
@@ -168,6 +198,7 @@ CONVERTERS: dict[Any, Callable[..., Any]] = {
     np.array: array,
     np.asarray: asarray,
     np.asanyarray: asarray,
+    np.require: require,
     np.ascontiguousarray: _in_order("C"),
     np.asfortranarray: _in_order("F"),
     np.lib.stride_tricks.as_strided: as_strided,

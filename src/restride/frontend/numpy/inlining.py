@@ -28,7 +28,7 @@ def inlined(function: Any, stand_in: Callable[[Any], Any], /, *args: Any, **kwar
     """`stand_in` gives what to call in the place of one of NumPy's functions."""
     token = passing_for_arrays.set(True)
     try:
-        return _copied(function.__wrapped__, stand_in)(*args, **kwargs)
+        return _copied(getattr(function, "__wrapped__", function), stand_in)(*args, **kwargs)
     finally:
         passing_for_arrays.reset(token)
 

@@ -64,9 +64,12 @@ class ArrayMethods:
         @property
         def __class__(self) -> type:
             """What `isinstance` asks next, when the type is not the one that it looks for."""
-            if _asked_by_user(sys._getframe(1)):
-                return self.dtype.type if self._is_scalar else np.ndarray
-            return type(self)
+            return self._class_for(sys._getframe(1))
+
+    def _class_for(self, caller: FrameType) -> type:
+        if _asked_by_user(caller):
+            return self.dtype.type if self._is_scalar else np.ndarray
+        return type(self)
 
     @property
     def ndim(self) -> int:
@@ -104,8 +107,8 @@ class ArrayMethods:
     def mT(self) -> Self:
         return self.swapaxes(-1, -2)
 
-    real = property(_through(np.real))
-    imag = property(_through(np.imag))
+    real = property(_through(np.real), lambda self, value: _calls().set_part(self, 0, value))
+    imag = property(_through(np.imag), lambda self, value: _calls().set_part(self, 1, value))
 
     reshape, transpose, swapaxes, squeeze, ravel = map(
         _method, ("reshape", "transpose", "swapaxes", "squeeze", "ravel")

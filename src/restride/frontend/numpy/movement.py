@@ -23,7 +23,7 @@ from restride.frontend.numpy.values import (
     write,
 )
 from restride.frontend.tensor import Tensor, call
-from restride.graph import Iota, Node, apply, full, movement
+from restride.graph import Iota, Node, apply, dims, full, movement
 
 Rule = Callable[..., Any]
 
@@ -51,8 +51,14 @@ def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tensor:
 def _broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[Any, ...]:
     operands = [as_operand(array) for array in arrays]
     shape = call(ops.shaping.broadcast_together, [as_tensor(operand) for operand in operands], "broadcast")[0].shape
-    same = [isinstance(operand, Tensor) and not operand._is_scalar and operand.shape == shape for operand in operands]
-    return tuple(operand if fits else _broadcast_to(operand, shape) for operand, fits in zip(operands, same))
+
+    def spread(operand: Any) -> Any:
+        if type(operand) is np.ndarray and dims.is_known(*shape):  # it stays a view, which shows later writes
+            return operand if operand.shape == shape else np.broadcast_to(operand, shape)
+        fits = isinstance(operand, Tensor) and not operand._is_scalar and operand.shape == shape
+        return operand if fits else _broadcast_to(operand, shape)
+
+    return tuple(map(spread, operands))
 
 
 def reshape(a: Any, shape: Any = None, order: Any = "C", *, copy: Any = None, newshape: Any = None) -> Tensor:

@@ -5,25 +5,28 @@ the function itself, and a real array that is about to be indexed, are replaced 
 see those stand-ins, and for it they behave as the originals do.
 """
 
+import functools
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType, ModuleType
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import FrameType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from restride._support.dtypes import Array
-from restride._support.trees import map_leaves
+from restride._support.trees import leaves_of
 from restride.frontend.numpy import calls, creation
-from restride.frontend.numpy.breaks import Method
-from restride.frontend.numpy.values import tensors_in, tracer
+from restride.frontend.numpy.tables import Indexable, as_table, indexable, is_about_to_index
+from restride.frontend.numpy.values import tracer
 from restride.frontend.tensor import Tensor
-from restride.frontend.watching.bytecode import Line, Path, analysed
-from restride.frontend.watching.state import MISSING, entry
-from restride.frontend.watching.watcher import resolved
+from restride.frontend.watching import state
+from restride.frontend.watching.bytecode import Expression, Line, Path, analysis_of
+from restride.frontend.watching.reach import CACHED_FUNCTION
+from restride.frontend.watching.scope import Scope
+from restride.frontend.watching.state import MISSING, Variable
 
 _MODULES = (np, np.lib.stride_tricks)
 _INDEXING_METHODS = ("take", "dot")
@@ -34,44 +37,12 @@ class _PatchedModule(ModuleType):
         value, caller = ModuleType.__getattribute__(self, name), sys._getframe(1)
         if caller.f_trace is None or (running := tracer()) is None or not running.watcher.has_watched(caller):
             return value
-        is_called = caller.f_lasti in analysed(caller.f_code, caller.f_code.co_filename).callees
+        if isinstance(value, calls.CONCATENATORS) and is_about_to_index(caller):
+            return calls.Concatenator(value)
+        is_called = caller.f_lasti in analysis_of(caller).callees
         if calls.is_numpy_function(value) if is_called else any(value is f for f in creation.CONVERTERS):
             return calls.intercepted(value)
         return value
-
-
-class Indexable(np.ndarray):
-    """A view of a real array that lets a tensor index it."""
-
-    def __array_finalize__(self, _: object) -> None:
-        self.original: Array | None = None
-
-    def __getitem__(self, key: Any) -> Any:
-        array = unwrapped(self)
-        return calls.apply(operator.getitem, (array, key)) if tensors_in(key) else array[key]
-
-    def take(self, *args: Any, **kwargs: Any) -> Any:
-        return _forwarded(Method("take"), self, args, kwargs)
-
-    def dot(self, *args: Any, **kwargs: Any) -> Any:
-        return _forwarded(Method("dot"), self, args, kwargs)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return getattr(ufunc, method)(*map_leaves(unwrapped, args), **map_leaves(unwrapped, kwargs))
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        return function(*map_leaves(unwrapped, args), **map_leaves(unwrapped, kwargs))
-
-
-def _forwarded(method: Method, x: Indexable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    args = unwrapped(x), *args
-    return calls.apply(method, args, kwargs) if tensors_in((args, kwargs)) else method(*args, **kwargs)
-
-
-def unwrapped(value: Any) -> Any:
-    if type(value) is not Indexable:
-        return value
-    return value.view(np.ndarray) if value.original is None else value.original
 
 
 class _StandInForType(type):
@@ -96,15 +67,14 @@ class _Type(type, metaclass=_StandInForType):
 
 class _Swap(NamedTuple):
     frame: FrameType
-    read: Callable[[], object]
-    write: Callable[[object], object]
-    original: object
+    place: Variable
     stand_in: object
 
 
-def _may_be_stand_in(path: Path | None, frame: FrameType) -> bool:
-    value, running = MISSING if path is None else resolved(path, frame), tracer()
-    return value is MISSING or (running is not None and running.is_stand_in(value))
+def _may_hold_tensors(value: object) -> bool:
+    """For what a path or an expression was resolved to."""
+    running = tracer()
+    return value is MISSING or (running is not None and any(map(running.is_stand_in, leaves_of(value))))
 
 
 class Patches:
@@ -112,6 +82,7 @@ class Patches:
 
     def __init__(self) -> None:
         self._swaps: list[_Swap] = []
+        self._cached_calls: set[object] = set()
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -121,54 +92,114 @@ class Patches:
         try:
             yield
         finally:
-            self._undo(self._swaps)
+            self._undo_all_but(())
             for module, kind in zip(_MODULES, classes):
                 module.__class__ = kind
 
-    def before_line(self, frame: FrameType, line: Line) -> None:
+    def before_line(self, scope: Scope, line: Line) -> None:
         if self._swaps:
-            self._undo([swap for swap in self._swaps if swap.frame is frame])
+            self._undo_all_but([caller for caller, _ in traceback.walk_stack(scope.frame)][1:])
+        for path in line.written:
+            _adopt_local(scope, line, path)
         for path, arguments in line.calls:
-            if path.names[-1] in _INDEXING_METHODS and len(path.names) > 1:
-                self._make_indexable(frame, path)
-            callee = resolved(path, frame)
-            if callee is type and len(arguments) == 1 and _may_be_stand_in(arguments[0].path, frame):
-                self._swap(frame, path, frame.f_globals.get("type", MISSING) if path.is_global else type, _Type)
-            elif calls.is_hidden_from_protocols(callee) and not inspect.isclass(callee):
-                self._swap(frame, path, callee, calls.stand_in(callee))
-        for path in line.indexed:
-            self._make_indexable(frame, path)
+            self._intercept(scope, line, path, [scope.value_of(argument) for argument in arguments])
+        for subscript in line.indexed:
+            if subscript.root and _may_hold_tensors(scope.value_of(subscript.parts[-1])):
+                self._make_indexable(scope, subscript.root, subscript.keys[:-1])
+        if line.returned and scope.frame.f_back and is_about_to_index(scope.frame.f_back):
+            self._make_indexable(scope, line.returned)
 
-    def _make_indexable(self, frame: FrameType, path: Path) -> None:
+    def _intercept(self, scope: Scope, line: Line, path: Path, arguments: list[object]) -> None:
+        if path.names[-1] in _INDEXING_METHODS and len(path.names) > 1:
+            self._make_indexable(scope, path)
+        callee = scope.resolved(path)
+        if callee is type and len(arguments) == 1 and _may_hold_tensors(arguments[0]):
+            self._swap(scope, _place_of(path, scope), _Type)
+        elif line.paths.count(path) > sum(called == path for called, _ in line.calls):
+            return  # the line may compare it or pass it on
+        elif type(callee) is CACHED_FUNCTION and callee.cache_info().maxsize != 0:
+            self._swap(scope, _place_of(path, scope), self._guarded(callee))
+        elif calls.is_numpy_function(callee) and not isinstance(callee, type | np.ufunc):
+            self._swap(scope, _place_of(path, scope), calls.intercepted(callee))
+
+    def _guarded(self, cached: Callable[..., object]) -> Callable[..., object]:
+        """A function of `functools.cache`, whose result is state: it is asked for again before each replay."""
+
+        def replacement(*args: Any, **kwargs: Any) -> object:
+            running = tracer()
+            if running is None:
+                return cached(*args, **kwargs)
+            if any(map(running.is_stand_in, leaves_of((args, kwargs)))):
+                raise running.watcher.give_up(cached.__name__, "would keep an array in its cache; call it outside")
+            result, key = cached(*args, **kwargs), (cached, args, *kwargs.items())
+            if key not in self._cached_calls:
+                self._cached_calls.add(key)
+                running.watcher.state.probe(functools.partial(cached, *args, **kwargs))
+                running.watcher.add(result)
+            return as_table(result, sys._getframe(1))
+
+        return functools.update_wrapper(replacement, cached, ("__name__",), ())
+
+    def _make_indexable(self, scope: Scope, path: Path, keys: Sequence[Expression] = ()) -> None:
+        """Replace the first real array on the way along a path, and then along its keys."""
         for length in range(1, len(path.names) + 1):
-            start = path._replace(names=path.names[:length])
-            array = resolved(start, frame)
-            if type(array) is np.ndarray:
-                view = array.view(Indexable)
-                view.original = array
-                return self._swap(frame, start, array, view)
-
-    def _swap(self, frame: FrameType, path: Path, original: object, stand_in: object) -> None:
-        *owners, name = path.names
-        scope: Any = frame.f_globals if path.is_global else frame.f_locals
-        write: Callable[[object], object] = entry(scope, name).write
-        if owners:
-            owner = resolved(path._replace(names=tuple(owners)), frame)
-            if type(owner) is _PatchedModule:
+            start = path.start(length)
+            value = scope.resolved(start)
+            if type(value) is np.ndarray:
+                self._swap(scope, _place_of(start, scope), indexable(value))
                 return
-            holders = [owner, *(owner if inspect.isclass(owner) else type(owner)).__mro__]
-            holder = next((item for item in holders if getattr(item, "__dict__", {}).get(name) is original), None)
-            if holder is None or (inspect.isclass(holder) and callable(original)):
+        for key in [scope.value_of(key) for key in keys]:
+            if type(value) not in (dict, list) or type(key) not in (int, str):
                 return
-            scope = vars(holder)
-            if inspect.isclass(holder):
-                write = lambda value: type.__setattr__(holder, name, value)  # noqa: E731
-        write(stand_in)
-        self._swaps.append(_Swap(frame, lambda: scope.get(name), write, original, stand_in))
+            with suppress(LookupError, TypeError):
+                read, write = (functools.partial(f, value, key) for f in (operator.getitem, operator.setitem))
+                place = Variable(read, write)
+                value = place.value
+                if type(value) is np.ndarray:
+                    self._swap(scope, place, indexable(value))
 
-    def _undo(self, swaps: list[_Swap]) -> None:
-        for swap in swaps[::-1]:
-            if swap.read() is swap.stand_in:
-                swap.write(swap.original)
-        undone = set(map(id, swaps))
-        self._swaps = [swap for swap in self._swaps if id(swap) not in undone]
+    def _swap(self, scope: Scope, place: Variable | None, stand_in: object) -> None:
+        if place is not None:
+            place.write(stand_in)
+            self._swaps.append(_Swap(scope.frame, place, stand_in))
+
+    def _undo_all_but(self, callers: Sequence[FrameType]) -> None:
+        for swap in self._swaps[::-1]:
+            with suppress(LookupError):  # the item is gone
+                if swap.frame not in callers and swap.place.read() is swap.stand_in:
+                    swap.place.restore()
+        self._swaps = [swap for swap in self._swaps if swap.frame in callers]
+
+
+def _place_of(path: Path, scope: Scope) -> Variable | None:
+    """Where the value of a path is kept, if it can be replaced there."""
+    *owners, name = path.names
+    if not owners:
+        return state.entry(scope.holder(path), name)
+    owner, value = scope.resolved(path.start(-1)), scope.resolved(path)
+    if type(owner) is _PatchedModule:
+        return None
+    for holder in [owner, *(owner if inspect.isclass(owner) else type(owner)).__mro__]:
+        found = getattr(holder, "__dict__", {}).get(name)
+        if type(found) is MemberDescriptorType and not inspect.isclass(owner):
+            return state.attribute(owner, name)
+        if found is value and not inspect.isclass(holder):
+            return state.entry(vars(holder), name)
+        # A function in a class would be bound to the instance, as a cached one is.
+        if found is value and (not callable(value) or type(value) is CACHED_FUNCTION):
+            return state.attribute(holder, name, functools.partial(vars(holder).get, name))
+    return None
+
+
+def _adopt_local(scope: Scope, line: Line, path: Path) -> None:
+    """Before a tensor is assigned into a real array that only one variable holds, that becomes a tensor."""
+    name, variables = path.names[0], scope.locals
+    if path.is_global or name not in scope.frame.f_code.co_varnames or type(variables.get(name)) is not np.ndarray:
+        return
+    values = [scope.resolved(other.start(1)) for other in line.paths if other.names[0] != name]
+    if not any(value is not MISSING and _may_hold_tensors(value) for value in values):
+        return
+    alone = object()
+    # The variable holds it, and before Python 3.13 so does `f_locals`.
+    if sys.getrefcount(variables[name]) == sys.getrefcount(alone) + isinstance(variables, dict):
+        variables[name] = creation.adopted(variables[name])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,9 @@ from restride.frontend.following import watched_by
 from restride.frontend.memory import Memory, Recipe, recipe
 from restride.frontend.numpy import breaks, images, results
 from restride.frontend.numpy.attributes import Flat
-from restride.frontend.numpy.patching import Indexable, Patches, unwrapped
+from restride.frontend.numpy.patching import Patches
+from restride.frontend.numpy.tables import Indexable, unwrapped
+from restride.frontend.numpy.values import tensors_in
 from restride.frontend.reading import Options, Tracer
 from restride.frontend.recording import Recorder
 from restride.frontend.tensor import Tensor, borrowed, promotion_of
@@ -26,6 +27,8 @@ from restride.frontend.tracing import Tracing, passing_for_arrays, tracing
 from restride.frontend.watching.bytecode import Line
 from restride.frontend.watching.purity import package_of
 from restride.frontend.watching.reach import HiddenStateError
+from restride.frontend.watching.scope import Scope
+from restride.frontend.watching.state import Elements
 from restride.graph import movement, unknowns
 from restride.runtime.program import Break
 
@@ -75,8 +78,8 @@ class NumpyTracer(Tracer):
     def is_watched(self, module: str) -> bool:
         return module.startswith("numpy.polynomial")  # it calls `numpy.array` on its arguments, with no dispatch
 
-    def before_line(self, frame: FrameType, line: Line) -> None:
-        self._patches.before_line(frame, line)
+    def before_line(self, scope: Scope, line: Line) -> None:
+        self._patches.before_line(scope, line)
 
     def on_error(self, error: BaseException) -> None:
         if self.can_run_plain and isinstance(error, TypeError | AttributeError):
@@ -165,8 +168,12 @@ class NumpyTracer(Tracer):
                 "a write into an argument", "is to memory that is read-only or shared; pass a copy"
             )
             self.admits = functools.partial(_unshared, list(self.written), outside, cause)
+        changed = self.watcher.state.changed()
+        if any(isinstance(place, Elements) and place.array.dtype.hasobject for place in changed):
+            raise self.watcher.give_up("the function", "stores objects in an array; keep them in a list")
+        stored = tensors_in([place.read() for place in changed if not isinstance(place, Elements)])
         with watched_by(self):
-            return results.record(self, [*map(unwrapped, arrays)])
+            return results.record(self, [*map(unwrapped, arrays)], stored)
 
 
 def _has_own_rules(value: object) -> bool:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from restride._support.dtypes import Array, native
+from restride._support.dtypes import Array
 from restride.frontend.memory import Recipe, on_array, recipe
 from restride.frontend.numpy.values import as_tensor
-from restride.frontend.structure import Arguments, items_of, set_items
 from restride.frontend.tensor import Tensor
 from restride.graph import Node, movement
 
@@ -20,14 +18,18 @@ if TYPE_CHECKING:
     from restride.frontend.numpy.reading import NumpyTracer
 
 
-def record(tracer: NumpyTracer, arrays: Sequence[Any]) -> list[int]:
-    """The register of each result. One segment computes them all, and makes the writes."""
+def record(tracer: NumpyTracer, arrays: Sequence[Any], stored: Sequence[Tensor]) -> list[int]:
+    """The register of each result. One segment computes them all, and makes the writes.
+
+    The last ones are `stored` in the function's state, where a later call may write through one and read another.
+    """
     for array in arrays:
         if isinstance(array, np.ndarray) and type(array) is not np.ndarray and not isinstance(array, np.memmap):
             raise tracer.watcher.give_up(f"a {type(array).__name__}", "is returned; make it outside, of a plain array")
     tensors = [as_tensor(array) for array in arrays]
-    keeps_views = tracer.options.views and tracer.can_run_plain
-    plans = _as_views(tracer, arrays, tensors) if keeps_views else _as_new_arrays(tracer, tensors)
+    viewing = len(arrays) if tracer.options.views else min(len(stored), len(arrays))
+    new = len(arrays) - viewing * tracer.can_run_plain
+    plans = [*_as_new_arrays(tracer, tensors[:new]), *_as_views(tracer, arrays[new:], tensors[new:])]
     pending = list({id(source): source for source, _ in plans if type(source) is list}.values())
     nodes = [node for (node,) in pending] + [memory.node for memory in tracer.written.values()]
     made = tracer.recorder.fuse(nodes, [*[None] * len(pending), *tracer.written]) if nodes else []
@@ -80,33 +82,3 @@ def _as_views(tracer: NumpyTracer, arrays: Sequence[Any], tensors: Sequence[Tens
 
 def _viewed(view: Recipe, array: Array) -> tuple[list[Array], None]:
     return [on_array(view, array)], None
-
-
-def of_plain_call(result: Any, arguments: Arguments, views: bool) -> Any:
-    """What the plain function returned, with each array new and C-contiguous unless `views` are wanted."""
-    seen: set[int] = set()
-
-    def fixed(value: Any) -> Any:
-        kind = type(value)
-        if kind is np.ndarray or kind is np.memmap:
-            is_new = not views and value.base is None and id(value) not in seen and not arguments.place_of(value)
-            seen.add(id(value))
-            if views or (is_new and value.flags.c_contiguous and value.dtype.isnative):
-                return value
-            return np.array(value, native(value.dtype), order="C")
-        if isinstance(value, Tensor):
-            return value.compute()
-        if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
-            items = [*map(fixed, value)]
-            return tuple(items) if kind is tuple else kind._make(items)
-        parts = None if arguments.place_of(value) or id(value) in seen else items_of(value)
-        if not parts:
-            return value
-        seen.add(id(value))
-        new = {key: fixed(item) for key, item in parts.items()}
-        if any(new[key] is not item for key, item in parts.items()):
-            value = copy.copy(value)
-            set_items(value, new)
-        return value
-
-    return fixed(result)

@@ -10,7 +10,7 @@ import numpy as np
 
 from restride._support.trees import map_leaves
 from restride.frontend.memory import AliasError
-from restride.frontend.numpy import arithmetic, creation, indexing, movement
+from restride.frontend.numpy import arithmetic, creation, indexing, movement, reductions
 from restride.frontend.numpy.breaks import Method
 from restride.frontend.numpy.values import as_scalar, as_tensor
 from restride.frontend.tensor import Tensor
@@ -69,6 +69,7 @@ def _conjugate(x: Tensor) -> Any:
 
 _FUNCTIONS: dict[Any, Rule] = {
     **arithmetic.RULES,
+    **reductions.RULES,
     **movement.RULES,
     **creation.CONVERTERS,
     **creation.ALLOCATORS,
@@ -84,7 +85,7 @@ _FUNCTIONS: dict[Any, Rule] = {
     operator.setitem: indexing.setitem,
 }
 _LIKE_THEIR_FUNCTIONS = (
-    *("swapaxes", "squeeze", "ravel", "repeat", "take", "diagonal", "clip", "round"),
+    *("swapaxes", "squeeze", "ravel", "repeat", "take", "diagonal", "trace", "clip", "round"),
     *("sum", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"),
 )
 _METHODS: dict[str, Rule] = {

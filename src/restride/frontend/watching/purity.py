@@ -3,6 +3,8 @@
 import sys
 import types
 
+from restride._support.cache import value_key
+
 TRUSTED = frozenset(
     {"numpy", "ml_dtypes", "einops", "abc", "enum", "inspect", "numbers", "re", "typing", "typing_extensions"}
     | {"warnings", "copy", "dataclasses"}
@@ -21,7 +23,7 @@ _PURE_COMPILED = frozenset(
 )
 _IMPURE_NAMES = {
     "builtins": {"print", "input", "open", "exec", "eval", "breakpoint", "globals", "__import__", "memoryview"},
-    "_thread": {"start_new_thread", "start_new", "start_joinable_thread"},
+    "_thread": {"start_new_thread", "start_new", "start_joinable_thread", "get_ident", "get_native_id"},
     "datetime": {"now", "today", "utcnow"},
     "sys": {"exit", "settrace", "setprofile", "getrefcount", "getsizeof"},
     "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save", "savez"}
@@ -35,6 +37,12 @@ _INERT = (
     types.UnionType,
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def random_states() -> list[object]:
+    """Those of the two global generators, which a function may reach in a way that no line shows."""
+    python, numpy = sys.modules.get("random"), sys.modules.get("numpy.random.mtrand")
+    return [python and python.getstate(), numpy and value_key(numpy.get_state(legacy=False))]
 
 
 def package_of(module: object) -> str:

@@ -9,6 +9,7 @@ a line takes from them by name, unless they are *loose*: handled as values, in a
 
 import functools
 import gc
+import operator
 import sys
 import threading
 import types
@@ -27,7 +28,8 @@ from restride.frontend.watching.state import MISSING, Contents, Elements, State
 MOST_ITEMS = 20_000
 LARGEST_ARRAY_BYTES = 64 << 20
 
-_CACHED_FUNCTION: Any = type(functools.cache(abs))
+CACHED_FUNCTION: Any = type(functools.cache(abs))
+
 _PATCHES = "restride.frontend.numpy.patching"
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 _PARTS: dict[type, tuple[str, ...]] = {
@@ -60,6 +62,7 @@ class Reach:
         self._instances: list[Any] = []
         self._names: set[str] = set()
         self._stored: set[str] = set()
+        self._special_methods: dict[object, tuple[type, str]] = {}
         self._loose_names: set[str] = set()
         self._loose_modules: list[types.ModuleType] = []
         self._entries: set[tuple[int, str]] = set()
@@ -112,18 +115,29 @@ class Reach:
 
     def use_global(self, namespace: dict[str, Any], name: str, builtins: dict[str, Any]) -> None:
         self._watch_entry(namespace, name)
+        self.ask(namespace, name)  # a global of this name would hide the built-in
         self.add(namespace.get(name, builtins.get(name)))
+
+    def ask(self, namespace: dict[str, Any], name: str) -> None:
+        """Take note of a name whose absence matters too."""
+        if name not in namespace and name not in self._stored and self._is_new(namespace, f"no {name}"):
+            self.state.probe(functools.partial(namespace.get, name, MISSING))
 
     def use_everything(self) -> None:
         """For code that works out the names of attributes as it runs."""
-        self._reflects = True
-        self.use([name for instance in self._instances for name in _own_names(instance)])
+        if not self._reflects:
+            self._reflects = True
+            for instance in list(self._instances):
+                self._look_at_all(instance)
+            self.add()
 
     def enter(self, function: types.FunctionType) -> None:
         """Take note of what a function brings to a call."""
         self.functions[function.__code__].remove(function)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        for name in ("__defaults__", "__kwdefaults__"):
+        if function in self._special_methods:
+            self._look_in_class(*self._special_methods[function])
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 self._watch(state.attribute(function, name))
         if cells:
@@ -178,15 +192,19 @@ class Reach:
             self._pending += [owner] * bound
             home = (owner if isinstance(owner, type) else type(owner)) if bound else value
             self._check(getattr(home, "__module__", None), value.__name__, compiled=True)
-        elif kind is _CACHED_FUNCTION:
+        elif kind is CACHED_FUNCTION and value.cache_info().maxsize == 0:
+            self._pending.append(value.__wrapped__)
+        elif kind is CACHED_FUNCTION:
             self.cached_code.add(getattr(value.__wrapped__, "__code__", None))  # type: ignore[arg-type]
         elif kind in (types.MappingProxyType, types.CellType):
             self._pending += gc.get_referents(value)
         elif isinstance(value, weakref.ref):
             self._pending.append(value())
         elif kind is ContextVar:
-            self.state.probe(functools.partial(value.get, None))
-            self._pending.append(value.get(None))
+            self._watch(variable := state.context_variable(value))
+            self.state.probe(variable.read)
+        elif kind is np.void:  # a record views its array
+            self._pending.append(value.base)
         elif kind not in (object, *_LOCKS) and value is not sys.modules and not issubclass(kind, types.ModuleType):
             self._visit_instance(value)
 
@@ -203,18 +221,21 @@ class Reach:
         if kind.__module__ == "builtins" or self._is_trusted(kind.__module__):
             return
         # Python calls special methods with no line that names them.
-        self._pending += [item for name, item in vars(kind).items() if name[:2] == "__" and _is_python_code(item)]
+        special = {
+            item: (kind, name) for name, item in vars(kind).items() if name[:2] == "__" and _is_python_code(item)
+        }
+        self._special_methods |= special
+        self._pending += special
+        if not purity.is_compiled(kind):
+            self.state.probe(vars(kind).__len__)  # an attribute that appears may hide an inherited one
         self._own(functools.partial(self._look_in_class, kind))
 
     def _look_in_class(self, kind: type, name: str) -> None:
         if purity.is_compiled(kind):
             found = vars(kind).get(name)
             self._pending.append(getattr(kind, name) if type(found) is types.ClassMethodDescriptorType else None)
-        elif (name in self._stored or any(name in vars(base) for base in kind.__mro__)) and self._is_new(kind, name):
-            variable = state.attribute(kind, name, functools.partial(vars(kind).get, name, MISSING))
-            self._watch(variable)
-            if variable.value is MISSING and name not in self._stored and name[:2] != "__":
-                self.state.probe(variable.read)  # a value here would hide the inherited one
+        elif (name in self._stored or name in vars(kind)) and self._is_new(kind, name):
+            self._watch(state.attribute(kind, name, functools.partial(vars(kind).get, name, MISSING)))
 
     def _visit_instance(self, value: Any) -> None:
         kind = type(value)
@@ -229,15 +250,23 @@ class Reach:
         if not hasattr(kind, "__slots__") and not kind.__dictoffset__ and not isinstance(value, threading.local):
             return
         if package in self._trusted:
-            self._pending += getattr(value, "__dict__", {}).values()
+            attributes = getattr(value, "__dict__", {})
+            self._pending += [attributes] if kind.__module__.startswith("numpy.polynomial") else attributes.values()
             return
         self._instances.append(value)
         if kind.__dictoffset__ and not isinstance(value, threading.local):
             self.state.probe(vars(value).__len__)  # an attribute that appears may change what `hasattr` says
+            self.state.probe(functools.partial(vars, value))
+        self.state.probe(functools.partial(type, value))
         self._own(functools.partial(self._look_in_instance, value))
         if self._reflects:
-            for name in _own_names(value):
-                self._look_in_instance(value, name)
+            self._look_at_all(value)
+
+    def _look_at_all(self, instance: object) -> None:
+        if hasattr(instance, "__dict__"):
+            self.state.namespaces.append((vars(instance), set(vars(instance))))
+        for name in _own_names(instance):
+            self._look_in_instance(instance, name)
 
     def _visit_items(self, value: Any) -> None:
         if isinstance(value, np.ndarray):
@@ -274,7 +303,8 @@ class Reach:
                 raise HiddenStateError(f"a {kind.__name__}", "is an iterator; take its items outside")
         if purity.is_compiled(kind) and kind.__module__ in ("builtins", "operator"):  # views and getters
             self._pending += gc.get_referents(value)
-            self._reflects |= kind.__name__ in ("attrgetter", "methodcaller")
+            if kind in (operator.attrgetter, operator.methodcaller):
+                self.use_everything()
 
     def _look_in_instance(self, value: Any, name: str) -> None:
         if isinstance(value, threading.local):
@@ -284,7 +314,9 @@ class Reach:
                 self.state.probe(variable.read)
         elif type(getattr(type(value), name, None)) is types.MemberDescriptorType:
             if self._is_new(value, name):
-                self._watch(state.attribute(value, name))
+                self._watch(variable := state.attribute(value, name))
+                if variable.value is MISSING and name not in self._stored:
+                    self.state.probe(variable.read)
         elif type(value).__dictoffset__:
             self._watch_entry(vars(value), name)
 

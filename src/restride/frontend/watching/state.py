@@ -6,6 +6,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from types import CellType
 from typing import Any
 
@@ -56,6 +57,11 @@ def attribute(owner: object, name: str, read: Callable[[], object] | None = None
 
 def cell(holder: CellType) -> Variable:
     return attribute(holder, "cell_contents", functools.partial(_cell_contents, holder))
+
+
+def context_variable(variable: ContextVar[object]) -> Variable:
+    """Once it is set, only the token of that call could unset it."""
+    return Variable(functools.partial(variable.get, MISSING), lambda value: value is MISSING or variable.set(value))
 
 
 def _cell_contents(holder: CellType) -> object:
@@ -129,6 +135,8 @@ class State:
         self.variables: list[Variable] = []
         self.stores: list[Variable] = []
         """Places that had no value, and that the function may have given one. They need no guard."""
+        self.namespaces: list[tuple[dict[str, Any], set[str]]] = []
+        """Dicts to which the function may add names that no line spells, each with the names that it had."""
         self.containers: list[Contents] = []
         self.arrays: list[Elements] = []
         self.probes: dict[Callable[[], object], object] = {}
@@ -138,6 +146,10 @@ class State:
 
     def changed(self) -> list[Variable | Contents | Elements]:
         places: list[Variable | Contents | Elements] = [*self.variables, *self.stores, *self.containers, *self.arrays]
+        for namespace, names in self.namespaces:
+            for name in namespace.keys() - names:
+                places.append(added := entry(namespace, name))
+                added.value = MISSING
         return [place for place in places if not place.holds()]
 
     def roll_back(self) -> None:

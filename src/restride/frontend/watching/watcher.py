@@ -1,22 +1,23 @@
 """Running a function line by line, to see what it is about to read before it does."""
 
-import builtins
-import functools
 import importlib
-import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import CodeType, FrameType, MemberDescriptorType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from restride.frontend.watching import purity
-from restride.frontend.watching.bytecode import Expression, Line, Path, analysed
+from restride.frontend.watching.bytecode import Line, Path, analysed, analysis_of
 from restride.frontend.watching.reach import HiddenStateError, Reach
+from restride.frontend.watching.scope import Scope, static_attribute
 from restride.frontend.watching.state import MISSING
 from restride.runtime.program import Break
 
 _BY_NAME = (getattr, hasattr, setattr, delattr)
+_REFLECTING = frozenset({"__dict__", "__getattribute__", "__setattr__", "__delattr__", "attrgetter", "methodcaller"})
+_CONVERSIONS = frozenset({"__array__", "__index__", "__int__", "__float__", "__bool__", "__len__", "__getitem__"})
+"""Methods of the function's own objects that restride calls, when it is given one as an operand."""
 
 
 class CannotFollow(BaseException):
@@ -43,7 +44,7 @@ class Observer:
         """Whether the front end itself takes care of an object that the function can reach, such as a tensor."""
         return False
 
-    def before_line(self, frame: FrameType, line: Line) -> None:
+    def before_line(self, scope: Scope, line: Line) -> None:
         """Called each time that a watched line is about to run."""
 
     def on_error(self, error: BaseException) -> None:
@@ -69,11 +70,13 @@ class Watcher:
         self._code: dict[int, CodeType] = {}
         self._inner_code: set[CodeType] = set()
         self._place = "<unknown>", 0
+        self._random_states: list[object] = []
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a function and watch it. restride's own code comes back here to call one from inside a trace."""
-        if self._place[1] == 0:
-            self._place = _definition(function)
+        is_outermost = self._place[1] == 0
+        if is_outermost:
+            self._place, self._random_states = _definition(function), purity.random_states()
         self.add(function)
         previous, was_following = sys.gettrace(), self.is_following
         self.is_following = True
@@ -87,6 +90,9 @@ class Watcher:
             self.is_following = was_following
         if self.failure is not None:  # the function caught it
             raise self.failure
+        # It is too late to run plain, and another thread may have drawn them. The trace serves this call alone.
+        if is_outermost and self.hidden is None and purity.random_states() != self._random_states:
+            self.hidden = self.cause("the function", "seems to draw random numbers; draw them outside")
         return result
 
     def add(self, *values: object) -> None:
@@ -126,7 +132,12 @@ class Watcher:
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         if not self.is_following:
-            return None
+            if frame.f_code.co_name not in _CONVERSIONS or frame.f_code not in self.reach.functions:
+                return None
+            self.is_following = True
+            with self._noting_hidden_state():
+                self._enter(frame.f_code)
+            return self._on_line_of_conversion
         module = frame.f_globals.get("__name__")
         package, code = purity.package_of(module), frame.f_code
         if package in purity.UNWATCHED or code in self.reach.cached_code:
@@ -148,6 +159,11 @@ class Watcher:
             self.is_following = True
         return self._on_return
 
+    def _on_line_of_conversion(self, frame: FrameType, event: str, detail: Any) -> Any:
+        self._on_line(frame, event, detail)
+        self.is_following = event != "return"
+        return self._on_line_of_conversion
+
     def _enter(self, code: CodeType) -> None:
         if id(code) not in self._code:
             self._code[id(code)] = code
@@ -163,21 +179,20 @@ class Watcher:
         if event == "exception":
             self._observer.on_error(detail[1])
         elif event == "line":
-            code = frame.f_code
-            line = analysed(code, code.co_filename).lines.get(frame.f_lineno)
+            line = analysis_of(frame).lines.get(frame.f_lineno)
             if self.deadline is not None:
                 self.deadline()
             if line is not None:
-                self.is_following = False
+                self.is_following, scope = False, Scope(frame)
                 with self._noting_hidden_state():
-                    self._look_ahead(frame, line)
+                    self._look_ahead(scope, line)
                 with self._noting_hidden_state():
-                    self._observer.before_line(frame, line)
+                    self._observer.before_line(scope, line)
                 self.is_following = True
         return self._on_line
 
-    def _look_ahead(self, frame: FrameType, line: Line) -> None:
-        reach, key = self.reach, (id(line), id(frame.f_globals))
+    def _look_ahead(self, scope: Scope, line: Line) -> None:
+        reach, frame, key = self.reach, scope.frame, (id(line), id(scope.frame.f_globals))
         if key not in self._seen:
             self._seen.add(key)
             reach.use(line.attributes, line.stored)
@@ -187,56 +202,42 @@ class Watcher:
             for module in [module for name in line.imports for module in _imported(name, frame) if module]:
                 for name in line.loose:
                     reach.use_in_module(module, name)
-            if "__dict__" in line.attributes or "vars" in line.globals:
+            called = {path.names[0] for path, _ in line.calls}
+            if (
+                _REFLECTING & (line.attributes | line.globals)
+                or "vars" in line.globals
+                or "getattr" in line.globals - called
+            ):
                 reach.use_everything()
         for path in line.paths:
-            self._follow_path(path, frame)
+            self._follow_path(path, scope)
         for path, arguments in line.calls:
-            callee = resolved(path, frame)
+            callee = scope.resolved(path)
             reach.check_call(callee)
             if any(callee is function for function in _BY_NAME):
-                text = _text_of(arguments[1], frame) if len(arguments) > 1 else None
-                if text is None:
-                    reach.use_everything()
-                else:
-                    reach.use([text], [text] * (callee in (setattr, delattr)))
-                    reach.use_loosely([text])
+                owner, name, *_ = *[scope.value_of(argument) for argument in arguments], MISSING, MISSING
+                self._use_by_name(owner, name, is_stored=callee in (setattr, delattr))
 
-    def _follow_path(self, path: Path, frame: FrameType) -> None:
+    def _use_by_name(self, owner: object, name: object, *, is_stored: bool) -> None:
+        if type(name) is not str:
+            self.reach.use_everything()
+            return
+        self.reach.use([name], [name] * is_stored)
+        self.reach.use_loosely([name])
+        if type(owner) is ModuleType or (owner in self.reach and type(getattr(owner, "__dict__", None)) is dict):
+            self.reach.ask(vars(owner), name)
+
+    def _follow_path(self, path: Path, scope: Scope) -> None:
         """Tell the reach which attributes a line takes from modules."""
-        value = resolved(path._replace(names=path.names[:1]), frame)
+        value = scope.resolved(path.start(1))
         for position, name in enumerate(path.names[1:], 1):
             if issubclass(type(value), ModuleType):
                 self.reach.use_in_module(value, name)
             elif value is MISSING or type(value) is property:
                 return self.reach.use_loosely(path.names[position:])
-            value = _attribute(value, name)
+            value = static_attribute(value, name)
         if issubclass(type(value), ModuleType):
             self.reach.use_loosely(module=value)
-
-
-def resolved(path: Path, frame: FrameType) -> Any:
-    """The value of a variable or of its attributes, found without running any code; MISSING where that cannot be."""
-    name, *attributes = path.names
-    scope = frame.f_globals if path.is_global else frame.f_locals
-    value = scope.get(name, vars(builtins).get(name, MISSING) if path.is_global else MISSING)
-    return functools.reduce(_attribute, attributes, value)
-
-
-def _attribute(owner: object, name: str) -> Any:
-    if issubclass(type(owner), ModuleType):
-        return vars(owner).get(name, MISSING)
-    if owner is MISSING or type(owner).__module__ == "restride":
-        return MISSING
-    found = inspect.getattr_static(owner, name, MISSING)
-    if type(found) is MemberDescriptorType and not issubclass(type(owner), type):
-        return getattr(owner, name, MISSING)
-    return found
-
-
-def _text_of(expression: Expression, frame: FrameType) -> str | None:
-    value = resolved(expression.path, frame) if expression.path else expression.constant
-    return value if isinstance(value, str) else None
 
 
 def _imported(name: str, frame: FrameType) -> list[ModuleType | None]:

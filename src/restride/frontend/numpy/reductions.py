@@ -1,0 +1,112 @@
+"""Reductions, with NumPy's keywords."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from restride import ops
+from restride._support.errors import ShapeError
+from restride.frontend.numpy.arithmetic import check_errors_are_quiet, delivered
+from restride.frontend.numpy.values import as_tensor, laid_out_as, tracer
+from restride.frontend.tensor import Tensor, call
+
+Rule = Callable[..., Any]
+
+_COMBINERS: dict[Any, np.ufunc] = {
+    np.sum: np.add,
+    np.max: np.maximum,
+    np.min: np.minimum,
+    np.any: np.logical_or,
+    np.all: np.logical_and,
+}
+# Ranking a lane compares each pair of its cells. Beyond the first length a break is quicker, if there can be one.
+_SHORT_LANE, _LONGEST_LANE = 64, 4096
+
+
+def _reduction(function: Rule, operation: Rule, *names: str) -> Rule:
+    """`names` are those of NumPy's positional arguments after the array."""
+
+    def rule(*args: Any, **kwargs: Any) -> Tensor:
+        check_errors_are_quiet()
+        if len(args) > len(names) + 1:
+            raise TypeError("give initial= and where= by name")
+        options = dict(zip(("a", *names), args), **kwargs)
+        options = {name: value for name, value in options.items() if value is not np._NoValue}
+        x, out = as_tensor(options.pop("a")), options.pop("out", None)
+        where, initial = options.pop("where", True), options.pop("initial", None)
+        if "correction" in options:
+            options["ddof"] = options.pop("correction")
+        if out is not None and "dtype" in names and options.get("dtype") is None:
+            options["dtype"] = out.dtype
+        if (where is not True or initial is not None) and function not in _COMBINERS:
+            raise TypeError("where= is fused in a sum, a minimum, a maximum, any and all")
+        result = call(operation, _selected(function, x, where, initial), **options)
+        if initial is not None:
+            result = _COMBINERS[function](result, _as_dtype(initial, result.dtype))
+        result = laid_out_as(function, (x,), options, result)
+        if out is not None and out.shape != result.shape:
+            raise ShapeError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
+        return delivered(result, out)
+
+    return rule
+
+
+def _selected(function: Rule, x: Tensor, where: Any, initial: Any) -> Tensor:
+    """`x`, with a value that changes no result in the cells that `where` leaves out."""
+    if where is True:
+        return x
+    neutral = initial if _COMBINERS[function].identity is None else _COMBINERS[function].identity
+    if neutral is None:
+        raise ValueError("where= needs initial= in a minimum or a maximum")
+    mask = call(ops.broadcast_to, as_tensor(where).astype(bool, casting="safe"), x.shape)
+    return call(ops.where, mask, x, _as_dtype(neutral, x.dtype))
+
+
+def _as_dtype(value: Any, dtype: np.dtype[Any]) -> Any:
+    if np.ndim(value):
+        raise ValueError("initial= takes one value")
+    return value.astype(dtype) if isinstance(value, Tensor) else np.array(value, dtype)
+
+
+def _reduce(function: Rule, array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Tensor:
+    return RULES[function](array, axis, **options, **({} if dtype is None else {"dtype": dtype}))
+
+
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    if axis is None and not keepdims and type(np.count_nonzero(0)) is int:
+        raise TypeError("before NumPy 2.3, the count of a whole array is a Python integer")
+    return as_tensor(a).astype(bool).sum(axis, np.intp, keepdims=keepdims)
+
+
+def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Tensor:
+    return as_tensor(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
+
+
+def median_of_lanes(x: Tensor, axis: int, keepdims: bool) -> Tensor:
+    """The median with no sort: the cell of rank `k` is the least of those that have more than `k` at or below them."""
+    length, running = x.shape[axis], tracer()
+    may_break = running is not None and running.can_run_plain and not running.options.strict
+    if not isinstance(length, int) or length > (_SHORT_LANE if may_break else _LONGEST_LANE):
+        raise TypeError("the median of so many cells is not fused")
+    lanes = np.moveaxis(x, axis, -1)  # type: ignore[call-overload]
+    below, largest = (lanes[..., None, :] <= lanes[..., None]).sum(-1), lanes.max(-1, keepdims=True)
+    middle = [np.where(below > rank, lanes, largest).min(-1) for rank in sorted({(length - 1) // 2, length // 2})]
+    result = np.stack(middle).mean(0)  # a NaN ranks below nothing, and so brings in the largest, which is NaN
+    return np.expand_dims(result, axis) if keepdims else result
+
+
+_WITH_DTYPE, _WITHOUT = ("axis", "dtype", "out", "keepdims"), ("axis", "out", "keepdims")
+
+RULES: dict[Any, Rule] = {
+    **{f: _reduction(f, getattr(ops, f.__name__), *_WITH_DTYPE) for f in (np.sum, np.mean)},
+    **{f: _reduction(f, getattr(ops, f.__name__), *_WITH_DTYPE[:3], "ddof", "keepdims") for f in (np.var, np.std)},
+    **{f: _reduction(f, getattr(ops, f.__name__), *_WITHOUT) for f in (np.min, np.max, np.any, np.all)},
+    **{f: _reduction(f, getattr(ops, f.__name__), "axis", "out") for f in (np.argmin, np.argmax)},
+    **{combiner.reduce: functools.partial(_reduce, function) for function, combiner in _COMBINERS.items()},
+    np.amin: _reduction(np.min, ops.min, *_WITHOUT),
+    np.amax: _reduction(np.max, ops.max, *_WITHOUT),
+    np.count_nonzero: _count_nonzero,
+    np.trace: _trace,
+}
