@@ -2,10 +2,11 @@
 
 import atexit
 import contextvars
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
+
+from restride._support.system import at_fork
 
 busy = threading.RLock()
 """Held while a task runs. `fork` and exit wait for it, so that no import or compile is left half done."""
@@ -76,4 +77,4 @@ def _finish() -> None:
         pass
 
 
-os.register_at_fork(before=busy.acquire, after_in_parent=busy.release, after_in_child=_in_child)
+at_fork(before=busy.acquire, after_in_parent=busy.release, after_in_child=_in_child)

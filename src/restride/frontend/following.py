@@ -1,6 +1,5 @@
 """One traced call: the function runs on stand-ins, under the watcher, and leaves a program with its guards."""
 
-import os
 import sys
 import threading
 import traceback
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from restride._support.system import at_fork
 from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.recording import Recorder
 from restride.frontend.structure import Arguments, Build, OpaqueResultError, Outcome
@@ -28,7 +28,7 @@ def _new_lock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_new_lock)
+at_fork(after_in_child=_new_lock)
 
 
 @contextmanager

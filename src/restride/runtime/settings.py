@@ -1,13 +1,13 @@
 """Settings, local to a thread or an asyncio task."""
 
 import operator
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from restride import backend as backends
+from restride._support.system import usable_cpus
 from restride.runtime.threads import host_limits
 
 
@@ -52,5 +52,4 @@ def config(*, backend: str | None = None, threads: int | None = None, device: An
 
 def thread_count(settings: Settings) -> int:
     """The threads that a call may use now: never more than the CPUs that the process may run on."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cpus, *(host_limits() if settings.threads is None else [settings.threads])])
+    return min([usable_cpus(), *(host_limits() if settings.threads is None else [settings.threads])])

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+from restride._support.system import text_of
+
 # Finding the loaded thread pools takes milliseconds, so it is repeated only after a package's worth of imports.
 _MODULES_PER_SCAN = 128
 
@@ -44,20 +46,13 @@ def _quota() -> tuple[int, ...]:
 
 def cpu_quotas(membership: Path, mount: Path) -> Iterator[int]:
     """The CPUs' worth of time, rounded up, that each control group above this process allows, in version 1 or 2."""
-    for line in _text(membership).splitlines():
+    for line in text_of(membership).splitlines():
         _, controllers, name = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         group = PurePosixPath(name.lstrip("/"))
         for level in (group, *group.parents):  # a container sees its own group at the top
-            words = " ".join(_text(mount / controllers / level / file) for file in files).split()
+            words = " ".join(text_of(mount / controllers / level / file) for file in files).split()
             if len(words) == 2 and words[0].isdecimal():  # "max" and -1 mean no limit
                 yield math.ceil(int(words[0]) / int(words[1]))
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

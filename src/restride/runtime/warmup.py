@@ -1,12 +1,16 @@
 """When work with no named backend moves from NumPy, which needs no compile, to compiled code."""
 
+import functools
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
+from restride import backend as backends
 from restride._support.cache import BoundedCache
+from restride._support.errors import BackendError, FusionWarning
 from restride.graph.scalars import SCALARS
 from restride.plan.model import Expression, Step
 
@@ -34,6 +38,16 @@ def is_compiler_ready() -> bool:
     return getattr(sys.modules.get("restride.backend.llvm.pool"), "is_loaded", False)
 
 
+@functools.cache
+def _can_compile() -> bool:
+    try:
+        backends.load("llvm")
+    except BackendError as error:
+        warnings.warn(f"restride runs on NumPy, and so more slowly: {error}", FusionWarning, stacklevel=1)
+        return False
+    return True
+
+
 class Warmup:
     """Counts the bytes that a plan has moved on NumPy. Kernels depend on expressions and not on shapes, so unless the
     plan is tiny, the runs of other plans with the same expressions count too."""
@@ -51,7 +65,10 @@ class Warmup:
 
     @property
     def is_over(self) -> bool:
-        """Whether the next run is worth a compile."""
+        """Whether the next run is worth a compile, and can have one."""
+        return self._is_worth_compiling() and _can_compile()
+
+    def _is_worth_compiling(self) -> bool:
         when = occasion.get()
         if when == "now" or (when == "if loaded" and not is_compiler_ready()):
             return when == "now"

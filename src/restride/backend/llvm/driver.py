@@ -16,7 +16,7 @@ CHUNKS_END, ROUNDS, CHUNK_ROUNDS, BUNDLED, BLOCKS, CALLS, CALLS_END, RANK, LOOPS
 COUNT, STEP, LAST_START, LOOP_SIZE = range(4)
 
 # The mailbox through which a caller hands work to helper threads: whether a caller holds it, how many more helpers it
-# wants, how many are at work, the work itself, how many helpers are awake, and the address of `sched_yield`.
+# wants, how many are at work, the work itself, how many helpers are awake, and the function that yields a core.
 OWNED, WANTED, ACTIVE, TABLE, ARRAYS, COUNTER, SPINNING, YIELD, MAILBOX_SIZE = range(9)
 
 _TUPLE_ITEMS = tuple.__basicsize__

@@ -2,21 +2,40 @@
 
 import functools
 import itertools
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from restride._support import background
+from restride._support import background, system
+from restride._support.errors import BackendError
 from restride.backend.llvm.target import Target, host
 
 # An engine keeps about 9 kB for every library that it has ever linked, so engines are retired with their code.
 _LINKS_PER_ENGINE = 32
 
+# Windows grows a stack one page at a time, so a function with a larger frame first calls this, with the size in rax.
+_STACK_PROBE = """
+.text
+__chkstk:
+    movq %rsp, %r10
+    movq %rsp, %r11
+    subq %rax, %r11
+1:  subq $4096, %r10
+    testb %al, (%r10)
+    cmpq %r11, %r10
+    ja 1b
+    retq
+"""
+
 _lock = threading.RLock()
 _serials = itertools.count()
+
+try:
+    llvm.check_jit_execution()
+except OSError as error:  # linking would abort the process
+    raise BackendError("the llvm backend needs executable memory, which this system refuses") from error
 
 
 class Code:
@@ -38,8 +57,10 @@ def compile_object(source: str, target: Target) -> bytes:
     """An object file. The only pass turns variables into registers: the IR is already what should run."""
     with _lock:
         machine, passes = _toolchain(target)
+        if target.is_windows:
+            source += "".join(f'\nmodule asm "{line}"' for line in _STACK_PROBE.splitlines())
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
             # A pass builder collects callbacks from each run, so none is used twice.
             with (
                 llvm.create_pipeline_tuning_options(0) as options,
@@ -53,8 +74,13 @@ def compile_object(source: str, target: Target) -> bytes:
 def _toolchain(target: Target) -> tuple[Any, Any]:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    triple, relocation, model = target.triple, "pic", "small"
+    if target.is_windows:
+        # llvmlite's linker there wants ELF, and may put code and constants far apart. Calls keep Windows' ABI.
+        triple, relocation, model = f"{triple}-elf", "static", "large"
+        llvm.initialize_native_asmparser()
+    machine = llvm.Target.from_triple(triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc=relocation, codemodel=model
     )
     passes = llvm.create_new_module_pass_manager()
     passes.add_verifier()
@@ -64,7 +90,8 @@ def _toolchain(target: Target) -> tuple[Any, Any]:
 
 @functools.lru_cache(1)
 def _engine(generation: int) -> Any:
-    return llvm.create_lljit_compiler()
+    # JITLink keeps a library's sections together, as the small code model needs. llvmlite does not offer it on Windows.
+    return llvm.create_lljit_compiler(use_jit_link=not host().is_windows)
 
 
 def _before_fork() -> None:
@@ -80,4 +107,4 @@ def _after_fork() -> None:
     background.busy.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+system.at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -2,11 +2,11 @@
 
 import ctypes
 import functools
-import os
 import queue
 import threading
 from collections.abc import Callable
 
+from restride._support import system
 from restride.backend.llvm import driver, staging
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.target import host
@@ -46,7 +46,7 @@ def run_together(table: int, arrays: tuple[object, ...], threads: int) -> None:
 class _Pool:
     def __init__(self) -> None:
         self._mailbox = (ctypes.c_int64 * driver.MAILBOX_SIZE)()
-        self._mailbox[driver.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value or 0
+        self._mailbox[driver.YIELD] = system.yield_address()
         self._together = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _OBJECT, _POINTER, _COUNT)(_driver()["together"])
         self._serve = ctypes.CFUNCTYPE(None, _POINTER, _POINTER)(_driver()["serve"])
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -67,4 +67,4 @@ class _Pool:
 
 
 _pool = functools.cache(_Pool)
-os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+system.at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork

@@ -71,7 +71,7 @@ def flush() -> Function:
             done = code.new_label()
             code.jump_if(code.test("sle", count, 0), done)
             code.prefetch(code.offset(code.offset(dest, start), onward), write=True)
-            for size in (32, 16, 8, 4, 2, 1):
+            for size in (LINE >> halvings for halvings in range(1, LINE.bit_length())):
                 with code.when(code.test("sge", count, size)):
                     copy(dest, start, size)
                     copy(dest, code.op("add", start, code.op("sub", count, size)), size)

@@ -1,12 +1,15 @@
 """The processor that code is generated and tuned for."""
 
 import functools
-from pathlib import Path
+import mmap
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-LINE, PAGE = 64, 4096
+from restride._support import system
+
+LINE = system.line_bytes()
+PAGE = min(mmap.PAGESIZE, 16 << 10)  # a staged block is nearly a page, and must fit the nearest cache
 
 
 class Target(NamedTuple):
@@ -22,6 +25,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "+avx512bw" in self.features else 32 if "+avx2" in self.features else 16
 
@@ -33,11 +40,7 @@ class Target(NamedTuple):
 
 @functools.cache
 def host() -> Target:
-    sizes = {
-        int((cache / "level").read_text()): int((cache / "size").read_text().strip().removesuffix("K")) << 10
-        for cache in (size.parent for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
-        if (cache / "type").read_text().strip() != "Instruction"
-    }
+    sizes = {cache.level: cache.size for cache in system.data_caches()}
     caches = (sizes[1], sizes[2], sizes[max(sizes)]) if {1, 2} <= sizes.keys() else ()
     # SSE4a's shuffles have no AVX encoding, and stall the vector code around them.
     features = llvm.get_host_cpu_features().flatten().replace("+sse4a", "-sse4a")

@@ -46,6 +46,7 @@ class Tuning(NamedTuple):
 
 
 def tuning_for(target: Target) -> Tuning:
+    level2 = min(target.level2_bytes, 2 << 20)  # a larger one is shared by a cluster of cores
     return Tuning(
         unblocked_up_to=target.level1_bytes * 4,
         small_group=16 * LINE,
@@ -55,15 +56,15 @@ def tuning_for(target: Target) -> Tuning:
         block=target.level1_bytes // 2,
         staged_block=PAGE * 7 // 8,
         lagging_block=target.level1_bytes * 3 // 4,
-        accumulate_block=target.level2_bytes // 4,
-        reduce_block=target.level2_bytes // 8,
+        accumulate_block=level2 // 4,
+        reduce_block=level2 // 8,
         transposed_run=8 * LINE,
-        largest_block=min(target.level2_bytes // 4, 128 << 10),
+        largest_block=min(level2 // 4, 128 << 10),
         shortest_flush=4 * LINE,
         longest_alternating_row=32 * LINE,
         prefetch=16 * LINE,
         transposed_prefetch=96 * LINE,
-        round=target.level2_bytes // 2,
-        smallest_chunk=target.level2_bytes // 2,
+        round=level2 // 2,
+        smallest_chunk=level2 // 2,
         chunks_per_thread=12,
     )
