@@ -156,7 +156,7 @@ def test_a_named_backend_does_not_fall_back():
 
 def test_small_work_waits_for_no_compile_until_it_repeats():
     with rs.config(backend="auto"):
-        fused, small = rs.fuse(lambda x: x.T), np.ones((3, 4))
+        fused, small = rs.fuse(lambda x: x.T, strict=True), np.ones((3, 4))
         assert fused.explain(small).backend == "numpy"
         assert fused.explain(np.empty((2000, 2000))).backend == "llvm"
         for _ in range(4):

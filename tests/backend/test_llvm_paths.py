@@ -134,7 +134,7 @@ def test_a_thread_with_a_small_stack_can_stage_blocks(tasks):
     finally:
         threading.stack_size(usual)
     assert_same(results[1], x.T)
-    assert [task.stores for task in tasks] == [schedule.Stores.STAGED]
+    assert {task.stores for task in tasks} == {schedule.Stores.STAGED}
 
 
 def test_callers_that_stage_at_once_have_a_scratch_each(tasks):

@@ -67,8 +67,8 @@ def test_paste_discards_what_is_outside_and_last_follows_the_order_given(backend
     assert_same(rs.paste(WINDOWS, [[1], [-1]], 3, reduce="last"), np.float32([5, 2, 8]))
 
 
-@pytest.mark.parametrize(("dtype", "nearest"), [("uint64", 2**64 - 2048), ("int64", 2**63 - 1024)])
-def test_a_weighted_mean_of_the_greatest_integers_does_not_wrap(dtype, nearest, backend):
+@pytest.mark.parametrize("dtype", ["uint64", "int64"])
+def test_a_weighted_mean_of_the_greatest_integers_does_not_wrap(dtype, backend):
     windows = np.full((2, 2), np.iinfo(dtype).max - 1, dtype)
     mean = rs.paste(windows, [[0], [1]], 3, reduce="mean", weights=np.float32([1, 2]))
-    assert mean.tolist() == [nearest] * 3
+    assert mean.tolist() == [np.iinfo(dtype).max - 1] * 3

@@ -87,6 +87,13 @@ class Dispatcher:
         return self._trace(signature, reading, arguments, out, may_choose)
 
     def explain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Explanation:
+        signature = self._signature(reading, arguments)
+        may_choose = out is None and self._may_choose(reading, signature)
+        note = _way(signature) if may_choose else ""
+        known = next((t for t in signature.traces if not t.program.breaks and not t.admits and t.holds()), None)
+        if known is not None and all(outcome is None for outcome in known.program.outcomes):
+            parts = known.program.explain(reading.inputs(arguments.arrays), targets.run, outs_of(known, arguments, out))
+            return Explanation.joined(parts, [], note or None)
         attempt = Attempt(self.function, arguments, reading, self.options)
         try:
             trace = attempt.follow()
@@ -102,13 +109,10 @@ class Dispatcher:
             attempt.roll_back()
         if trace.admits and (cause := trace.admits(attempt.inputs)):
             return self._explained_plain(reading, cause)
-        recorder, signature = attempt.recorder, self._signature(reading, arguments)
+        recorder = attempt.recorder
         parts = trace.program.explain(recorder.arrays, targets.run, outs_of(trace, arguments, out), recorder.steps_run)
-        may_choose = out is None and self._may_choose(reading, signature)
         if attempt.unrepeatable:
             note = f"{'runs plain' if may_choose else 'is traced on each call'}: {attempt.unrepeatable}"
-        else:
-            note = _way(signature) if may_choose else ""
         return Explanation.joined(parts, trace.program.breaks, note or None)
 
     def run_plain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Any:
