@@ -9,11 +9,18 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import restride as rs
+from restride.frontend.dispatch import Dispatcher
 from restride.frontend.torch import compiler, costs
 from restride.frontend.torch.fused_step import FusedStep
 from tests.support import torch_programs
+
+
+@pytest.fixture(autouse=True)
+def whatever_the_clock_says(monkeypatch):
+    monkeypatch.setattr(Dispatcher, "_may_choose", lambda *_: False)
 
 
 @pytest.fixture
@@ -42,6 +49,7 @@ LARGE, SMALL = torch.rand(8, 32, 32, 64), torch.rand(1, 4)
         (windows, LARGE, [[(512, 16, 64)]]),
         (lambda x: (x * 2 + 1).relu(), SMALL, []),
         (lambda x: x.relu(), LARGE, []),
+        (lambda x: x.flatten()[(x * 9).long()], LARGE, [[LARGE.shape]]),
         (lambda x: x.flatten(0, 2)[:, :8] @ x[0, 0, :8], LARGE, []),
         (lambda x: (x * x[0, 0, 0].cos().exp() + 1).relu(), LARGE, [[LARGE.shape]]),
     ],
@@ -56,6 +64,17 @@ def test_only_work_that_gains_is_fused(function, x, expected, segments):
 def test_strict_runs_the_plan_from_the_first_call(segments):
     rs.fuse(lambda x: x.relu(), strict=True)(SMALL)
     assert segments == [[SMALL.shape]]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_fused_function_under_a_checkpoint_saves_the_same_tensors_both_times(strict):
+    def function(x):
+        return (x.sin() * x).exp().t()
+
+    fused, x = rs.fuse(function, strict=strict), LARGE.view(512, -1).clone().requires_grad_()
+    for _ in range(2):
+        results = checkpoint(fused, x, use_reentrant=False), function(x)
+        torch.testing.assert_close(*[torch.autograd.grad(result.sum(), x) for result in results])
 
 
 class Model(nn.Module):

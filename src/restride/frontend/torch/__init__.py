@@ -19,8 +19,9 @@ from restride.frontend.numpy.readings import FOREIGN
 from restride.frontend.options import Options
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
+from restride.frontend.torch.ambient import saved_tensors_are_hooked, surroundings
 from restride.frontend.torch.choosing import Choice, choose
-from restride.frontend.torch.reading import NeedsCopies, TorchReading, surroundings
+from restride.frontend.torch.reading import NeedsCopies, TorchReading
 from restride.frontend.torch.replay import LateError, Replay
 from restride.runtime import Explanation, current_settings
 
@@ -40,17 +41,12 @@ class _Known:
         self.choices: BoundedCache[Choice] = BoundedCache(SIGNATURES_PER_FUNCTION)
         self.ways: BoundedCache[TorchReading | None] = BoundedCache(SIGNATURES_PER_FUNCTION)
         """For signatures that do not go the usual way: another reading, or None where the plain function is faster."""
-        self.too_small: BoundedCache[bool] = BoundedCache(SIGNATURES_PER_FUNCTION)
-        """A quicker way to tell the last, for a function that is PyTorch code whatever its arguments."""
 
 
 _known: WeakKeyDictionary[Dispatcher, _Known] = WeakKeyDictionary()
 
 
 def call(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-    known = _known.get(dispatcher)
-    if known and known.too_small and out is None and _sizes(args, kwargs) in known.too_small:
-        return dispatcher.function(*args, **kwargs)
     return _routed(dispatcher, args, kwargs, out, dispatcher.call, _call_as_torch)
 
 
@@ -103,19 +99,6 @@ def _may_be_numpy_spelling(error: Exception) -> bool:
     return not isinstance(error, FusionError)
 
 
-def _sizes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    """A cheap key that tells how much work a call is, if its arguments are tensors and numbers alone."""
-    key: list[object] = [current_settings().backend, *kwargs]
-    for value in (*args, *kwargs.values()):
-        if type(value) is torch.Tensor:
-            key.append(value.is_nested or value.shape)
-        elif value is None or type(value) in (int, bool, str, float):
-            key.append(float if type(value) is float else value)
-        else:
-            return None
-    return tuple(key)
-
-
 def _kind_of(value: Any) -> object:
     if not isinstance(value, torch.Tensor):
         return _TORCH.key_of(value)
@@ -142,10 +125,11 @@ def _call_as_torch(dispatcher: Dispatcher, known: _Known, arguments: Arguments, 
         return dispatcher.call(_TORCH, Arguments(arguments.args, arguments.kwargs, _kind_of), out)
     key = arguments.key, _TORCH.context()
     reading = known.ways.get(key, _TORCH)
-    if reading is None and out is None:
-        return dispatcher.function(*arguments.args, **arguments.kwargs)
+    may_choose = not dispatcher.options.strict and current_settings().backend is None
+    if reading is None or (may_choose and saved_tensors_are_hooked()):
+        return dispatcher.run_plain(_TORCH, arguments, out)
     try:
-        result = dispatcher.call(reading or _TORCH, arguments, out)
+        result = dispatcher.call(reading, arguments, out)
     except LateError as late:
         raise late.error from None
     except NeedsCopies:
@@ -154,8 +138,6 @@ def _call_as_torch(dispatcher: Dispatcher, known: _Known, arguments: Arguments, 
     program = dispatcher.replayed and dispatcher.replayed.program
     if isinstance(program, Replay) and not program.pays:
         known.ways.add(key, None)
-        if known.settled and (sizes := _sizes(arguments.args, arguments.kwargs)):
-            known.too_small.add(sizes, True)
     known.may_be_numpy = False
     return result
 

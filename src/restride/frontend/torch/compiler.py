@@ -11,8 +11,8 @@ import torch
 
 from restride._support.cache import BoundedCache, value_key
 from restride.frontend.dispatch import SIGNATURES_PER_FUNCTION
+from restride.frontend.torch.ambient import modes, saved_tensors_are_hooked, surroundings
 from restride.frontend.torch.guards import signature_of
-from restride.frontend.torch.reading import modes, surroundings
 from restride.frontend.torch.recorder import Recorder
 from restride.frontend.torch.replay import LateError, Replay
 from restride.frontend.torch.tape import Site, Value
@@ -48,7 +48,7 @@ class CompiledGraph:
         self._unused = 0
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
-        if surroundings() is False:
+        if surroundings() is False or saved_tensors_are_hooked():
             return self._graph(*inputs)
         places: dict[int, int] = {}
         tensors = list({id(item): item for item in inputs if isinstance(item, torch.Tensor)}.values())

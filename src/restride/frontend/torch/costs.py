@@ -2,16 +2,28 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
+from typing import NamedTuple
+
+import torch
 
 from restride.frontend.torch.operators import rule_of
 from restride.frontend.torch.tape import Operation, Value
+from restride.runtime import Explanation
 
 _OPERATOR_OVERHEAD = 40_000
 _SEGMENT_OVERHEAD = 800_000
+_BOX_OVERHEAD = 2_000
+_SHORTEST_ROW = 16
+_POSITIONS = (torch.int32, torch.int64)
 _MARGIN = 1.15
 _STRIDED_EFFORT = 1.5  # PyTorch's kernels step through memory by the strides, where a segment's use tiles
 _BACKWARD_EFFORT = 1.2
 _BACKWARD_IS_A_VIEW = ("cat.default", "stack.default", "clone.default", "add.Tensor", "add_.Tensor")
+
+
+class Cost(NamedTuple):
+    forward: float
+    backward: float
 
 
 def of_replay(steps: Sized) -> float:
@@ -19,27 +31,41 @@ def of_replay(steps: Sized) -> float:
     return len(steps) * _OPERATOR_OVERHEAD / 2
 
 
-def saving(
-    operations: Sequence[Operation], inputs: Sequence[Value], outputs: Sequence[Value], root: Callable[[Value], Value]
-) -> float:
-    """`inputs` and `outputs` are the roots that the segment would read and write.
+def fuses_well(operation: Operation) -> bool:
+    """PyTorch keeps an operator that it runs in cache, and one that looks up a position for every few elements."""
+    rule, size = rule_of(operation.name), (operation.results or operation.written)[0].layout.size
+    positions = sum(value.layout.size for value in operation.inputs[1:] if value.layout.dtype in _POSITIONS)
+    looks_up = operation.name.lstrip("_").startswith(("index", "unsafe_index", "take"))
+    return (rule is None or rule.fuses_well) and not (looks_up and positions * _SHORTEST_ROW > size)
 
-    Where autograd follows the work, the forward pass must gain by itself, since no backward pass need come.
-    """
+
+def saving(in_pytorch: Cost, fused: Cost) -> float:
+    """The forward pass must gain by itself too, since no backward pass need come."""
+    forward = in_pytorch.forward - fused.forward
+    return min(forward, forward + in_pytorch.backward - fused.backward)
+
+
+def in_pytorch(operations: Sequence[Operation], root: Callable[[Value], Value]) -> Cost:
+    return Cost(sum(map(_forward, operations)), sum(_backward(operation, root) for operation in operations))
+
+
+def least(
+    operations: Sequence[Operation], inputs: Sequence[Value], outputs: Sequence[Value], root: Callable[[Value], Value]
+) -> Cost:
+    """For a segment that reads the roots in `inputs` and writes those in `outputs`, in one pass."""
     read: Counter[Value] = Counter()
     for operation in operations:
         for value in operation.inputs:
             read[root(value)] += value.layout.nbytes
-    traffic = sum(value.layout.nbytes for value in outputs)
-    traffic += sum(
-        value.layout.nbytes if value in outputs else min(value.layout.nbytes, read[value]) for value in inputs
-    )
-    fused = _MARGIN * traffic + _SEGMENT_OVERHEAD
-    forward = sum(map(_forward, operations)) - fused
-    if not any(operation.tracked for operation in operations):
-        return forward
-    backward = sum(_backward(operation, root) for operation in operations) - _BACKWARD_EFFORT * fused
-    return min(forward, forward + backward)
+    parts = [value.layout.nbytes if value in outputs else min(value.layout.nbytes, read[value]) for value in inputs]
+    return Cost(_MARGIN * (sum(parts) + sum(value.layout.nbytes for value in outputs)) + _SEGMENT_OVERHEAD, 0)
+
+
+def planned(forward: Explanation, backward: Explanation | None) -> Cost:
+    def of(plan: Explanation) -> float:
+        return _MARGIN * (plan.bytes_read + plan.bytes_written) + plan.boxes * _BOX_OVERHEAD + _SEGMENT_OVERHEAD
+
+    return Cost(of(forward), of(backward) if backward else 0)
 
 
 def _is_strided(operation: Operation) -> bool:

@@ -65,9 +65,16 @@ class FusedStep:
         ]
 
     def explain(self) -> Explanation:
-        blanks = [Blank(value.layout).tensor() for value in self.inputs]
-        arrays = [blank if blank.is_floating_point() else blank.zero_() for blank in blanks]
-        return self.segment.explain([*arrays, *self.segment.held])
+        return _explained(self.segment, [value.layout for value in self.inputs])
+
+    def explain_backward(self, tracked: Collection[Value]) -> Explanation | None:
+        """For gradients that have the results' own layouts."""
+        if not self.differentiable:
+            return None
+        wanted = tuple([value in tracked for value in self.inputs])
+        segment, saved, reached = self.pullback(wanted, tuple(self.differentiable))
+        read = [*[self.inputs[at] for at in saved], *[self.results[at] for at in self.differentiable]]
+        return _explained(segment, [value.layout for value in read]) if reached else None
 
     def pullback(self, wanted: tuple[bool, ...], given: tuple[int, ...]) -> _Pullback:
         """For the inputs that are `wanted`, from the gradients of the results at `given`."""
@@ -83,6 +90,13 @@ class FusedStep:
             segment = Segment(found, [*[sources[at] for at in saved], *seeds], frozen=True, repeatable=self._repeatable)
             self._pullbacks[wanted, given] = _Pullback(segment, saved, reached)
         return self._pullbacks[wanted, given]
+
+
+def _explained(segment: Segment, layouts: Sequence[Layout]) -> Explanation:
+    """Planning reads no values but those of positions, for which zeros will do."""
+    blanks = [Blank(layout).tensor() for layout in layouts]
+    arrays = [blank.zero_() if blank.dtype in (torch.int32, torch.int64) else blank for blank in blanks]
+    return segment.explain([*arrays, *segment.held])
 
 
 def _contiguous(shape: Sequence[Any]) -> tuple[int, ...]:

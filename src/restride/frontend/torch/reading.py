@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
-from torch.overrides import _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
 
 from restride.frontend import recording
 from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.tensor import Tensor
 from restride.frontend.torch import guards
+from restride.frontend.torch.ambient import modes, saved_tensors_hidden, surroundings
 from restride.frontend.torch.recorder import Recorder, why_not_ordinary
 from restride.frontend.torch.replay import Replay
 from restride.frontend.torch.tape import Site, Tape, Value
@@ -57,26 +55,6 @@ class TorchReading(Reading):
         return TorchTracer(recorder, options, self._on_copies, always_fuses)
 
 
-def modes() -> Hashable:
-    """The settings that decide which operators a call runs."""
-    casts = torch._C._is_any_autocast_enabled() and tuple(
-        [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
-    )
-    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), casts
-
-
-def surroundings() -> Hashable:
-    """A default device, if one is set. False where something else intercepts or transforms PyTorch's operators."""
-    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
-        return False
-    if forward_ad._current_level >= 0 or torch._C._get_tracing_state():
-        return False
-    if not torch._C._is_torch_function_mode_enabled():
-        return None
-    stack = _get_current_function_mode_stack()
-    return all(type(mode) is DeviceContext for mode in stack) and stack[-1].device
-
-
 class TorchTracer(Tracer):
     """The function runs on the real tensors, so its results usually stand, and the first call costs one run."""
 
@@ -110,7 +88,7 @@ class TorchTracer(Tracer):
         self._namespaces.add(guards.GLOBAL_HOOKS)
         self.watcher.state.containers.append(self._namespaces)
         self.watcher.add(*[hook for hooks in guards.GLOBAL_HOOKS for hook in hooks.values()])
-        with self._recorder.recording():
+        with saved_tensors_hidden(), self._recorder.recording():
             yield
 
     def add_argument(self, array: Any) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import torch
 
+from restride._support.errors import BackendError, RefusalError
 from restride.arrays.torch import numpy_dtype
 from restride.frontend.torch import costs
 from restride.frontend.torch.fused_step import FusedStep
@@ -109,7 +110,7 @@ class _Scheduler:
             return self._run_now(operation)
         if operation.written and self._must_be_in_place(operation):
             return self._write_in_place(operation)
-        if rule is not None and not rule.fuses_well and not self._always_fuses:
+        if not self._always_fuses and not costs.fuses_well(operation):
             return self._run_now(operation)
         return self._join(operation)
 
@@ -227,10 +228,10 @@ class _Scheduler:
             return None
         if all(operation.name.startswith(("empty", "new_empty")) for operation in operations):
             return None
-        saving = costs.saving(operations, inputs, list(nodes), lowering.root)
-        if saving <= 0 and not self._always_fuses:
+        in_pytorch = costs.in_pytorch(operations, lowering.root)
+        least = costs.least(operations, inputs, list(nodes), lowering.root)
+        if not self._always_fuses and costs.saving(in_pytorch, least) <= 0:  # which spares planning
             return None
-        self._saving += saving
         for value in [lowering.root(value) for operation in operations for value in operation.tracked]:
             if differentiable and value not in sources.values() and value not in made:
                 sources[Source((), value.layout.shape, numpy_dtype(value.layout.dtype))] = value
@@ -239,7 +240,16 @@ class _Scheduler:
         outside = any(storage.external for storage in later)
         overwritten = [value for value in inputs if value.storage in later or (outside and value.storage.external)]
         mode = Mode(bool(differentiable) or self._tape.mode.grad, self._inference)
-        return FusedStep(sources, nodes, mode, differentiable, overwritten, self._always_fuses)
+        step = FusedStep(sources, nodes, mode, differentiable, overwritten, self._always_fuses)
+        if self._always_fuses:
+            return step
+        tracked = {lowering.root(value) for operation in operations for value in operation.tracked}
+        try:
+            saving = costs.saving(in_pytorch, costs.planned(step.explain(), step.explain_backward(tracked)))
+        except (BackendError, RefusalError, ImportError):  # no backend for this device is installed, or takes this plan
+            return None
+        self._saving += max(saving, 0)
+        return step if saving > 0 else None
 
 
 def _kind(group: _Group) -> object:

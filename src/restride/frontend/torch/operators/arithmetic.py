@@ -138,7 +138,11 @@ def _floor_divide(call: Call, a: Operand, b: Operand) -> Term:
 @rule("remainder", effort=3)
 def _remainder(call: Call, a: Operand, b: Operand) -> Term:
     _check_divisor(b, common_dtype(a, b))
-    return _binary("remainder")(call, a, b)
+    dtype = common_dtype(a, b)
+    if not is_float(dtype):
+        return _binary("remainder")(call, a, b)
+    rest, divisor = _binary("fmod")(call, a, b), call.term(b, dtype)  # unlike NumPy's, a zero keeps the sign of `a`
+    return (rest + divisor).replaced(rest.equals(0) | (rest < 0).equals(divisor < 0), rest)
 
 
 @rule("fmod", effort=3)
@@ -265,8 +269,15 @@ def _fmin(call: Call, a: Node, b: Node) -> Term:
 def _clamp(call: Call, x: Node, min: Operand | None = None, max: Operand | None = None) -> Term:
     """A value exactly on a bound keeps its gradient."""
     term = call.term(x)
-    term = term if min is None else term.apply("maximum", call.term(min))
-    return term if max is None else term.apply("minimum", call.term(max))
+    for bound, scalar in ((min, "maximum"), (max, "minimum")):
+        if bound is None:
+            continue
+        limit = call.term(bound)
+        if isinstance(bound, Node) or math.isnan(bound):
+            term = term.apply(scalar, limit)
+        else:  # a selection keeps the sign of a zero, as PyTorch does
+            term = term.replaced(term < limit if scalar == "maximum" else limit < term, limit)
+    return term
 
 
 @rule("clamp_max")

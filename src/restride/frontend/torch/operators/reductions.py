@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from restride import ops
-from restride._support.dtypes import BOOL, INT64, is_float
+from restride._support.dtypes import BOOL, FLOAT64, INT64, is_float
 from restride.frontend.torch.operators.creation import positions
 from restride.frontend.torch.operators.table import Call, UnsupportedError, converted, extents, rule, widened
 from restride.graph import Node, broadcast, cast, reshape
@@ -67,7 +67,8 @@ def _root(x: Node) -> Node:
 
 @rule("var.correction", effort=4)
 def _var(call: Call, x: Node, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Node:
-    return reshape(_variance(x, dim, correction), call.shape)
+    """On the CPU, PyTorch sums the squares in float64."""
+    return reshape(_variance(cast(widened(x), FLOAT64) if call.on_cpu else x, dim, correction), call.shape)
 
 
 @rule("std.correction", effort=4)
