@@ -1,9 +1,12 @@
-"""Tiled inference beside MONAI, growth on disk, and random crops: `python -m benchmarks.tiling`.
+"""Tiled inference beside MONAI, jobs on disk, and random crops: `python -m benchmarks.tiling`.
 
 Every measurement runs in a fresh process, and this one imports nothing large, so that peak memory is the job's own.
 """
 
 import argparse
+import collections
+import functools
+import itertools
 import json
 import resource
 import statistics
@@ -15,6 +18,7 @@ from pathlib import Path
 
 CLASSES = 16
 FULL = {"volume": (384, 384, 256), "tile": 96, "disk": (256, 256, 256), "disk_tile": 64, "crops": 1024}
+QUICK = {"volume": (256, 192, 192), "tile": 64, "disk": (64, 128, 128), "disk_tile": 32, "crops": 1024}
 SMALL = {"volume": (64, 56, 40), "tile": 16, "disk": (32, 64, 64), "disk_tile": 16, "crops": 64}
 CROPS = [  # the array, its dtype, the cropped axes and the window
     ((3, 2048, 2048), "float32", (1, 2), (64, 64)),
@@ -77,38 +81,84 @@ def score_difference(sizes):
 
 
 def inference(sizes, contender):
+    """The time outside the model, with the argmax, which restride fuses; and the peak memory."""
     volume, model = inference_job(sizes)
-    model, argmax = Timed(model), Timed(lambda scores: scores.argmax(0))
+    model = Timed(model)
     run = Timed({"restride": our_inference, "MONAI": monai_inference}[contender](sizes))
-    run(model, volume, argmax)
-    return run.seconds - model.seconds - argmax.seconds, peak_bytes()
+    run(model, volume, lambda scores: scores.argmax(0))
+    return run.seconds - model.seconds, peak_bytes()
 
 
-def on_disk(sizes, storage, factor, folder):
+def on_disk(sizes, storage, axis, factor, folder):
+    """A job from disk to disk, on a volume that is `factor` times as long on `axis`."""
     import numpy as np
     import zarr
 
     import restride as rs
 
-    (rows, *plane), tile = sizes["disk"], sizes["disk_tile"]
-    shape, paths = (rows * factor, *plane), [Path(folder, name) for name in ("x", "out")]
-    block = np.random.default_rng(0).random((tile // 2, *plane), np.float32)
-    firsts = range(0, shape[0], len(block))
+    tile, paths = sizes["disk_tile"], [Path(folder, name) for name in ("x", "out")]
+    shape = tuple(extent * (factor if position == axis else 1) for position, extent in enumerate(sizes["disk"]))
+    chunks = (tile // 2, 2 * tile, 2 * tile)
+    block = np.random.default_rng(0).random(chunks, np.float32)
+    corners = list(itertools.product(*map(range, [0] * 3, shape, chunks)))
+
+    def key(corner):
+        return tuple(slice(at, at + extent) for at, extent in zip(corner, chunks))
+
     if storage == "Zarr":
-        chunks = (len(block), 2 * tile, 2 * tile)
         x, out = (zarr.create_array(p, shape=shape, dtype="float32", chunks=chunks, compressors=None) for p in paths)
-        for first in firsts:
-            x[first : first + len(block)] = block + first
+        for corner in corners:
+            x[key(corner)] = block + sum(corner)
     else:
-        with paths[0].open("wb") as file:
-            file.writelines((block + first).tobytes() for first in firsts)
+        np.memmap(paths[0], "float32", "w+", shape=shape)
+        for corner in corners:  # a map for each, so that the pages written here do not count as the job's
+            np.memmap(paths[0], "float32", "r+", shape=shape)[key(corner)] = block + sum(corner)
         x, out = (np.memmap(path, "float32", mode, shape=shape) for path, mode in zip(paths, ("r", "w+")))
     run = Timed(lambda: rs.map_tiles(np.negative, x, (tile,) * 3, overlap=0.5, weights="gaussian", out=out))
     run()
     peak = peak_bytes()
-    for first in firsts:
-        np.testing.assert_allclose(out[first : first + len(block)], -(block + first), rtol=1e-5)
+    for corner in corners:
+        np.testing.assert_allclose(out[key(corner)], -(block + sum(corner)), rtol=1e-5)
     return run.seconds, peak
+
+
+class Remote:
+    """A Zarr array that is slow to reach. It adds up its time, and counts how often each chunk is used."""
+
+    def __init__(self, array, seconds_per_chunk):
+        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, array.chunks
+        self.uses, self.timed, self._delay = collections.Counter(), Timed(self._use), seconds_per_chunk
+
+    def _use(self, method, key, *values):
+        spans = [range(cells.start // n, -(-cells.stop // n)) for cells, n in zip(key, self.chunks)]
+        self.uses.update(chunks := list(itertools.product(*spans)))
+        time.sleep(self._delay * len(chunks))
+        return method(key, *values)
+
+    def __getitem__(self, key):
+        return self.timed(self.array.__getitem__, key)
+
+    def __setitem__(self, key, values):
+        self.timed(self.array.__setitem__, key, values)
+
+
+def overlapped(sizes, model_seconds, chunk_seconds, folder):
+    """A model that waits, as for a GPU, between compressed arrays. The second run counts, when kernels are compiled."""
+    import numpy as np
+    import zarr
+
+    import restride as rs
+
+    tile = 4 * sizes["disk_tile"]
+    values = np.random.default_rng(0).integers(0, 16, (12 * tile, 4 * tile)).astype(np.float32)
+    arrays = [zarr.create_array(Path(folder, name), data=values, chunks=(tile, tile)) for name in ("x", "out")]
+    for slowness in (0, 1):
+        x, out = (Remote(array, slowness * chunk_seconds) for array in arrays)
+        model = Timed(lambda batch, seconds=slowness * model_seconds: time.sleep(seconds) or -batch)
+        run = Timed(functools.partial(rs.map_tiles, model, x, (tile, tile), overlap=0.5, weights="gaussian", out=out))
+        run()
+    np.testing.assert_allclose(arrays[1][:], -values, rtol=1e-5)
+    return run.seconds, model.seconds, x.timed.seconds + out.timed.seconds, max(x.uses.values())
 
 
 def crops(sizes, case):
@@ -150,7 +200,7 @@ def crops(sizes, case):
     return {"restride": ours} | {name: ratio * ours for name, ratio in ratios.items()}
 
 
-MEASUREMENTS = {function.__name__: function for function in (score_difference, inference, on_disk, crops)}
+MEASUREMENTS = {function.__name__: function for function in (score_difference, inference, on_disk, overlapped, crops)}
 
 
 def fresh(function, *args):
@@ -174,23 +224,33 @@ def report_inference(sizes, repeats):
     job = f"Inference on {'x'.join(map(str, sizes['volume']))}"
     row(f"{job}: largest difference of scores", f"{difference:.1e}", "MONAI", "", "at most 1e-5")
     ratio = f"{our_time / time_:.2f}"
-    row(f"{job}: time outside model and argmax", f"{our_time:.2f} s", f"MONAI {time_:.2f} s", ratio, "at most 0.5")
+    row(f"{job}: time outside the model", f"{our_time:.2f} s", f"MONAI {time_:.2f} s", ratio, "at most 0.35")
     ratio = f"{our_peak / peak:.2f}"
-    row(f"{job}: peak memory", f"{our_peak / 1e9:.2f} GB", f"MONAI {peak / 1e9:.2f} GB", ratio, "at most 0.5")
+    row(f"{job}: peak memory", f"{our_peak / 1e9:.2f} GB", f"MONAI {peak / 1e9:.2f} GB", ratio, "at most 0.25")
 
 
-def report_on_disk(sizes, repeats):
-    def measure(storage, factor):
-        with tempfile.TemporaryDirectory() as folder:
-            return fresh(on_disk, sizes, storage, factor, folder)
+def in_folder(function, *args):
+    with tempfile.TemporaryDirectory() as folder:
+        return fresh(function, *args, folder)
 
-    rows = sizes["disk"][0]
-    for storage in ("Zarr", "Memory map"):
-        runs = [[*measure(storage, 1), *measure(storage, 10)] for _ in range(repeats)]
-        short, low, long, high = medians(runs)
-        job, base = f"{storage} to disk, {10 * rows} rows", f"{rows} rows"
-        row(f"{job}: peak memory", f"{high / 1e6:.0f} MB", f"{base} {low / 1e6:.0f} MB", f"{high / low:.2f}", "about 1")
-        row(f"{job}: time", f"{long:.2f} s", f"{base} {short:.2f} s", f"{long / short:.1f}", "at most 10")
+
+def report_on_disk(sizes, repeats, storages):
+    base = "x".join(map(str, sizes["disk"]))
+    for storage in storages:
+        short, low = medians([in_folder(on_disk, sizes, storage, 0, 1) for _ in range(repeats)])
+        for axis in range(3):
+            long, high = medians([in_folder(on_disk, sizes, storage, axis, 10) for _ in range(repeats)])
+            job, ratio = f"{storage} to disk, ten times axis {axis}", f"{high / low:.2f}"
+            row(f"{job}: peak memory", f"{high / 1e6:.0f} MB", f"{base} {low / 1e6:.0f} MB", ratio, "about 1")
+            row(f"{job}: time", f"{long:.2f} s", f"{base} {short:.2f} s", f"{long / short:.1f}", "at most 10")
+
+
+def report_overlap(sizes, repeats):
+    for job, delays in [("A slow model", (0.015, 0.01)), ("Slow storage", (0.005, 0.02))]:
+        total, model, storage, decodes = medians([in_folder(overlapped, sizes, *delays) for _ in range(repeats)])
+        beside, ratio = f"model {model:.2f} s, storage {storage:.2f} s", f"{total / max(model, storage):.2f}"
+        row(f"{job}: time", f"{total:.2f} s", beside, ratio, "at most 1.15")
+        row(f"{job}: most decodes of one chunk", f"{decodes:g}", "", "", "at most 2")
 
 
 def report_crops(sizes):
@@ -205,22 +265,25 @@ def report_crops(sizes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="tiny sizes and one run, to see that it works")
+    parser.add_argument("--quick", action="store_true", help="middling sizes and one run; no memory maps or crops")
     parser.add_argument("--repeats", type=int, default=3, help="runs of which the median is reported")
-    parser.add_argument("--only", choices=["inference", "disk", "crops"])
+    parser.add_argument("--only", choices=["inference", "disk", "overlap", "crops"])
     parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         name, *args = options.measure
         print(json.dumps(MEASUREMENTS[name](*args)))
         return
-    sizes, repeats = (SMALL, 1) if options.small else (FULL, options.repeats)
+    sizes, repeats = (SMALL, 1) if options.small else (QUICK, 1) if options.quick else (FULL, options.repeats)
     row("job", "restride", "beside", "ratio", "target")
     row(*["---"] * 5)
     if options.only in (None, "inference"):
         report_inference(sizes, repeats)
     if options.only in (None, "disk"):
-        report_on_disk(sizes, repeats)
-    if options.only in (None, "crops"):
+        report_on_disk(sizes, repeats, ["Zarr"] if options.quick else ["Zarr", "Memory map"])
+    if options.only in (None, "overlap"):
+        report_overlap(sizes, repeats)
+    if options.only == "crops" or not (options.only or options.quick):
         report_crops(sizes)
 
 

@@ -30,7 +30,28 @@ class Recording:
         return seen
 
 
-def map_tiles(fn, x, window, overlap, axis, edge="shift", reduce="mean", weights=None, margin=None):
+def cut(x, corner, window, axis, mode, fill):
+    for a, start, w, name in zip(axis, corner, window, mode or ["constant"] * len(axis)):
+        widths = [(0, 0)] * x.ndim
+        widths[a] = max(-start, 0), max(start + w - x.shape[a], 0)
+        x = np.pad(x, widths, name, **({"constant_values": fill} if name == "constant" else {}))
+        x = x.take(range(max(start, 0), max(start, 0) + w), a)
+    return x[None]
+
+
+def is_selected(where, x, corner, window, axis):
+    """Both are stretched to a grid on which their cells are whole."""
+    for position, (a, start, w) in enumerate(zip(axis, corner, window)):
+        coarse = where.shape[position]
+        fine = where.repeat(x.shape[a], position)
+        where = fine.take(range(max(start, 0) * coarse, min(start + w, x.shape[a]) * coarse), position)
+        where = where.any(position, keepdims=True)
+    return where.any()
+
+
+def map_tiles(
+    fn, x, window, overlap, axis, edge="shift", reduce="mean", weights=None, margin=None, mode=None, fill=0, where=None
+):
     """Every argument has one entry for each tiled axis. `weights` have the shape of what `fn` makes of a window."""
     margin = margin or [0] * len(axis)
     starts = {}
@@ -41,7 +62,7 @@ def map_tiles(fn, x, window, overlap, axis, edge="shift", reduce="mean", weights
     terms = []
     for corner in itertools.product(*[starts[a] for a in sorted(axis)]):
         corner = [dict(zip(sorted(axis), corner))[a] for a in axis]
-        (tile,) = fn(oracle.crops(x, np.array([corner]), window, axis, "pad"))
+        (tile,) = fn(cut(x, corner, window, axis, mode, fill))
         shape, cells, taps = list(tile.shape), [slice(None)] * x.ndim, [slice(None)] * x.ndim
         for a, w, m, start in zip(axis, window, margin, corner):
             n, made = x.shape[a], tile.shape[a]
@@ -52,7 +73,8 @@ def map_tiles(fn, x, window, overlap, axis, edge="shift", reduce="mean", weights
                 first, stop = (m * made // w if start > 0 else 0), made - (m * made // w if start + w < n else 0)
             first, stop = max(first, -origin), min(stop, shape[a] - origin)
             taps[a], cells[a] = slice(first, stop), slice(origin + first, origin + stop)
-        terms.append((tuple(cells), tile[tuple(taps)], tuple(taps)))
+        if where is None or is_selected(where, x, corner, window, axis):
+            terms.append((tuple(cells), tile[tuple(taps)], tuple(taps)))
     return oracle.merge(terms, tuple(shape), tile.dtype, reduce, weights, 0)
 
 

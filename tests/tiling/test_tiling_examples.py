@@ -30,6 +30,14 @@ def test_dask_job(tmp_path):
     assert "shape=(500, 700)" in run(ROOT / "examples/dask_job.py", cwd=tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "made"), [("brain_volume", "labels.nii.gz"), ("tissue_slide", "stain.zarr"), ("climate_grid", "smooth.nc")]
+)
+def test_public_files(tmp_path, name, made):
+    assert made in run(ROOT / f"examples/{name}.py", cwd=tmp_path)
+    assert (tmp_path / made).exists()
+
+
 @pytest.mark.large
 def test_the_benchmark_runs_at_a_small_size(tmp_path):
     assert "MONAI" in run("-m", "benchmarks.tiling", "--small", cwd=tmp_path)

@@ -1,120 +1,127 @@
-"""Running totals for the rows that tiles are still landing on. A row is one index of the first tiled axis."""
+"""Running totals for the blocks that tiles are still landing on."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
-from restride._support.dtypes import INT64, Array, DType
-from restride._support.layout import ceil_div
+import numpy as np
+
+from restride._support.dtypes import INT64
 from restride._support.reductions import identity_of
 from restride.ops.blending import Blend
-from restride.tiling import steps
-from restride.tiling.layout import OP, Places, replaced, spread
-from restride.tiling.steps import Step
+from restride.tiling import shelf, steps
+from restride.tiling.blocks import Blocks, Piece, block_periods
+from restride.tiling.job import Product
+from restride.tiling.layout import OP, extents_of, replaced, spread
+from restride.tiling.steps import Resolution, Step
 from restride.tiling.workspace import Workspace
-
-# Below this size a ring is lengthened to whole strides, so that tiles meet its end in few ways and plans repeat.
-_SMALL_RING_BYTES = 64 << 20
-_MOST_SPARE_BYTES = 16 << 20
+from restride.tiling.writing import Writer
 
 _ALL = slice(None)
 
 
 class Canvas:
-    """A ring of rows, about one tile thick. Rows below `done` have left it, and their place is used again.
+    """Merges the tiles of one result, which come in C order, and gives each complete block to `writer`.
 
-    `places` are in the order of the axes. `spare_rows` asks for room to let that many complete rows wait.
+    A block has totals only from its first tile to its last. A first tile that covers it needs no cleared totals, and
+    a last one is merged in the pass that writes the block. Rows before `start` on the first tiled axis are left alone.
     """
 
     def __init__(
-        self,
-        workspace: Workspace,
-        places: Sequence[Places],
-        shape: tuple[int, ...],
-        dtype: DType,
-        reduce: str,
-        weights: Array | None,
-        spare_rows: int,
+        self, workspace: Workspace, product: Product, writer: Writer, start: int, in_place: bool, cleanup: ExitStack
     ) -> None:
-        self._workspace, self._places, self._rank = workspace, places, len(shape)
-        blend = Blend(dtype, reduce, weights is not None)
+        self._workspace, self._writer, self._tile = workspace, writer, product.shape
+        self._places = places = product.places
+        weights = product.weights
+        blend = Blend(product.dtype, product.reduce, weights is not None)
         blend.check(OP)
         if not blend.weighted and not any(axis.overlaps for axis in places):
-            blend = Blend(dtype, "last", weighted=False)  # every reduction of one value is that value
-        totals, is_mean = blend.totals, blend.reduce == "mean"
-        self._needs_weight = is_mean or (blend.reduce in ("max", "min") and not all(axis.covered for axis in places))
-        self._depth_dtype = blend.weight_dtype if is_mean else INT64
-        self._merges = [Step(steps.merged, blend, position) for position in range(len(totals))]
-        self.resolve, self.dtype = Step(steps.resolved, blend), dtype
-        self.done = 0
-        first = places[0]
-        self.row_bytes = max(math.prod(replaced(shape, places, [1])) * totals[0].dtype.itemsize, 1)
-        length = first.extent + min(spare_rows, _MOST_SPARE_BYTES // self.row_bytes)
-        if len(first.origins) > 1 and length * self.row_bytes < _SMALL_RING_BYTES:
-            stride = int(first.origins[1] - first.origins[0])
-            length = ceil_div(length, stride) * stride
-        self.length = max(min(length, first.size), 1)
-        ring = replaced(shape, places, [self.length])
-        self._identities = [workspace.bring(identity_of(total.reduce, total.dtype)) for total in totals]
-        self._totals = [workspace.empty(ring, total.dtype) for total in totals]
+            blend = Blend(product.dtype, "last", weighted=False)  # every reduction of one value is that value
+        self._blend, totals = blend, blend.totals
+        has_gaps = product.is_sparse or not all(axis.covered for axis in places)
+        self._needs_weight = blend.reduce == "mean" or (blend.reduce in ("max", "min") and has_gaps)
+        # Where every tile runs and counts as 1, a cell's weight is a product of one depth for each axis.
+        self._sums_weight = self._needs_weight and (blend.weighted or product.is_sparse)
+        self._weight_dtype = blend.weight_dtype if blend.reduce == "mean" else INT64
         self._weights = None if weights is None else workspace.bring(weights.astype(blend.weight_dtype, order="C"))
-        self._total_weight = None
-        if weights is not None and self._needs_weight:
-            thin = spread(self._rank, places, [ring[axis.axis] for axis in places], 1)
-            self._total_weight = workspace.empty(thin, blend.weight_dtype)
-        elif self._needs_weight:
-            self._depths = [self._depth(axis, range(axis.size)) for axis in places[1:]]
-        self._clear(range(self.length))
+        self._one = workspace.bring(np.ones((), self._weight_dtype))
+        identities = [identity_of(total.reduce, total.dtype) for total in totals]
+        identities += [np.zeros((), self._weight_dtype)] * self._sums_weight
+        self._dtypes = [total.dtype for total in totals] + [self._weight_dtype] * self._sums_weight
+        self._identities = [workspace.bring(identity) for identity in identities]
+        self._merges = [Step(steps.merged, blend, position) for position in range(len(totals))]
+
+        cell_bytes = math.prod(replaced(self._tile, places, [1] * len(places))) * sum(t.dtype.itemsize for t in totals)
+        periods = block_periods(places, cell_bytes, writer.chunks)
+        starts = [start] + [0] * (len(places) - 1)
+        self.blocks = [Blocks(*options, in_place) for options in zip(places, periods, starts)]
+        around_a_tile = math.prod(min(axis.extent + period, axis.size) for axis, period in zip(places, periods))
+        budget = max(shelf.MEMORY_BYTES, around_a_tile * cell_bytes) if writer.has_out else math.inf
+        self._shelf = shelf.Shelf(workspace, budget, cleanup)
 
     def add(self, index: Sequence[int], tile: Any) -> None:
-        """Merge the tile that is number `index[a]` on each tiled axis."""
-        (origin, low, high), *others = [
-            (axis.origins.item(at), axis.low.item(at), axis.high.item(at)) for axis, at in zip(self._places, index)
-        ]
-        cells = [slice(low, high) for _, low, high in others]
-        taps = [slice(low - origin, high - origin) for origin, low, high in others]
-        for rows in self.runs(low, high, self.length):
-            target = self._key(rows, cells)
-            part = spread(self._rank, self._places, [slice(rows.start - origin, rows.stop - origin), *taps], _ALL)
-            weights = [] if self._weights is None else [self._weights[part]]
-            for step, total in zip(self._merges, self._totals):
-                self._workspace.store(total, target, step, total[target], tile[part], *weights)
-            if self._total_weight is not None:
-                self._workspace.store(
-                    self._total_weight, target, Step(steps.added), self._total_weight[target], *weights
-                )
+        """Merge the tile that is number `index[a]` on each tiled axis. It is None if it did not run."""
+        written = set()
+        if tile is not None:
+            for pieces in itertools.product(*[axis.pieces(at) for axis, at in zip(self.blocks, index)]):
+                block = tuple([piece.block for piece in pieces])
+                if self._merge(block, pieces, tile):
+                    written.add(block)
+        for block in itertools.product(*[axis.completed_by(at) for axis, at in zip(self.blocks, index)]):
+            if block not in written:
+                self._write(block, self._shelf.take(block), [])
 
-    def runs(self, start: int, stop: int, most: int) -> Iterator[range]:
-        """The rows from `start` to `stop`, in runs of at most `most` that do not pass the end of the ring."""
-        while start < stop:
-            end = min(stop, start + most, (start // self.length + 1) * self.length)
-            yield range(start, end)
-            start = end
+    def _merge(self, block: tuple[int, ...], pieces: Sequence[Piece], tile: Any) -> bool:
+        """Whether the block was written too."""
+        rank, store = len(self._tile), self._workspace.store
+        key = spread(rank, self._places, [piece.cells for piece in pieces], _ALL)
+        taps = spread(rank, self._places, [piece.taps for piece in pieces], _ALL)
+        terms = [tile[taps]] if self._weights is None else [tile[taps], self._weights[taps]]
+        is_whole = all(piece.is_whole for piece in pieces)
+        is_final = is_whole and all(piece.is_last for piece in pieces)
+        totals = self._shelf.take(block)
+        if totals is None and is_whole:
+            totals, running = self._allocated(block), self._identities
+        else:
+            totals = totals or self._cleared(block)
+            running = [total[key] for total in totals]
+        if self._sums_weight:
+            shape = spread(rank, self._places, extents_of([piece.cells for piece in pieces]), 1)
+            weight = self._one if self._weights is None else terms[1]
+            store(totals[-1], key, Step(steps.added, shape), running[-1], weight)
+        if is_final:
+            count = len(self._merges)
+            self._write(block, [*running[:count], *totals[count:]], terms)
+            return True
+        for step, total, before in zip(self._merges, totals, running):
+            store(total, key, step, before, *terms)
+        self._shelf.put(block, totals)
+        return False
 
-    def operands(self, rows: range) -> list[Any]:
-        """What `resolve` needs to give one run of complete rows."""
-        key = self._key(rows)
-        totals = [total[key] for total in self._totals]
-        if self._total_weight is not None:
-            return [*totals, self._total_weight[key]]
-        return [*totals, self._depth(self._places[0], rows), *self._depths] if self._needs_weight else totals
+    def _write(self, block: tuple[int, ...], totals: Sequence[Any] | None, terms: Sequence[Any]) -> None:
+        box = tuple([axis.cells(at) for axis, at in zip(self.blocks, block)])
+        count, operands = len(self._merges), list(totals or self._identities)
+        operands[count:count] = terms
+        if self._needs_weight and not self._sums_weight:
+            operands += map(self._depth, range(len(box)), box)
+        resolution = Resolution(self._blend, replaced(self._tile, self._places, extents_of(box)), bool(terms))
+        self._writer.write(box, resolution, operands, is_blank=totals is None)
 
-    def release(self, rows: range) -> None:
-        self.done = rows.stop
-        if rows.start + self.length < self._places[0].size:
-            self._clear(rows)
+    def _allocated(self, block: tuple[int, ...]) -> list[Any]:
+        extents = extents_of([axis.cells(at) for axis, at in zip(self.blocks, block)])
+        shapes = [replaced(self._tile, self._places, extents)] * len(self._merges)
+        shapes.append(spread(len(self._tile), self._places, extents, 1))
+        return [self._workspace.empty(shape, dtype) for shape, dtype in zip(shapes, self._dtypes)]
 
-    def _clear(self, rows: range) -> None:
-        key = self._key(rows)
-        for total, identity in zip(self._totals, self._identities):
-            self._workspace.store(total, key, Step(steps.filled, tuple(total[key].shape)), identity)
-        if self._total_weight is not None:
-            self._total_weight[key] = 0
+    def _cleared(self, block: tuple[int, ...]) -> list[Any]:
+        totals = self._allocated(block)
+        for total, identity in zip(totals, self._identities):
+            self._workspace.store(total, ..., Step(steps.filled, tuple(total.shape)), identity)
+        return totals
 
-    def _key(self, rows: range, others: Sequence[slice] = ()) -> tuple[slice, ...]:
-        start = rows.start % self.length
-        return spread(self._rank, self._places, [slice(start, start + len(rows)), *others], _ALL)
-
-    def _depth(self, axis: Places, cells: range) -> Any:
-        depth = axis.depth(cells).astype(self._depth_dtype)
-        return self._workspace.bring(depth.reshape(spread(self._rank, [axis], [len(cells)], 1)))
+    def _depth(self, position: int, cells: slice) -> Any:
+        axis = self._places[position]
+        depth = axis.depth(range(cells.start, cells.stop)).astype(self._weight_dtype)
+        return self._workspace.bring(depth.reshape(spread(len(self._tile), [axis], [len(depth)], 1)))

@@ -1,7 +1,9 @@
-"""`map_tiles` on a Dask array: each chunk of the result runs the tiles that land on it."""
+"""`map_tiles` on Dask arrays: each chunk of a result runs the tiles that land on it."""
 
 import functools
+import itertools
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,37 +16,42 @@ from restride.ops.blending import Blend
 from restride.targets.dask import write
 from restride.targets.dask.chunks import regular
 from restride.targets.dask.layer import Needs, lazy_array
+from restride.tiling.job import Job, Product, nested_like, outs_for, returned_array
 from restride.tiling.layout import OP, Cuts, Places, replaced
-from restride.tiling.stitching import Product, Tiling, stitch
-from restride.tiling.writing import check_out, finished_axes, returned_array
+from restride.tiling.stitching import Stitcher
+from restride.tiling.writing import check_out, finished_axes
 
 
-def stitch_chunks(tiling: Tiling, x: Any, out: Any) -> Any:
-    shape, dtype = describe(x)
-    cuts = tiling.cuts
-    zeros = np.zeros((1, *replaced(shape, cuts, [axis.window for axis in cuts])), dtype)
-    with np.errstate(all="ignore"):
-        product = tiling.product(
-            tiling.apply(zeros, lambda: "a tile of zeros, which shows Dask the shape of the result")
-        )
-        Blend(product.dtype, tiling.reduce, product.weights is not None).check(OP)
-        shape, dtype = (
-            replaced(product.shape, cuts, [min(axis.size, axis.extent) for axis in product.places]),
-            product.dtype,
-        )
-        axes: Sequence[int] = [axis.axis for axis in cuts]
-        if tiling.finish is not None:
-            after, dtype = describe(returned_array(tiling.finish(np.zeros(shape, dtype)), "finish"))
-            shape, axes = after, finished_axes(shape, after, axes)
+def stitch_chunks(job: Job, xs: Sequence[Any], out: Any) -> Any:
+    with ExitStack() as cleanup:
+        try:
+            sample = Stitcher(job, xs, None, False, cleanup).probe()
+        except Exception as error:
+            error.add_note(f"{OP}: that was a tile of zeros, which shows Dask the shape of the result")
+            raise
+    results = [_lazy_result(job, xs, *pair) for pair in enumerate(job.products(sample))]
+    outs = outs_for(out, sample)
+    pairs = [(result, target) for result, target in zip(results, outs) if target is not None]
+    for result, target in pairs:
+        check_out(target, *describe(result))
+    if pairs:
+        write([result for result, _ in pairs], [target for _, target in pairs])
+    return nested_like(sample, [result if target is None else target for result, target in zip(results, outs)])
+
+
+def _lazy_result(job: Job, xs: Sequence[Any], number: int, product: Product) -> Any:
+    Blend(product.dtype, product.reduce, product.weights is not None).check(OP)
+    places, dtype = product.places, product.dtype
+    shape = replaced(product.shape, places, [min(axis.size, axis.extent) for axis in places])
+    axes: Sequence[int] = [axis.axis for axis in places]
+    if product.finish is not None:
+        with np.errstate(all="ignore"):
+            after, dtype = describe(returned_array(product.finish(np.zeros(shape, dtype)), "finish"))
+        shape, axes = after, finished_axes(shape, after, axes)
     chunks: list[tuple[int, ...]] = [(extent,) for extent in shape]
-    for position, axis, places in zip(axes, cuts, product.places):
-        chunks[position] = _chunks(axis, places, x.chunks[axis.axis])
-    recipe = functools.partial(_recipe, tiling, product, axes, x.shape)
-    result = lazy_array("map_tiles", recipe, [x], tuple(chunks), dtype)
-    if out is None:
-        return result
-    check_out(out, *describe(result))
-    return write([result], [out])[0]
+    for position, cuts, axis in zip(axes, job.cuts(), places):
+        chunks[position] = _chunks(cuts, axis, xs[0].chunks[cuts.axis])
+    return lazy_array("map_tiles", functools.partial(_recipe, job, number, product, axes), xs, tuple(chunks), dtype)
 
 
 def _chunks(cuts: Cuts, places: Places, given: Sequence[int]) -> tuple[int, ...]:
@@ -55,21 +62,29 @@ def _chunks(cuts: Cuts, places: Places, given: Sequence[int]) -> tuple[int, ...]
     return regular(places.size, strides * int(places.origins[1] - places.origins[0]))
 
 
-def _recipe(
-    tiling: Tiling, product: Product, axes: Sequence[int], shape: Any, cells: Sequence[range]
-) -> tuple[Any, Needs]:
+def _recipe(job: Job, number: int, product: Product, axes: Sequence[int], cells: Sequence[range]) -> tuple[Any, Needs]:
     spans = [cells[axis] for axis in axes]
-    cuts = [
-        axis._replace(starts=axis.starts[places.touching(span)])
-        for axis, places, span in zip(tiling.cuts, product.places, spans)
-    ]
+    tiles = tuple(places.touching(span) for places, span in zip(product.places, spans))
+    named = [cuts._replace(starts=cuts.starts[tiles[job.order.index(at)]]) for at, cuts in enumerate(job.named)]
     local = product._replace(places=[places.within(span) for places, span in zip(product.places, spans)])
-    task = functools.partial(_compute, tiling._replace(named=cuts), local)
-    if not all(len(axis.starts) for axis in cuts):
+    job = job._replace(named=named, runs=None if job.runs is None else job.runs[tiles])
+    if not all(job.counts):  # the chunk lies in a remainder that was dropped, so it is that of one tile that is skipped
+        nowhere = np.zeros(1, int)
+        local = local._replace(places=[p._replace(origins=nowhere, low=nowhere, high=nowhere) for p in local.places])
+        named = [cuts._replace(starts=nowhere) for cuts in named]
+        job = job._replace(named=named, runs=np.zeros([1] * len(named), bool))
+    task = functools.partial(_compute, job, {number: local})
+    if not job.tile_count:
         return task, []
-    read = [slice(max(axis.starts[0], 0), axis.starts[-1] + axis.window) for axis in cuts]
-    return task, [(0, replaced([slice(None)] * len(shape), cuts, read))]
+    reaches = [axis.reach(int(axis.starts[0]), int(axis.starts[-1]) + axis.window) for axis in job.cuts()]
+    boxes = list(itertools.product(*[reach.parts for reach in reaches]))
+    return task, [
+        (position, replaced([slice(None)] * given.rank, job.cuts(given.axes), box))
+        for position, given in enumerate(job.inputs)
+        for box in boxes
+    ]
 
 
-def _compute(tiling: Tiling, product: Product, sources: list[Chunks]) -> Array:
-    return stitch(tiling, sources[0], product=product)
+def _compute(job: Job, products: dict[int, Product], sources: list[Chunks]) -> Array:
+    with ExitStack() as cleanup:
+        return Stitcher(job, sources, None, False, cleanup).run(products=products)[0]

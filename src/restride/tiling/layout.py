@@ -1,7 +1,7 @@
 """Where tiles are cut from the input, and where what becomes of them lands in the result. One axis at a time."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,15 +12,35 @@ from restride.ops.arguments import choice, for_each_axis, integers, trailing_axe
 
 OP = "map_tiles"
 
+Box: TypeAlias = tuple[slice, ...]
+
 
 class Cuts(NamedTuple):
-    """The tiles on one axis of the input. What lies outside `size` is zero."""
+    """The tiles on one axis of the input. What lies outside `size` is padded by `mode`."""
 
     axis: int
     size: int
     window: int
     margin: int
     starts: Array
+    mode: str = "constant"
+
+    def reach(self, start: int, stop: int) -> "Reach":
+        """How to make the cells from `start` to `stop`, which may pass the border."""
+        first, before, after = max(start, 0), max(-start, 0), max(stop - self.size, 0)
+        if first and after and self.mode == "wrap":
+            return Reach((slice(first, self.size), slice(0, after)), (0, 0), 0)
+        mirrored = max(self.size - after - 1, 0) if after and self.mode in ("reflect", "symmetric") else first
+        skipped = max(first - mirrored, 0)
+        return Reach((slice(first - skipped, min(stop, self.size)),), (before, after), skipped)
+
+
+class Reach(NamedTuple):
+    """Join these `parts` of an axis, pad them by `widths`, and leave out the first `skipped` cells."""
+
+    parts: tuple[slice, ...]
+    widths: tuple[int, int]
+    skipped: int
 
 
 class Places(NamedTuple):
@@ -53,6 +73,10 @@ class Places(NamedTuple):
         part = self.within(cells)
         opened, closed = (np.bincount(edges, minlength=len(cells) + 1) for edges in (part.low, part.high))
         return (opened - closed)[:-1].cumsum()
+
+    @property
+    def stride(self) -> int:
+        return int(self.origins[1] - self.origins[0]) if len(self.origins) > 1 else self.extent
 
     def without_overlap(self) -> "Places":
         """Each cell left to the last tile that keeps it."""
@@ -110,7 +134,7 @@ def _stride(axis: int, window: int, overlap: Any) -> int:
 
 def place(cuts: Cuts, extent: int) -> Places:
     """Where tiles land, given the `extent` that the function turns a window into."""
-    axis, size, window, margin, starts = cuts
+    axis, size, window, margin, starts, _ = cuts
     if margin and extent == window - 2 * margin:
         if size < 2 * margin:
             raise ShapeError(f"{OP}: fn crops a margin of {margin} from each side of axis {axis}, of extent {size}")
@@ -140,3 +164,12 @@ def replaced(entries: Sequence[Any], axes: Iterable[Cuts | Places], values: Iter
     for tiled, value in zip(axes, values):
         result[tiled.axis] = value
     return tuple(result)
+
+
+def extents_of(box: Iterable[slice]) -> tuple[int, ...]:
+    return tuple([cells.stop - cells.start for cells in box])
+
+
+def shifted(cells: slice, origin: int) -> slice:
+    """`cells`, counted from `origin`."""
+    return slice(cells.start - origin, cells.stop - origin)

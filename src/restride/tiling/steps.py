@@ -1,14 +1,16 @@
-"""The passes that a canvas makes over its running totals. Their arithmetic is `fold`'s, from `ops.blending`."""
+"""The passes over tiles and running totals. The arithmetic of merging is `fold`'s, from `ops.blending`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from restride import targets
+from restride import ops, targets
 from restride._support.cache import BoundedCache
+from restride._support.dtypes import DType
 from restride._support.reductions import COMBINERS
 from restride.arrays import describe
-from restride.graph import Node, Source, apply, broadcast, cast
+from restride.graph import Node, Source, apply, broadcast, cast, full, movement
+from restride.ops import reducing
 from restride.ops.blending import Blend, unless_zero
 from restride.runtime import Segment
 
@@ -37,24 +39,77 @@ def filled(shape: tuple[int, ...], value: Node) -> Node:
     return broadcast(value, shape)
 
 
-def added(total: Node, weights: Node) -> Node:
-    return apply("add", total, broadcast(weights, total.shape))
+def padded(axes: Sequence[tuple[int, int, int, tuple[int, int], int, str]], fill: Node, *parts: Node) -> Node:
+    """One tile, from parts in C order. Each of `axes` has its number, window, count of parts, `Reach`, and mode."""
+    joined = list(parts)
+    for axis, _, count, *_ in reversed(axes):
+        joined = [movement.concat(joined[at : at + count], axis) for at in range(0, len(joined), count)]
+    (tile,) = joined
+    for axis, window, _, widths, skipped, mode in axes:
+        tile = movement.sliced(ops.pad(tile, {axis: widths}, mode, constant_values=fill), axis, skipped, window)
+    return tile
+
+
+def mirrored(axes: tuple[int, ...], x: Node) -> Node:
+    return ops.flip(x, axes)
+
+
+def added(shape: tuple[int, ...], total: Node, weights: Node) -> Node:
+    return apply("add", broadcast(total, shape), broadcast(weights, shape))
 
 
 def merged(blend: Blend, position: int, running: Node, tile: Node, weights: Node | None = None) -> Node:
-    """The total at `position` in the blend's list, after one more tile."""
+    """The total at `position` in the blend's list, after one more tile. Before the first, it may be a scalar."""
     total = blend.totals[position]
     term = total.term(tile, weights)
-    return term if total.reduce == "last" else apply(COMBINERS[total.reduce], running, term)
+    return term if total.reduce == "last" else apply(COMBINERS[total.reduce], broadcast(running, term.shape), term)
 
 
-def resolved(blend: Blend, *operands: Node) -> Node:
-    """The result, from the totals and then any factors of each cell's weight. A cell of no weight is 0."""
+def merged_mirror(blend: Blend, position: int, axes: tuple[int, ...], running: Node, tiles: Node) -> Node:
+    return merged(blend, position, running, mirrored(axes, tiles))
+
+
+def averaged(blend: Blend, count: int, *totals: Node) -> Node:
+    return blend.mean(totals, full(totals[0].shape, blend.weight_dtype, count), 0)
+
+
+class Labels(NamedTuple):
+    """The position of the greatest or the least score along `axis`."""
+
+    function: str
+    axis: int
+    keepdims: bool
+    dtype: DType
+
+
+class Resolution(NamedTuple):
+    """How a block of `shape` gets its values. With `merges`, its last tile is not in the totals yet."""
+
+    blend: Blend
+    shape: tuple[int, ...]
+    merges: bool
+
+
+def resolved(resolution: Resolution, labels: Labels | None, *operands: Node) -> Node:
+    """A block, from the totals, any last tile and its weights, and then any factors of each cell's weight."""
+    blend, shape, merges = resolution
     count = len(blend.totals)
-    totals, factors = operands[:count], operands[count:]
+    first_factor = count + merges * (1 + blend.weighted)
+    totals = [
+        merged(blend, position, total, *operands[count:first_factor]) if merges else broadcast(total, shape)
+        for position, total in enumerate(operands[:count])
+    ]
+    values = _normalised(blend, totals, [broadcast(factor, shape) for factor in operands[first_factor:]])
+    if labels is None:
+        return values
+    return cast(getattr(reducing, labels.function)(values, labels.axis, labels.keepdims), labels.dtype)
+
+
+def _normalised(blend: Blend, totals: Sequence[Node], factors: Sequence[Node]) -> Node:
+    """A cell of no weight is 0."""
     if not factors:
         return cast(totals[0], blend.dtype)
-    weight = functools.reduce(functools.partial(apply, "multiply"), [broadcast(f, totals[0].shape) for f in factors])
+    weight = functools.reduce(functools.partial(apply, "multiply"), factors)
     if blend.reduce == "mean":
         return blend.mean(totals, weight, 0)
     return unless_zero(weight, cast(totals[0], blend.dtype), 0)

@@ -1,164 +1,196 @@
-"""The loop: read a batch, run the function, merge each tile, and write the rows that no later tile reaches."""
+"""The loop: read a batch, run the function, merge each tile, and write the blocks that no later tile reaches."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array, DType
-from restride._support.errors import ShapeError
-from restride.arrays import describe
+from restride._support.dtypes import Array
+from restride._support.trees import leaves_of, map_leaves
 from restride.arrays.stored import release_pages
+from restride.runtime import current_settings
+from restride.tiling import files
+from restride.tiling.background import Lane
 from restride.tiling.canvas import Canvas
-from restride.tiling.layout import OP, Cuts, Places, place, replaced
-from restride.tiling.reading import Reader
-from restride.tiling.weights import tile_weights
-from restride.tiling.writing import Writer, returned_array
+from restride.tiling.job import Job, Product, nested_like, outs_for
+from restride.tiling.layout import OP
+from restride.tiling.model import Model
+from restride.tiling.reading import Reader, workspace_for
+from restride.tiling.resuming import Progress, ProgressFile, Written
+from restride.tiling.writing import Writer
 
-_RELEASE_EVERY_BYTES = 8 << 20
-_STARTS_SHOWN = 16
-
-
-class Product(NamedTuple):
-    """What the function makes of a tile, and so where tiles land and how they are weighted."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-    places: Sequence[Places]
-    weights: Array | None
-
-
-class Tiling(NamedTuple):
-    """The checked arguments of one call. `named` has the tiled axes in the caller's order, which weights follow."""
-
-    fn: Callable[[Any], Any]
-    named: Sequence[Cuts]
-    batch_size: int
-    reduce: str
-    weights: str | Array | None
-    finish: Callable[[Any], Any] | None
-
-    @property
-    def cuts(self) -> list[Cuts]:
-        return sorted(self.named, key=lambda cuts: cuts.axis)
-
-    @property
-    def tile_count(self) -> int:
-        return math.prod(len(axis.starts) for axis in self.named)
-
-    def apply(self, batch: Any, describe_tiles: Callable[[], str]) -> Any:
-        given = tuple(batch.shape)
-        try:
-            result = self.fn(batch)
-        except Exception as error:
-            error.add_note(f"{OP}: fn raised this on {describe_tiles()}")
-            raise
-        result = returned_array(result, "fn")
-        if len(result.shape) != len(given) or result.shape[0] != given[0]:
-            raise ShapeError(
-                f"{OP}: fn turned a batch of shape {given} into {tuple(result.shape)}; it must keep the rank and "
-                "the number of tiles"
-            )
-        return result
-
-    def product(self, results: Any) -> Product:
-        (_, *shape), dtype = describe(results)
-        places = [place(axis, shape[axis.axis]) for axis in self.cuts]
-        if self.reduce == "last":
-            places = [axis.without_overlap() for axis in places]
-        extents = [shape[axis.axis] for axis in self.named]
-        weights = None if self.weights is None else tile_weights(self.weights, self.named, extents, len(shape))
-        return Product(tuple(shape), dtype, places, weights)
+_RELEASE_EVERY_BYTES = 16 << 20
 
 
 class Stitcher:
-    """Takes the function's tiles in C order."""
+    """One run of a job on the arrays `xs`. With `in_place`, an array of `out` is one of them.
 
-    def __init__(self, tiling: Tiling, product: Product, reader: Reader, out: Any) -> None:
-        self._first = product.places[0]
-        self._mapped = [*reader.arrays, out]
-        self._released = 0
-        shape = replaced(product.shape, product.places, [axis.size for axis in product.places])
-        self._writer = Writer(reader.workspace, product.places, shape, product.dtype, tiling.finish, out)
-        self._canvas = Canvas(
-            reader.workspace,
-            product.places,
-            shape,
-            product.dtype,
-            tiling.reduce,
-            product.weights,
-            self._writer.chunk_rows,
-        )
+    `cleanup` ends its threads and closes its temporary files.
+    """
 
-    def add(self, index: Sequence[int], tile: Any) -> None:
-        canvas = self._canvas
-        needed = self._first.high.item(index[0]) - canvas.length
-        if needed > canvas.done:
-            # Rows under this tile's margin are complete too, but where out= is x, later tiles have yet to read them.
-            stop = self._first.origins.item(index[0])
-            whole_chunks = stop - stop % (self._writer.chunk_rows or 1)
-            self._writer.write(canvas, whole_chunks if whole_chunks >= needed else stop)
-            if (canvas.done - self._released) * canvas.row_bytes >= _RELEASE_EVERY_BYTES:
-                self._released = canvas.done
-                for array in self._mapped:
+    def __init__(self, job: Job, xs: Sequence[Any], out: Any, in_place: bool, cleanup: ExitStack) -> None:
+        self._job, self._xs, self._out, self._in_place, self._cleanup = job, xs, out, in_place, cleanup
+        self._cuts, self._counts = job.cuts(), job.counts
+        self._readers = [Reader(x, job.cuts(given.axes), given.fill, cleanup) for x, given in zip(xs, job.inputs)]
+        self._arrays = [array for reader in self._readers for array in reader.arrays]
+        self._outs = [array for array in leaves_of(out) if array is not None]
+        self._workspace = workspace_for(self._arrays)
+        self._model = Model(job, [reader.workspace for reader in self._readers], self._workspace)
+        lock = threading.Lock() if any(map(files.uses_hdf5, self._outs)) else nullcontext()
+        may_use_threads = not in_place and current_settings().threads != 1
+        reads_ahead = self._workspace.is_numpy and any(reader.waits_for_storage for reader in self._readers)
+        self._reading = Lane(lock, may_use_threads and reads_ahead, cleanup)
+        self._writing = Lane(lock, may_use_threads, cleanup)
+        self._file: ProgressFile | None = None
+        self._progress = Progress(0, [Written(0, None)] * len(self._outs))
+        """What is known to be in `out`."""
+        self._next = 0
+        self._rows: list[int] = []
+        self._nesting: Any = None
+        self.products: Mapping[int, Product] = {}
+        self.writers: list[Writer] = []
+        self._canvases: list[Canvas] = []
+        self._slots: list[int | None] = []
+        """For each result, the position of its array in `_outs`."""
+
+    def resume(self, path: Any) -> None:
+        """Go on from the progress file at `path`, if there is one, and keep it up to date."""
+        runs = self._job.runs
+        last = np.array([math.prod(self._counts) - 1]) if runs is None else np.flatnonzero(runs)[-1:]
+        with ExitStack() as cleanup:
+            readers = [Reader(x, self._job.cuts(i.axes), i.fill, cleanup) for x, i in zip(self._xs, self._job.inputs)]
+            sample = [reader.read(self._starts(last)) for reader in readers] if len(last) else []
+        self._file = ProgressFile(path, self._job, self._xs, sample, self._outs)
+        self._progress = self._file.load()
+        self._next = self._progress.tile
+
+    def probe(self) -> Any:
+        """The function's results for a tile of zeros."""
+        with np.errstate(all="ignore"):
+            return self._model([reader.zeros() for reader in self._readers], self._starts(np.zeros(1, int)))
+
+    def run(self, advance: Callable[[int], Any] | None = None, products: Mapping[int, Product] | None = None) -> Any:
+        """Gives the results. `advance` counts tiles. Given `products`, only the results with those numbers are made."""
+        if self._file is not None and self._next == math.prod(self._counts):
+            return self._out
+        if products is not None:
+            self._open(list(products), products, [None] * len(products))
+        try:
+            self._sweep(advance or (lambda _: None))
+            self._writing.wait()
+        except BaseException as error:
+            with suppress(Exception):  # the first error is the one to report
+                self._writing.wait()
+            if self._outs and self._canvases:
+                error.add_note(self._where_it_stopped())
+            raise
+        return nested_like(self._nesting, [writer.result() for writer in self.writers])
+
+    def _sweep(self, advance: Callable[[int], Any]) -> None:
+        tile_bytes, unreleased = sum(reader.tile_bytes for reader in self._readers), 0
+        batches = self._reading.ahead(self._read, self._batches(advance), tile_bytes * self._job.batch_size)
+        for numbers, inputs in batches:
+            results = self._model(inputs, self._starts(numbers))
+            if not self._canvases:
+                self._open_for(results)
+            arrays = leaves_of(results)
+            for position, number in enumerate(numbers.tolist()):
+                self._skip_to(number)
+                if number == self._next:
+                    self._add([arrays[kept][position] for kept in self.products])
+            unreleased += len(numbers) * tile_bytes
+            if unreleased >= _RELEASE_EVERY_BYTES:
+                unreleased = 0
+                for array in self._arrays:
                     release_pages(array)
-        canvas.add(index, tile)
+            del inputs, results, arrays  # or they would be held while the function makes the next ones
+            advance(len(numbers))
+        if not self._canvases:
+            self._open_for(self.probe())
+        self._skip_to(math.prod(self._counts))
 
-    def result(self) -> Any:
-        return self._writer.result(self._canvas)
+    def _batches(self, advance: Callable[[int], Any]) -> Iterator[Array]:
+        """The numbers of each batch's tiles. A resumed job has the same batches, since bits may depend on them."""
+        job = self._job
+        running = None if job.runs is None else np.flatnonzero(job.runs)
+        finished = self._next if running is None else int(np.searchsorted(running, self._next))
+        count = job.tile_count
+        skipped = finished if finished == count else finished - finished % job.batch_size
+        advance(skipped)
+        for first in range(skipped, count, job.batch_size):
+            positions = np.arange(first, min(first + job.batch_size, count))
+            yield positions if running is None else running[positions]
 
+    def _starts(self, numbers: Array) -> Array:
+        indices = np.unravel_index(numbers, self._counts)
+        return np.stack([axis.starts[column] for axis, column in zip(self._cuts, indices)], 1)
 
-def stitch(
-    tiling: Tiling, x: Any, out: Any = None, product: Product | None = None, advance: Callable[[int], Any] | None = None
-) -> Any:
-    """Tile `x`. Without `product`, the first batch tells what the function makes. `advance` counts tiles."""
-    cuts = tiling.cuts
-    reader = Reader(x, cuts)
-    stitcher = None if product is None else Stitcher(tiling, product, reader, out)
-    for indices in _batches(cuts, tiling.batch_size):
-        starts = np.stack([axis.starts[column] for axis, column in zip(cuts, indices.T)], 1)
-        tiles = _Tiles(cuts, starts)
-        results = reader.workspace.bring(tiling.apply(reader.workspace.present(reader.read(starts)), tiles.__str__))
-        if product is None or stitcher is None:
-            product = tiling.product(results)
-            stitcher = Stitcher(tiling, product, reader, out)
-        _check_like_the_first(results, product, tiles)
-        for position, index in enumerate(indices.tolist()):
-            stitcher.add(index, results[position])
-        del results  # or it would be held while the function makes the next ones
-        if advance is not None:
-            advance(len(indices))
-    assert stitcher is not None
-    return stitcher.result()
+    def _read(self, numbers: Array) -> list[Any]:
+        starts = self._starts(numbers)
+        try:
+            return [reader.read(starts) for reader in self._readers]
+        except Exception as error:
+            error.add_note(f"{OP}: this was raised while the batch from position {tuple(starts[0].tolist())} was read")
+            raise
 
+    def _open_for(self, results: Any) -> None:
+        products = dict(enumerate(self._job.products(results)))
+        self._open(map_leaves(lambda _: None, results), products, outs_for(self._out, results))
 
-def _batches(cuts: Sequence[Cuts], size: int) -> Iterator[Array]:
-    """For each batch, one row for each tile, with its number on every tiled axis."""
-    counts = [len(axis.starts) for axis in cuts]
-    total = math.prod(counts)
-    for first in range(0, total, size):
-        yield np.stack(np.unravel_index(np.arange(first, min(first + size, total)), counts), 1)
+    def _open(self, nesting: Any, products: Mapping[int, Product], outs: Sequence[Any]) -> None:
+        slots = {id(out): slot for slot, out in enumerate(self._outs)}
+        self._nesting, self.products, self._slots = nesting, products, [slots.get(id(out)) for out in outs]
+        if self._file is not None and None in self._slots:
+            raise ValueError(f"{OP}: resume needs an array in out= for each result")
+        self._rows = [0 if slot is None else self._progress.outputs[slot].rows for slot in self._slots]
+        self.writers = [Writer(self._workspace, *pair, self._writing) for pair in zip(products.values(), outs)]
+        self._canvases = [
+            Canvas(self._workspace, product, writer, rows, self._in_place, self._cleanup)
+            for product, writer, rows in zip(products.values(), self.writers, self._rows)
+        ]
 
+    def _skip_to(self, number: int) -> None:
+        while self._next < number:
+            self._add([None] * len(self._canvases))
 
-class _Tiles(NamedTuple):
-    """A batch's position, for messages."""
+    def _add(self, tiles: Sequence[Any]) -> None:
+        index, rest = [], self._next
+        for count in reversed(self._counts):
+            rest, at = divmod(rest, count)
+            index.append(at)
+        index.reverse()
+        for canvas, tile in zip(self._canvases, tiles):
+            canvas.add(index, tile)
+        self._next += 1
+        if self._outs and self._next % math.prod(self._counts[1:]) == 0:
+            self._end_row(index[0])
 
-    cuts: Sequence[Cuts]
-    starts: Array
+    def _end_row(self, row: int) -> None:
+        """After the last tile with that number on the first tiled axis."""
+        firsts = [canvas.blocks[0] for canvas in self._canvases]
+        rows = [blocks.complete_after(row) for blocks in firsts]
+        is_last = row + 1 == self._counts[0]
+        if rows == self._rows and not is_last:
+            return
+        self._rows = rows
+        needed = [int(np.searchsorted(blocks.places.high, done, "right")) for blocks, done in zip(firsts, rows)]
+        outputs = list(self._progress.outputs)
+        for slot, done, writer in zip(self._slots, rows, self.writers):
+            if slot is not None:
+                outputs[slot] = Written(done, writer.latest or outputs[slot].block)
+        progress = Progress((row + 1 if is_last else min(*needed, row + 1)) * math.prod(self._counts[1:]), outputs)
+        self._writing.behind(functools.partial(self._record, progress), 0)
 
-    def __str__(self) -> str:
-        shown = ", ".join(str(tuple(start)) for start in self.starts[:_STARTS_SHOWN].tolist())
-        if len(self.starts) > _STARTS_SHOWN:
-            shown += f", ... {tuple(self.starts[-1].tolist())}"
-        tiles = "the tile that starts" if len(self.starts) == 1 else f"the {len(self.starts)} tiles that start"
-        return f"{tiles} at position {shown} on axes {tuple(axis.axis for axis in self.cuts)}"
+    def _record(self, progress: Progress) -> None:
+        self._progress = progress
+        if self._file is not None:
+            self._file.save(progress)
 
-
-def _check_like_the_first(results: Any, product: Product, tiles: _Tiles) -> None:
-    shape, dtype = describe(results)
-    if (shape[1:], dtype) != (product.shape, product.dtype):
-        raise (ShapeError if shape[1:] != product.shape else TypeError)(
-            f"{OP}: fn first gave {product.dtype} tiles of shape {product.shape}, and then {dtype} tiles of shape "
-            f"{shape[1:]}, for {tiles}"
-        )
+    def _where_it_stopped(self) -> str:
+        rows = " and ".join(str(written.rows) for written in self._progress.outputs)
+        hint = "" if self._file is None else "; the same call goes on from there"
+        return f"{OP}: stopped with out= complete before position {rows} on the first tiled axis{hint}"

@@ -13,14 +13,17 @@ from restride.ops.blending import NAMED_WEIGHTS, check_weight_dtype, window_weig
 from restride.runtime import to_host
 from restride.tiling.layout import OP, Cuts, spread
 
+WEIGHTED = ("sum", "mean")
 
-def checked_weights(reduce: str, weights: object, rank: int) -> str | Array | None:
+
+def checked_weights(reductions: Sequence[str], weights: object, rank: int) -> str | Array | None:
     """A name, or an array on the host. This is all that can be checked before the function has run."""
-    choice(reduce, REDUCTIONS, OP, "reduce")
+    for reduce in reductions:
+        choice(reduce, REDUCTIONS, OP, "reduce")
     if weights is None:
         return None
-    if reduce not in ("sum", "mean"):
-        raise ValueError(f"{OP}: weights need reduce='mean' or 'sum', not {reduce!r}")
+    if not any(reduce in WEIGHTED for reduce in reductions):
+        raise ValueError(f"{OP}: weights need reduce='mean' or 'sum', not {' and '.join(map(repr, reductions))}")
     if isinstance(weights, str):
         return choice(weights, NAMED_WEIGHTS, OP, "weights")
     array = to_host(as_array(weights)).copy()

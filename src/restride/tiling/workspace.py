@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import Array, DType
-from restride.arrays import NUMPY, Device, adapter, aligned_empty, is_array
+from restride.arrays import NUMPY, Device, adapter, aligned_empty, describe, is_array
 from restride.runtime import to_host
 
 
@@ -25,8 +25,18 @@ class Workspace:
         self._is_torch = self._library.name == "torch"
         self._is_native = self._is_torch or self._device is not None
 
+    @property
+    def is_numpy(self) -> bool:
+        return not self._is_native
+
+    def is_plain(self, array: Any) -> bool:
+        """Whether a working array is only its bytes in the host's memory, with no part in autograd."""
+        if self._device is not None or describe(array)[1].hasobject:
+            return False
+        return not (self._is_torch and self._library.takes_part(array))
+
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        return self._device.empty(shape, dtype).array if self._device else self._adopted(aligned_empty(shape, dtype))
+        return self._device.empty(shape, dtype).array if self._device else self.adopted(aligned_empty(shape, dtype))
 
     def holds(self, array: Any) -> bool:
         """Whether `array` can serve as a working array."""
@@ -46,7 +56,7 @@ class Workspace:
         if self.holds(array):
             return array
         host = np.array(to_host(array), order="C")
-        return self._device.upload(host).array if self._device else self._adopted(host)
+        return self._device.upload(host).array if self._device else self.adopted(host)
 
     def present(self, array: Any) -> Any:
         """A new working array, for the caller's eyes."""
@@ -60,5 +70,6 @@ class Workspace:
         else:
             function(*operands, out=target[key])
 
-    def _adopted(self, array: Array) -> Any:
+    def adopted(self, array: Array) -> Any:
+        """A working array on the host, in the memory of `array`."""
         return self._library.adopt(array, self._like) if self._is_native else array

@@ -1,27 +1,24 @@
-"""Finishing complete rows, and putting them in the result."""
+"""Finishing complete blocks, and putting them in the result."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from restride._support.dtypes import DType
 from restride._support.errors import ShapeError
-from restride.arrays import Stored, adapter, describe, is_array
-from restride.frontend.tensor import Tensor
+from restride.arrays import Stored, adapter, describe
+from restride.arrays.stored import release_pages
 from restride.runtime import placement
-from restride.tiling.canvas import Canvas
-from restride.tiling.layout import OP, Places, replaced
+from restride.tiling import files, steps
+from restride.tiling.argmax import search_in
+from restride.tiling.background import Lane
+from restride.tiling.job import Product, returned_array
+from restride.tiling.layout import OP, Box, replaced
+from restride.tiling.steps import Labels, Resolution, Step
 from restride.tiling.workspace import Workspace
 
-# Thin slabs stay in the cache from their division until `finish` has read them, and their memory is used again.
-_SLAB_BYTES = 8 << 20
-
-
-def returned_array(value: Any, name: str) -> Any:
-    if isinstance(value, Tensor):
-        return value.compute()
-    if not is_array(value):
-        raise TypeError(f"{OP}: {name} must return one array, not a {type(value).__name__}")
-    return value
+_RELEASE_EVERY_BYTES = 8 << 20
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:
@@ -30,8 +27,8 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:
 
 def finished_axes(before: tuple[int, ...], after: tuple[int, ...], axes: Sequence[int]) -> Sequence[int]:
     """Where the tiled axes are, once `finish` has turned a slab of shape `before` into one of shape `after`."""
-    found = axes if len(after) == len(before) else range(len(after))
-    if [after[axis] for axis in found] != [before[axis] for axis in axes]:
+    found = _axes_in(len(after), len(before), axes)
+    if len(after) not in (len(before), len(axes)) or [after[axis] for axis in found] != [before[axis] for axis in axes]:
         raise ShapeError(
             f"{OP}: finish turned a slab of shape {before} into {after}; it must keep the extents of the tiled "
             f"axes {tuple(axes)}, and either keep the rank or return only those axes"
@@ -39,86 +36,118 @@ def finished_axes(before: tuple[int, ...], after: tuple[int, ...], axes: Sequenc
     return found
 
 
-def _chunk_shape(stored: Any) -> Sequence[int] | None:
-    """The unit in which an array is written. Dask and xarray list the extent of every chunk on each axis."""
-    for name in ("shards", "chunks"):
-        chunks = getattr(stored, name, None)  # on a DataArray this may be a coordinate
-        if isinstance(chunks, tuple | list):
-            return [max(extent) if isinstance(extent, tuple) else extent for extent in chunks]
-    return None
+def _axes_in(rank: int, rank_before: int, axes: Sequence[int]) -> Sequence[int]:
+    return axes if rank == rank_before else [sorted(axes).index(axis) for axis in axes]
 
 
 class Writer:
-    """Moves rows from a canvas to `out`, or to a new array. `shape` and `dtype` are the result's before `finish`."""
+    """Moves the blocks of one result to `out`, or to a new array. Writes to storage go through `lane`."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        places: Sequence[Places],
-        shape: tuple[int, ...],
-        dtype: DType,
-        finish: Callable[[Any], Any] | None,
-        out: Any,
-    ) -> None:
-        self._workspace, self._places, self._shape, self._finish = workspace, places, shape, finish
-        self._out = out
+    def __init__(self, workspace: Workspace, product: Product, out: Any, lane: Lane) -> None:
+        self._workspace, self._product, self._out, self._lane = workspace, product, out, lane
+        self._sizes = [axis.size for axis in product.places]
+        self.axes: Sequence[int] = [axis.axis for axis in product.places]
+        """Where the tiled axes are in the finished result."""
         self._target: Any = None
-        self._stored = out is not None and isinstance(adapter(out).view(out), Stored)
-        if finish is None:
-            self._open(shape, dtype, places[0].axis)
-        chunks = _chunk_shape(out) if self._stored else None
-        self.chunk_rows = chunks[places[0].axis if len(chunks) == len(shape) else 0] if chunks else 0
-        """The thickness in which storage is best written, if it has one."""
+        self._labels: Labels | None = None
+        self._unreleased = 0
+        self.has_out = out is not None
+        self._is_stored = self.has_out and isinstance(adapter(out).view(out), Stored)
+        self.latest: Box | None = None
+        """The last block written that any tile reached."""
+        if product.finish is None:
+            self._open(replaced(product.shape, product.places, self._sizes), product.dtype)
+        chunks = files.chunk_shape(out, writing=True) if self._is_stored else None
+        self.chunks: list[int] | None = None
+        """On each tiled axis, the extent in which storage is best written."""
+        if chunks is not None and len(chunks) in (len(product.shape), len(self.axes)):
+            self.chunks = [chunks[axis] for axis in _axes_in(len(chunks), len(product.shape), self.axes)]
 
-    def write(self, canvas: Canvas, stop: int) -> None:
-        """Move every row below `stop`."""
-        most = canvas.length if self._stored else max(_SLAB_BYTES // canvas.row_bytes, 1)
-        for rows in canvas.runs(canvas.done, stop, most):
-            self._write_run(canvas, rows)
-            canvas.release(rows)
+    def write(self, box: Box, resolution: Resolution, operands: Sequence[Any], is_blank: bool) -> None:
+        """`box` has the block's cells on each tiled axis."""
+        finish = None if self._labels else self._product.finish
+        step = Step(steps.resolved, resolution, self._labels)
+        if finish is None and self._workspace.holds(self._target):
+            self._workspace.store(self._target, self._key(box), step, *operands)
+        else:
+            block = self._resolved(resolution, step, operands)
+            if finish is not None:
+                block = self._finished(finish, block, box)
+            self._assign(self._key(box), self._destination.bring(block), may_be_reused=finish is not None)
+        self._unreleased += math.prod(resolution.shape) * self._product.dtype.itemsize
+        if self._unreleased >= _RELEASE_EVERY_BYTES:
+            self._unreleased = 0
+            release_pages(self._out)
+        if not is_blank:
+            self.latest = self._key(box)
 
-    def result(self, canvas: Canvas) -> Any:
-        self.write(canvas, self._places[0].size)
-        if self._target is None:  # there are no rows, and only `finish` knows the dtype
-            self._write_run(canvas, range(0))
-        return self._workspace.present(self._target) if self._out is None else self._out
+    def result(self) -> Any:
+        return self._out if self.has_out else self._workspace.present(self._target)
 
-    def _write_run(self, canvas: Canvas, rows: range) -> None:
-        if self._finish is None and self._workspace.holds(self._target):
-            self._workspace.store(self._target, self._key(rows), canvas.resolve, *canvas.operands(rows))
-            return
-        slab = self._workspace.empty(replaced(self._shape, self._places, [len(rows)]), canvas.dtype)
-        self._workspace.store(slab, ..., canvas.resolve, *canvas.operands(rows))
-        if self._finish is not None:
-            slab = self._finished(self._finish, slab, rows)
-        self._target[self._key(rows)] = self._destination.bring(slab)
+    def _resolved(self, resolution: Resolution, step: Step, operands: Sequence[Any]) -> Any:
+        shape, dtype = resolution.shape, self._product.dtype
+        if self._labels is not None:
+            _, axis, keepdims, dtype = self._labels
+            shape = (*shape[:axis], *[1] * keepdims, *shape[axis + 1 :])
+        block = self._workspace.empty(shape, dtype)
+        self._workspace.store(block, ..., step, *operands)
+        return block
 
-    def _finished(self, finish: Callable[[Any], Any], slab: Any, rows: range) -> Any:
-        before, first = tuple(slab.shape), self._places[0]
+    def _assign(self, key: Box, block: Any, may_be_reused: bool) -> None:
+        if self._is_stored:
+            block = block.copy() if may_be_reused else block
+            self._lane.behind(functools.partial(self._store, key, block), block.nbytes)
+        else:
+            self._target[key] = block
+
+    def _store(self, key: Box, block: Any) -> None:
         try:
-            slab = finish(self._workspace.present(slab))
+            self._target[key] = block
         except Exception as error:
-            error.add_note(f"{OP}: finish raised this on the slab {rows.start}:{rows.stop} of axis {first.axis}")
+            error.add_note(f"{OP}: this was raised while out[{_shown(key)}] was written")
             raise
-        slab = returned_array(slab, "finish")
-        after, dtype = describe(slab)
-        axis = finished_axes(before, after, [axis.axis for axis in self._places])[0]
-        whole = (*after[:axis], first.size, *after[axis + 1 :])
+
+    def _finished(self, finish: Callable[[Any], Any], block: Any, box: Box) -> Any:
+        before, axes = tuple(block.shape), [axis.axis for axis in self._product.places]
+        try:
+            block = finish(self._workspace.present(block))
+        except Exception as error:
+            error.add_note(f"{OP}: finish raised this on the slab {_shown(box)} of axes {tuple(axes)}")
+            raise
+        block = returned_array(block, "finish")
+        after, dtype = describe(block)
+        self.axes = finished_axes(before, after, axes)
+        sizes = dict(zip(self.axes, self._sizes))
+        whole = tuple(sizes.get(axis, extent) for axis, extent in enumerate(after))
         if self._target is None:
-            self._open(whole, dtype, axis)
-        if (whole, dtype) != describe(self._target):
-            shape, earlier = describe(self._target)
+            self._open(whole, dtype)
+            self._labels = self._labels_like(finish, after, dtype)
+        if (whole, dtype) != self._description:
+            shape, earlier = self._description
             error_type = ShapeError if whole != shape else TypeError
             raise error_type(
                 f"{OP}: finish gave slabs of a {earlier} array {shape}, and then of a {dtype} array {whole}"
             )
-        return slab
+        return block
 
-    def _open(self, shape: tuple[int, ...], dtype: DType, axis: int) -> None:
-        if self._out is not None:
+    def _labels_like(self, finish: Callable[[Any], Any], after: tuple[int, ...], dtype: DType) -> Labels | None:
+        """What can take the place of `finish`, now that it has run once and shown its result's rank and dtype."""
+        product, rank = self._product, len(self._product.shape)
+        search = search_in(finish) if product.dtype.kind in "iuf" and dtype.kind in "iu" else None
+        if search is None or any(axis.axis == search[1] % rank for axis in product.places):
+            return None
+        return Labels(search[0], search[1] % rank, len(after) == rank, dtype)
+
+    def _open(self, shape: tuple[int, ...], dtype: DType) -> None:
+        if self.has_out:
             check_out(self._out, shape, dtype)
-        self._target = self._workspace.empty(shape, dtype) if self._out is None else self._out
-        self._destination, self._axis = Workspace(self._target), axis
+        self._target = self._out if self.has_out else self._workspace.empty(shape, dtype)
+        self._description, self._destination = (shape, dtype), Workspace(self._target)
 
-    def _key(self, rows: range) -> tuple[slice, ...]:
-        return (*[slice(None)] * self._axis, slice(rows.start, rows.stop))
+    def _key(self, box: Box) -> Box:
+        cells = dict(zip(self.axes, box))
+        return tuple([cells.get(axis, slice(0, extent)) for axis, extent in enumerate(self._description[0])])
+
+
+def _shown(box: Box) -> str:
+    return ", ".join(f"{cells.start}:{cells.stop}" for cells in box)

@@ -1,0 +1,138 @@
+"""Decoding each chunk of a stored array once, however many tiles overlap it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from restride._support.dtypes import Array
+from restride._support.layout import ceil_div
+from restride.arrays import Stored
+from restride.tiling import files, shelf
+from restride.tiling.layout import Box, Cuts, replaced, shifted
+from restride.tiling.workspace import Workspace
+
+_READ_BYTES = 4 << 20
+_MOST_CHUNKS_ACROSS_A_TILE = 4
+
+Index = tuple[int, ...]
+
+
+class Decoded:
+    """Reads a stored array in *units* of whole chunks, and keeps them in *pages* no larger than a tile or two.
+
+    A unit is dropped once the sweep along the first of `cuts` has passed it.
+    """
+
+    def __init__(self, source: Stored, chunks: Sequence[int] | None, cuts: Sequence[Cuts], cleanup: ExitStack) -> None:
+        """Without `chunks`, the source is one compressed stream, which is decoded from end to end when first read."""
+        self._source, self._first = source, cuts[0]
+        self._is_stream = chunks is None
+        tile = [max(extent, 1) for extent in replaced(source.shape, cuts, [axis.window for axis in cuts])]
+        self._unit = self._stream_unit() if chunks is None else self._grouped(chunks, tile)
+        self._page = [unit if unit <= 2 * extent else extent for unit, extent in zip(self._unit, tile)]
+        budget = max(shelf.MEMORY_BYTES, 4 * self._bytes(tile))
+        self._shelf = shelf.Shelf(Workspace(np.empty(0)), budget, cleanup)
+        self._fetched: set[Index] = set()
+        self._passed = 0
+
+    def read(self, box: Box, into: Array) -> None:
+        if not into.size:
+            return
+        self._fetch(box)
+        for page in self._pages(box):
+            key = tuple([cells.start for cells in page])
+            arrays = self._shelf.take(key)
+            assert arrays is not None
+            common = [slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(page, box)]
+            into[_within(common, box)] = arrays[0][_within(common, page)]
+            self._shelf.put(key, arrays)
+
+    def pass_to(self, start: int) -> None:
+        """No later tile begins before `start` on the first tiled axis."""
+        axis = self._first.axis
+        passed = start // self._unit[axis]
+        if passed > self._passed and not self._is_stream:
+            self._passed = passed
+            for index in [index for index in self._fetched if index[axis] < passed]:
+                self._fetched.remove(index)
+                for page in self._pages(self._box(index, index)):
+                    self._shelf.discard(tuple([cells.start for cells in page]))
+
+    def _fetch(self, box: Box) -> None:
+        if self._is_stream and not self._fetched:
+            counts = [range(ceil_div(extent, unit)) for extent, unit in zip(self._source.shape, self._unit)]
+            step = self._file_order
+            for index in itertools.product(*counts[::step]):
+                self._keep(index[::step], index[::step])
+        spans = [range(cells.start // unit, ceil_div(cells.stop, unit)) for cells, unit in zip(box, self._unit)]
+        missing = [index for index in itertools.product(*spans) if index not in self._fetched]
+        if not missing:
+            return
+        first, last = (tuple(map(bound, zip(*missing))) for bound in (min, max))
+        fill_a_box = len(missing) == math.prod(b - a + 1 for a, b in zip(first, last))
+        if fill_a_box and len(missing) * self._bytes(self._unit) <= 2 * _READ_BYTES:
+            self._keep(first, last)  # one call lets the library decode them side by side
+        else:
+            for index in missing:
+                self._keep(index, index)
+
+    def _keep(self, first: Index, last: Index) -> None:
+        box = self._box(first, last)
+        values = self._source.read(box)
+        for page in self._pages(box):
+            self._shelf.put(tuple([cells.start for cells in page]), [values[_within(page, box)].copy()])
+        self._fetched.update(itertools.product(*[range(a, b + 1) for a, b in zip(first, last)]))
+
+    def _box(self, first: Index, last: Index) -> Box:
+        bounds = zip(first, last, self._unit, self._source.shape)
+        return tuple([slice(a * unit, min((b + 1) * unit, size)) for a, b, unit, size in bounds])
+
+    def _pages(self, box: Box) -> Iterator[Box]:
+        return itertools.product(*map(_pages_on_axis, box, self._unit, self._page, self._source.shape))
+
+    def _bytes(self, shape: Sequence[int]) -> int:
+        return math.prod(shape) * self._source.dtype.itemsize
+
+    def _grouped(self, chunks: Sequence[int], tile: Sequence[int]) -> list[int]:
+        """Chunks much thinner than a tile, such as the strips of a TIFF file, are read several at a time."""
+        unit = [max(min(chunk, size), 1) for chunk, size in zip(chunks, self._source.shape)]
+        for axis, extent in enumerate(tile):
+            wanted = extent // (_MOST_CHUNKS_ACROSS_A_TILE * unit[axis])
+            unit[axis] *= max(min(wanted, _READ_BYTES // max(self._bytes(unit), 1)), 1)
+        return unit
+
+    @property
+    def _file_order(self) -> int:
+        """The step that lists a stream's axes from the slowest to the fastest."""
+        return -1 if self._source.array.order == "F" else 1
+
+    def _stream_unit(self) -> list[int]:
+        """A box that is one run of the file."""
+        unit, room = [], _READ_BYTES // self._source.dtype.itemsize
+        for extent in self._source.shape[:: -self._file_order]:
+            unit.append(max(min(extent, room), 1))
+            room //= max(extent, 1)
+        return unit[:: -self._file_order]
+
+
+def decoded(source: Stored, cuts: Sequence[Cuts], cleanup: ExitStack) -> Decoded | None:
+    """None where the array has no chunks, so that reading a tile decodes nothing else."""
+    chunks = files.chunk_shape(source.array, writing=False)
+    if chunks is None and not files.is_compressed_stream(source.array):
+        return None
+    return Decoded(source, chunks, cuts, cleanup)
+
+
+def _pages_on_axis(cells: slice, unit: int, page: int, size: int) -> list[slice]:
+    pages, start = [], cells.start - cells.start % unit % page
+    while start < cells.stop:
+        pages.append(slice(start, min(start + page, start - start % unit + unit, size)))
+        start = pages[-1].stop
+    return pages
+
+
+def _within(box: Sequence[slice], outer: Box) -> Box:
+    return tuple([shifted(cells, around.start) for cells, around in zip(box, outer)])

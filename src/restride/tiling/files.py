@@ -1,0 +1,87 @@
+"""The arrays in scientific files, and the units in which they are stored. Each format's own library reads it."""
+
+import copy
+import importlib
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from restride._support.errors import import_extra
+
+
+def is_from(value: object, package: str, *classes: str) -> bool:
+    """Whether `value` is of one of a package's classes, with no need to import that package."""
+    return any(
+        kind.__module__.partition(".")[0] == package and (not classes or kind.__name__ in classes)
+        for kind in type(value).__mro__
+    )
+
+
+def array_in(value: Any, cleanup: ExitStack) -> Any:
+    """What can be sliced for the values of an image or a series. Anything else is returned as it is."""
+    if is_from(value, "nibabel", "DataobjImage"):
+        value = value.dataobj
+    if is_compressed_stream(value):
+        # A proxy opens its file for each read, and so would decompress it from the start each time.
+        value = copy.copy(value)
+        opener = importlib.import_module("nibabel.openers").ImageOpener(value.file_like)
+        value.file_like = cleanup.enter_context(opener)
+    if is_from(value, "tifffile", "TiffFile"):
+        value = value.series[0]
+    if is_from(value, "tifffile", "TiffPageSeries", "TiffPage"):
+        return _tiff_array(value, cleanup)
+    return value
+
+
+def _tiff_array(image: Any, cleanup: ExitStack) -> Any:
+    is_series = hasattr(image, "levels")
+    is_raw = image.dataoffset is not None and image.transform is None if is_series else image.is_memmappable
+    if is_raw and image.parent.filehandle.is_file:
+        return image.asarray(out="memmap")
+    zarr = import_extra("zarr", "tiff")
+    store = image.aszarr(level=0) if is_series else image.aszarr()
+    cleanup.callback(store.close)
+    return zarr.open_array(store, mode="r")
+
+
+def is_compressed_stream(array: Any) -> bool:
+    """Whether this is a nibabel proxy whose file can only be decoded from its start."""
+    if not is_from(array, "nibabel", "ArrayProxy"):
+        return False
+    source = array.file_like
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return str(name).lower().endswith((".gz", ".bz2", ".zst", ".mgz"))
+
+
+def chunk_shape(array: Any, *, writing: bool) -> Sequence[int] | None:
+    """The unit in which an array is decoded or written, if it has one."""
+    if is_from(array, "netCDF4", "Variable"):
+        chunks = array.chunking()
+    elif is_from(array, "xarray") and array.chunks is None:
+        preferred = {} if array.variable._in_memory else array.encoding.get("preferred_chunks", {})
+        chunks = [preferred.get(name, 1) for name in array.dims] if preferred else None
+    else:
+        shards = getattr(array, "shards", None) if writing and not is_from(array, "xarray") else None
+        chunks = shards or getattr(array, "chunks", None)
+    if not isinstance(chunks, tuple | list) or len(chunks) != len(array.shape):
+        return None
+    # Dask and xarray list the extent of every chunk on each axis.
+    return [max(int(np.max(extent)), 1) for extent in chunks]
+
+
+def uses_hdf5(array: Any) -> bool:
+    """Whether the array may call the HDF5 or netCDF library, which two threads must not do at once."""
+    return any(is_from(array, package) for package in ("h5py", "netCDF4", "xarray"))
+
+
+def flush(array: Any) -> None:
+    """Hand all that was written to the operating system."""
+    if is_from(array, "h5py", "Dataset"):
+        array.file.flush()
+    elif is_from(array, "netCDF4", "Variable"):
+        array.group().sync()
+    elif isinstance(array, np.memmap):
+        array.flush()
