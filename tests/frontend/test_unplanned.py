@@ -64,7 +64,7 @@ def test_an_operation_on_one_array(name, scale):
     def run(x, as_tensor, data):
         given = [each for each in parameters if each.default is each.empty or data.draw(st.booleans())]
         kwargs = {each.name: data.draw(OPTIONS.get(each.name, numbers)) for each in given}
-        if "1099511627776" not in repr(kwargs) or name not in ("pad", "repeat", "tile", "broadcast_to"):
+        if str(2**40) not in repr(kwargs) or name not in ("pad", "repeat", "tile", "broadcast_to"):
             check(function, torch.from_numpy(x) if as_tensor else x, **kwargs)
 
     run()
@@ -93,7 +93,7 @@ def test_gradients_pass_through_a_join():
     assert [part.grad.tolist() for part in parts] == [[0], [1, 2]]
 
 
-def test_only_work_that_repeats_is_planned(monkeypatch):
+def test_only_work_that_repeats_or_is_large_is_planned(monkeypatch):
     jobs, build = [], Job.__init__
     monkeypatch.setattr(Job, "__init__", lambda *args: jobs.append(build(*args)))
     unplanned._moved.clear()
@@ -103,3 +103,5 @@ def test_only_work_that_repeats_is_planned(monkeypatch):
     x = np.ones((57, 63))
     assert all(rs.transpose(x).shape == (63, 57) for _ in range(100))
     assert len(jobs) == 1
+    assert rs.tile(np.ones(2), (600, 600)).size == rs.repeat(np.ones(2), 360_000).size == 720_000
+    assert len(jobs) == 3

@@ -1,4 +1,7 @@
-"""NumPy's spelling of each operation that has one. Each raises, or gives None, where NumPy's rules are not ours."""
+"""NumPy's spelling of each operation that has one.
+
+Each raises, or gives None, where NumPy's rules are not ours, and where the result is large enough to pay for a plan.
+"""
 
 import math
 from typing import Any
@@ -13,7 +16,11 @@ from restride.ops.padding import MODES
 
 def _flat(value: Any, least: float = -math.inf) -> bool:
     """Whether this is an integer or a flat sequence of them, with none below `least`."""
-    return all(type(each) is int and each >= least for each in (value if isinstance(value, tuple | list) else [value]))
+    return all(type(each) is int and each >= least for each in _listed(value))
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, tuple | list) else [value]
 
 
 def array_split(x: Array, indices_or_sections: Any, axis: int = 0) -> list[Array] | None:
@@ -62,12 +69,16 @@ def pad(x: Array, pad_width: Any, mode: Any = "constant", *, constant_values: An
     widths = np.array(pad_width)
     if widths.dtype.kind != "i" or widths.ndim > 2 or mode not in MODES or constant_values != 0:
         return None
+    border = 2 * int(widths.max())
+    if math.prod([extent + border for extent in x.shape]) * x.itemsize > 4 * PLAN_BYTES:
+        return None
     # NumPy's result for a border that is wider than the axis has changed between its releases.
     return np.pad(x, widths, mode) if mode in ("constant", "edge") or widths.max() < min(x.shape) else None
 
 
 def repeat(x: Array, repeats: Any, axis: int | None = None) -> Array | None:
-    return np.repeat(x, repeats, axis) if _flat(repeats, 0) else None
+    is_small = _flat(repeats, 0) and x.nbytes * max(_listed(repeats)) <= PLAN_BYTES
+    return np.repeat(x, repeats, axis) if is_small else None
 
 
 def reshape(x: Array, shape: Any) -> Array | None:
@@ -102,11 +113,12 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
 
 def take(x: Array, indices: Any, axis: int | None = None) -> Array | None:
     positions = np.array(indices)
-    return x.take(positions, axis) if positions.dtype.kind == "i" else None
+    each = x.itemsize if axis is None else x.nbytes // x.shape[axis]
+    return x.take(positions, axis) if positions.dtype.kind == "i" and positions.size * each <= PLAN_BYTES else None
 
 
 def tile(x: Array, reps: Any) -> Array | None:
-    return np.tile(x, reps) if _flat(reps, 0) else None
+    return np.tile(x, reps) if _flat(reps, 0) and x.nbytes * math.prod(_listed(reps)) <= PLAN_BYTES else None
 
 
 def transpose(x: Array, axes: Any = None) -> Array:
