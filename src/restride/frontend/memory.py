@@ -7,6 +7,7 @@ is then built again on that.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -159,7 +160,7 @@ def recipe(steps: Sequence[Node]) -> Recipe:
             calls.append((np.broadcast_to, step.shape))
         elif isinstance(step, Unfold):
             for grid in step.grids:
-                calls.append((np.lib.stride_tricks.sliding_window_view, grid.window, grid.axis))
+                calls.append((_windows, grid.window, grid.axis))
                 calls.append((_sliced, (*[slice(None)] * grid.axis, slice(None, None, grid.stride))))
     return tuple(calls)
 
@@ -170,7 +171,14 @@ def on_array(calls: Recipe, array: Array) -> Array:
     return array
 
 
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 _sliced = np.ndarray.__getitem__
+_windows = functools.partial(np.lib.stride_tricks.sliding_window_view, writeable=True)
 
 
 def _as_slice(cells: range) -> slice:

@@ -104,6 +104,8 @@ def _where(condition: Any, *choices: Any) -> Tensor:
     if not choices:
         raise TypeError("with one argument, its shape depends on the values")
     operands = tuple(map(as_operand, (condition, *choices)))
+    if found := masks.wholes(operands):
+        return masks.Selection(_where(*found[1]), found[0])
     return laid_out_as(np.where, operands, {}, call(ops.where, *operands))
 
 

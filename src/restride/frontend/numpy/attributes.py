@@ -4,8 +4,9 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from restride.frontend.numpy.values import layout_of, tracer
+from restride.frontend.numpy.values import is_in_c_order, layout_of, tracer
 from restride.frontend.tensor import Tensor
+from restride.graph import dims
 
 _SHORT_NAMES = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "A": "aligned"}
 _SYNONYMS = {"contiguous": "c_contiguous", "fortran": "f_contiguous"}
@@ -22,12 +23,13 @@ class Flags:
 
     def __getattr__(self, name: str) -> bool:
         running, view = tracer(), self._x._view
-        if name == "aligned":
-            return True
-        if name == "writeable":
-            return view.writable and (running is None or running.is_writable(view.memory))
-        layout = layout_of(self._x)
-        c, f = layout.is_c_contiguous, layout.is_f_contiguous
+        if name in ("aligned", "writeable"):
+            return (view.writable or name == "aligned") and (running is None or running.has_flag(view.memory, name))
+        if dims.is_known(*view.memory.node.shape):
+            c, f = layout_of(self._x).is_c_contiguous, layout_of(self._x).is_f_contiguous
+        else:  # an input is read as if it were in C order
+            c = is_in_c_order(view)
+            f = c and self._x.ndim < 2
         found = {"c_contiguous": c, "f_contiguous": f, "forc": c or f, "fnc": f and not c}.get(
             _SYNONYMS.get(name, name)
         )

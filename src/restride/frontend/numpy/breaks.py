@@ -13,7 +13,7 @@ from restride._support.cache import value_key
 from restride._support.dtypes import Array, is_inexact
 from restride._support.trees import leaves_of, map_leaves
 from restride.frontend.layouts import Layout
-from restride.frontend.memory import Recipe, View, on_array
+from restride.frontend.memory import Recipe, View, on_array, read_only
 from restride.frontend.numpy.values import backed, is_known, known_value, replace_contents, tensors_in
 from restride.frontend.tensor import Scalar, Tensor
 from restride.frontend.watching import purity
@@ -62,7 +62,7 @@ def run_now(running: NumpyTracer, function: Callable[..., Any], args: Any, kwarg
     reals = {key: known_value(tensor) for key, tensor in tensors.items()}
     for key, tensor in tensors.items():
         if not tensor._view.writable:
-            reals[key] = _read_only(reals[key])
+            reals[key] = read_only(reals[key])
     args, kwargs = _map_operands(lambda leaf: reals.get(id(leaf), leaf), (args, kwargs))
     leaves = leaves_of((args, kwargs))
     has_callback = any(callable(leaf) and not isinstance(leaf, type) for leaf in leaves)
@@ -91,7 +91,7 @@ class _Operand:
     def array(self, registers: Sequence[Array]) -> Any:
         array = on_array(self.view, registers[self.position])
         # A function that writes where it was not expected to then fails, and does not change a register.
-        return array[()] if self.is_scalar else array.copy("K") if self.is_written else _read_only(array)
+        return array[()] if self.is_scalar else array.copy("K") if self.is_written else read_only(array)
 
 
 class _Replay:
@@ -148,7 +148,7 @@ def run_between_segments(
 
     def frozen(leaf: Any) -> Any:
         if type(leaf) is np.ndarray:
-            return _read_only(leaf.copy("K"))
+            return read_only(leaf.copy("K"))
         if id(leaf) in operands or purity.is_inert(leaf) or isinstance(leaf, _CONSTANTS):
             return operands.get(id(leaf), leaf)
         raise watcher.give_up(name, f"is given a {type(leaf).__name__}, which cannot be followed; call it outside")
@@ -214,9 +214,3 @@ def written(function: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         *args[:first],
         *[target for target in leaves_of(kwargs.get("out")) if target is not None and target is not ...],
     ]
-
-
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -32,5 +32,11 @@ class ImageStandIn:
             raise AttributeError(f"an image has no attribute {name!r}")
         self._refuse(name)
 
+    def __eq__(self, other: object) -> bool:
+        self._refuse("__eq__")
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        self._refuse("copy")
+
     def _refuse(self, name: str) -> NoReturn:
         raise self._give_up(f"Image.{name}", "runs in Pillow, which cannot be followed; call it outside")

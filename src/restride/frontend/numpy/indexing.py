@@ -24,8 +24,8 @@ from restride.ops.selection import key_along_axis
 
 def getitem(x: Any, key: Any) -> Tensor:
     x, entries = as_tensor(x), _entries(key)
-    if (mask := masks.mask_in(x, entries)) is not None:
-        return masks.selected(x, mask)
+    if masked := masks.split_at_mask(x, entries):
+        return masks.selected(*masked)
     picks = [entry for entry in entries if isinstance(entry, Tensor | list | tuple) or is_array(entry)]
     result = call(ops.getitem, x, entries) if picks else viewed(x, ops.getitem, entries)
     if not result.ndim and not any(entry is Ellipsis for entry in entries):
@@ -46,10 +46,10 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     if not isinstance(x, Tensor) or x._is_scalar:
         raise TypeError("only a tensor can be given a tensor's values")
     entries, value = _entries(key), as_operand(value)
-    if masks.is_pending(value) and (mask := masks.mask_in(x, entries)) is not None:
-        found = masks.wholes((value,), mask, x.ndim)
-        if found:
-            write(x, found[1][0], where=masks.spread(mask, x))
+    if masks.is_pending(value) and (masked := masks.split_at_mask(x, entries)):
+        view, mask = masked
+        if found := masks.wholes((value,), mask, view.ndim):
+            write(view, found[1][0], where=mask.spread(view.ndim))
             return
     if len(entries) == x.ndim and all(type(entry) is int for entry in entries) and getattr(value, "ndim", 0):
         raise ValueError("setting an element with an array depends on the version of NumPy")

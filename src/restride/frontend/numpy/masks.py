@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,20 +17,31 @@ from restride._support.cache import value_key
 from restride._support.dtypes import BOOL, DType
 from restride.frontend.memory import View
 from restride.frontend.numpy import breaks
-from restride.frontend.numpy.values import is_known, tracer
+from restride.frontend.numpy.values import is_known, tracer, viewed
 from restride.frontend.tensor import Tensor, call
 from restride.graph import Node, Source
 
 _MOST_COMPARED = 200  # nodes; masks that take longer to compare count as different
 
 
+class Mask(NamedTuple):
+    """`cells` covers the axes from `axis` on."""
+
+    cells: Node
+    axis: int
+
+    def spread(self, rank: int) -> Tensor:
+        """In a shape that broadcasts against an array with so many axes."""
+        return Tensor(self.cells).reshape(*self.cells.shape, *[1] * (rank - self.axis - self.cells.ndim))
+
+
 class Selection(Tensor):
-    """`whole[mask]`, until something asks for its view. `mask` covers the leading axes."""
+    """What a mask selects from `whole`, until something asks for its view."""
 
     __slots__ = ("_selected", "mask", "whole")
     __module__ = "restride"
 
-    def __init__(self, whole: Tensor, mask: Node) -> None:
+    def __init__(self, whole: Tensor, mask: Mask) -> None:
         self.whole: Tensor | None = whole
         self.mask, self._promotion, self._segment = mask, whole._promotion, None
 
@@ -40,7 +51,7 @@ class Selection(Tensor):
             running, reason = tracer(), "has a shape that depends on the values; choose with numpy.where"
             if running is None or not running.has_data:
                 raise TypeError(f"what a boolean mask selects {reason}")
-            operands = self.whole, Tensor(self.mask)
+            operands = self.whole, (*[slice(None)] * self.mask.axis, Tensor(self.mask.cells))
             self._view = breaks.run_between_segments(running, operator.getitem, operands, {}, reason)._view
         return self._selected
 
@@ -57,29 +68,29 @@ def is_pending(value: object) -> bool:
     return type(value) is Selection and value.whole is not None
 
 
-def mask_in(x: Tensor, entries: tuple[Any, ...]) -> Node | None:
-    """The mask that is all of a key, if its values are not known."""
-    mask, *rest = entries or (None,)
-    if not isinstance(mask, Tensor) or mask.dtype != BOOL or is_known(mask) or not mask.ndim:
+def split_at_mask(x: Tensor, entries: tuple[Any, ...]) -> tuple[Tensor, Mask] | None:
+    """For a key with one mask whose values are not known: the view that the rest of the key takes, and the mask."""
+    others = [at for at, entry in enumerate(entries) if entry is not Ellipsis and type(entry) not in (int, slice)]
+    cells = entries[others[0]] if len(others) == 1 else None
+    if not isinstance(cells, Tensor) or cells.dtype != BOOL or is_known(cells) or not cells.ndim:
         return None
-    whole_axes = all(entry is Ellipsis or (type(entry) is slice and entry == slice(None)) for entry in rest)
-    fits = whole_axes and len(rest) <= x.ndim - mask.ndim and mask.shape == x.shape[: mask.ndim]
-    return mask._node if fits else None
+    before, after = entries[: others[0]], entries[others[0] + 1 :]
+    if any(type(entry) is int for entry in entries) and any(type(entry) is not int for entry in before):
+        return None  # NumPy may move the mask's axis to the front
+    view = viewed(x, ops.getitem, (*before, *[slice(None)] * cells.ndim, *after))
+    axis = view.ndim - cells.ndim - len(after) if Ellipsis in before else sum(type(entry) is slice for entry in before)
+    return (view, Mask(cells._node, axis)) if cells.shape == view.shape[axis : axis + cells.ndim] else None
 
 
-def selected(x: Tensor, mask: Node) -> Selection:
+def selected(x: Tensor, mask: Mask) -> Selection:
     whole, running = Tensor(x._node, x._promotion), tracer()
     if (running is None or running.differentiates) and x.dtype.kind == "f":
         # The other cells are computed too. Were they NaN or infinite, so would their gradients be.
-        whole = call(ops.where, spread(mask, x), whole, 1.0)
+        whole = call(ops.where, mask.spread(x.ndim), whole, 1.0)
     return Selection(whole, mask)
 
 
-def spread(mask: Node, x: Tensor) -> Tensor:
-    return Tensor(mask).reshape(*mask.shape, *[1] * (x.ndim - mask.ndim))
-
-
-def wholes(operands: tuple[Any, ...], mask: Node | None = None, rank: int = 0) -> tuple[Node, list[Any]] | None:
+def wholes(operands: tuple[Any, ...], mask: Mask | None = None, rank: int = 0) -> tuple[Mask, list[Any]] | None:
     """The mask and the whole arrays, if the operands are selections by one mask, or the same for each selected cell."""
     pending = [operand for operand in operands if is_pending(operand)]
     if not pending:
@@ -87,9 +98,11 @@ def wholes(operands: tuple[Any, ...], mask: Node | None = None, rank: int = 0) -
     mask, rank = (pending[0].mask, pending[0].whole.ndim) if mask is None else (mask, rank)
     for operand in operands:
         if is_pending(operand):
-            if operand.whole.ndim != rank or not _equal(operand.mask, mask):
+            if (operand.whole.ndim, operand.mask.axis) != (rank, mask.axis) or not _equal(
+                operand.mask.cells, mask.cells
+            ):
                 return None
-        elif np.ndim(operand) > rank - mask.ndim:
+        elif np.ndim(operand) > rank - mask.axis - mask.cells.ndim:
             return None
     return mask, [operand.whole if is_pending(operand) else operand for operand in operands]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from restride import ops
 from restride._support.dtypes import INT64
+from restride.frontend.numpy import masks
 from restride.frontend.numpy.arithmetic import delivered
 from restride.frontend.numpy.values import (
     as_operand,
@@ -16,6 +17,7 @@ from restride.frontend.numpy.values import (
     as_tensor,
     axis_order,
     in_order,
+    is_in_c_order,
     laid_out_as,
     layout_of,
     tracer,
@@ -75,7 +77,9 @@ def ravel(a: Any, order: Any = "C") -> Tensor:
     """A view only where the array is contiguous in that order."""
     x = as_tensor(a)
     axes = axis_order(x, order or "C")
-    if axes is None or (order == "K" and x._view.layout and 0 in x._view.layout.strides and x.size > 1):
+    own = x._view.layout
+    is_unclear = order == "K" and 0 in own.strides and x.size > 1 if own else not is_in_c_order(x._view)
+    if axes is None or (is_unclear and order in ("K", "A") and x.ndim > 1):
         raise TypeError("the order of this array's elements in memory cannot be told")
     ordered = viewed(x, ops.transpose, tuple(axes))
     layout = ordered._view.layout
@@ -90,6 +94,8 @@ def copied(a: Any, order: Any = "K", subok: bool = False) -> Tensor:
 
 
 def astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True) -> Any:
+    if masks.is_pending(x) and copy:
+        return masks.Selection(call(ops.astype, x.whole, dtype, casting=casting), x.mask)
     result = call(ops.astype, x, dtype, casting=casting)
     if not copy and result.dtype == x.dtype and (order in "KA" or layout_of(copied(x, order)) == layout_of(x)):
         return x

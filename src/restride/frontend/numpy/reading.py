@@ -107,7 +107,7 @@ class NumpyTracer(Tracer):
         return True
 
     def is_array(self, value: object) -> bool:
-        return isinstance(value, Tensor) or is_array(value)
+        return isinstance(value, Tensor | images.ImageStandIn) or is_array(value)
 
     def is_stand_in(self, value: object) -> bool:
         return issubclass(type(value), Tensor | Indexable | images.ImageStandIn)
@@ -138,11 +138,12 @@ class NumpyTracer(Tracer):
         if memory.register is not None:
             self.written[memory.register] = memory
 
-    def is_writable(self, memory: Memory) -> bool:
+    def has_flag(self, memory: Memory, name: str) -> bool:
+        """`writeable` or `aligned`. They are in no signature, so each call asks its own argument."""
         if not memory.borrowed or memory.register is None:
             return True
-        self.recorder.call(lambda array: ((), array.flags.writeable), [memory.register])
-        return self.recorder.arrays[memory.register].flags.writeable
+        self.recorder.call(lambda array: ((), _has_flag(array, name)), [memory.register])
+        return _has_flag(self.recorder.arrays[memory.register], name)
 
     def materialise(self, tensors: Sequence[Tensor], operation: str) -> tuple[list[int], list[Recipe]]:
         """For each tensor a register, and the view of it that has the tensor's values and, if possible, its strides."""
@@ -169,11 +170,21 @@ class NumpyTracer(Tracer):
             )
             self.admits = functools.partial(_unshared, list(self.written), outside, cause)
         changed = self.watcher.state.changed()
-        if any(isinstance(place, Elements) and place.array.dtype.hasobject for place in changed):
-            raise self.watcher.give_up("the function", "stores objects in an array; keep them in a list")
+        given = [array for array in self.recorder.arrays[: self.recorder.arguments] if isinstance(array, np.ndarray)]
+        for array in [place.array for place in changed if isinstance(place, Elements)]:
+            if array.dtype.hasobject:
+                raise self.watcher.give_up("the function", "stores objects in an array; keep them in a list")
+            if any(np.may_share_memory(array, argument) for argument in given):
+                raise self.watcher.give_up("the function", "changes an array that an argument views; pass a copy")
+        if any(type(array) is images.ImageStandIn for array in arrays):
+            raise self.watcher.give_up("an image", "is returned; return numpy.asarray of it")
         stored = tensors_in([place.read() for place in changed if not isinstance(place, Elements)])
         with watched_by(self):
             return results.record(self, [*map(unwrapped, arrays)], stored)
+
+
+def _has_flag(array: object, name: str) -> bool:
+    return not isinstance(array, np.ndarray) or getattr(array.flags, name)
 
 
 def _has_own_rules(value: object) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from restride._support.dtypes import Array
-from restride.frontend.memory import Recipe, on_array, recipe
+from restride.frontend.memory import Recipe, on_array, read_only, recipe
 from restride.frontend.numpy.values import as_tensor
 from restride.frontend.tensor import Tensor
 from restride.graph import Node, movement
@@ -68,7 +68,7 @@ def _as_views(tracer: NumpyTracer, arrays: Sequence[Any], tensors: Sequence[Tens
         is_outside = isinstance(array, np.ndarray) and (array.base is not None or array in tracer.watcher.reach)
         if memory.twins or memory.layout is None or view.layout is None or is_outside:
             raise tracer.watcher.give_up("a result", "has strides that cannot be told; return a copy of it")
-        steps = recipe(view.steps())
+        steps = recipe(view.steps()) + ((read_only,),) * (not view.writable)
         if memory.register is not None and (memory.borrowed or memory.node is memory.original):
             plans.append((memory.register, steps))
             continue

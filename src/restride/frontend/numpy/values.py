@@ -17,7 +17,7 @@ from restride.frontend.layouts import Layout
 from restride.frontend.memory import AliasError, View
 from restride.frontend.tensor import Scalar, Tensor, call, lazy
 from restride.frontend.tracing import following
-from restride.graph import Node, Source, dims
+from restride.graph import Guard, Node, Reshape, Source, dims
 
 if TYPE_CHECKING:
     from restride.frontend.numpy.reading import NumpyTracer
@@ -85,6 +85,11 @@ def layout_of(tensor: Tensor) -> Layout:
         running = tracer()
         raise running.watcher.give_up("the layout in memory", reason) if running else TypeError(f"the layout {reason}")
     return layout
+
+
+def is_in_c_order(view: View) -> bool:
+    """For a view whose extents are not known: whether it is all of its memory, in the same order."""
+    return all(isinstance(step, Reshape | Guard) for step in view.steps())
 
 
 def viewed(tensor: Tensor, operation: Callable[..., Any], *args: Any, writable: bool = True, **kwargs: Any) -> Any:
