@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from numpy._core.umath import _extobj_contextvar
 
 from restride import targets
 from restride._support.cache import BoundedCache
+from restride._support.importing import imported
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
 from restride.frontend.pacing import Pace
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from restride.frontend.routing import Router
 
 SHORTCUTS_PER_FUNCTION = 128
+_BY_VALUE = (int, str)
 _CONTAINERS = frozenset({tuple, list, dict})
 
 _float_errors = _extobj_contextvar.get  # what `np.errstate` sets, without the microsecond that `np.geterr` takes
@@ -48,6 +49,8 @@ class Fused:
         self._shortcuts: BoundedCache[tuple[Callable[[], bool], Callable[..., Any], list[object]]]
         self._shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
         self._pace = Pace()
+        self._made_router: Router | None = None
+        self._has_parameter_out: bool | None = None
         self._plain_way: tuple[object, Any] = None, None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -94,21 +97,22 @@ class Fused:
         """How a call with these arguments would run. It changes nothing, and moves data only up to the last break."""
         return self._router.explain(args, kwargs, self._own_out(kwargs))
 
-    @functools.cached_property
+    @property
     def _router(self) -> Router:
-        """Imported on first use, to keep the tracer out of the start-up of a program that fuses nothing."""
-        return importlib.import_module("restride.frontend.routing").Router(self._function, self._options, self._pace)
-
-    @functools.cached_property
-    def _has_parameter_out(self) -> bool:
-        try:
-            return "out" in inspect.signature(self._function).parameters
-        except ValueError:  # a compiled function may have no signature
-            return False
+        if self._made_router is None:
+            self._made_router = imported("restride.frontend.routing").Router(self._function, self._options, self._pace)
+        return self._made_router
 
     def _own_out(self, kwargs: dict[str, Any]) -> Any:
         """Takes `out=` from the keywords, unless it is the function's own."""
-        return kwargs.pop("out") if "out" in kwargs and not self._has_parameter_out else None
+        if "out" not in kwargs:
+            return None
+        if self._has_parameter_out is None:
+            try:
+                self._has_parameter_out = "out" in inspect.signature(self._function).parameters
+            except ValueError:  # a compiled function may have no signature
+                self._has_parameter_out = False
+        return None if self._has_parameter_out else kwargs.pop("out")
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundFused(self, instance)
@@ -124,17 +128,13 @@ class Fused:
 
 
 def _is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return importlib.import_module("restride.frontend.torch").is_pytorch_code(function, args, kwargs)
+    return imported("restride.frontend.torch").is_pytorch_code(function, args, kwargs)
 
 
 def _shortcut_key(args: tuple[Any, ...]) -> object:
     """Equal for calls on distinct NumPy arrays of the same layouts, and on the same other values."""
     keys = [
-        (a.shape, a.strides, a.dtype)
-        if (kind := type(a)) is np.ndarray
-        else a
-        if kind is int or kind is str
-        else (id(a),)
+        (a.shape, a.strides, a.dtype) if type(a) is np.ndarray else a if type(a) in _BY_VALUE else (id(a),)
         for a in args
     ]
     return current_settings(), _float_errors(), len(args) < 2 or len(set(map(id, args))), *keys

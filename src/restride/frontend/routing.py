@@ -1,6 +1,5 @@
 """Which reading a call gets, by what its arguments are."""
 
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.errors import FusionError
+from restride._support.importing import imported
 from restride._support.trees import map_leaves
 from restride.arrays import adapter, is_array
 from restride.frontend.dispatch import Dispatcher
@@ -111,7 +111,7 @@ class Router:
 
 
 def _torch() -> Any:
-    return importlib.import_module("restride.frontend.torch")
+    return imported("restride.frontend.torch")
 
 
 def _lazy(value: Any) -> Any:
