@@ -9,11 +9,7 @@ from restride import ops
 from restride.arrays import Promotion
 from restride.graph import Node, cast, constant
 
-_CASTS = (ops.astype, ops.NUMPY_FUNCTIONS[np.astype])
-_PROMOTING: dict[Any, str] = {
-    **{getattr(ops, name): name for name in ("ufunc", "rint", "clip", "concatenate", "stack")},
-    **{ops.NUMPY_FUNCTIONS[function]: function.__name__ for function in (np.clip, np.concatenate, np.stack)},
-}
+_PROMOTING: dict[Any, str] = {getattr(ops, name): name for name in ("ufunc", "rint", "clip", "concatenate", "stack")}
 
 
 class Operand(NamedTuple):
@@ -22,7 +18,7 @@ class Operand(NamedTuple):
 
 
 def keeps_dtype(operation: Callable[..., Any]) -> bool:
-    return operation not in _PROMOTING and operation not in _CASTS
+    return operation not in _PROMOTING and operation is not ops.astype
 
 
 def mixes_dtypes(operation: Callable[..., Any], kwargs: dict[str, Any]) -> bool:

@@ -98,13 +98,6 @@ class Scalar(Tensor):
     __iter__ = __len__ = None  # type: ignore[assignment]
     _is_scalar = True
 
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("__iter__", "__len__"):  # for `hasattr`
-            raise AttributeError(name)
-        if name == "__class__":
-            return self._class_for(sys._getframe(1))
-        return object.__getattribute__(self, name)
-
 
 @hidden_from_dynamo
 def lazy(array: Any) -> Tensor:

@@ -10,7 +10,7 @@ import types
 import einops
 import numpy as np
 import pytest
-from differential import compare
+from differential import assert_same, compare, leaves
 
 import restride as rs
 
@@ -64,7 +64,7 @@ WHOLE = [
     "x, x.flags.c_contiguous, x.T.flags['F_CONTIGUOUS'], x[:, ::2].strides, x.itemsize, x.nbytes, x.flags.writeable",
     "x, np.ndim(x), np.shape(x), np.size(x), np.size(x, 1), np.result_type(x, u, 1), np.issubdtype(u.dtype, np.integer)",
     "x, np.isscalar(x), np.isscalar(x[0, 0]), np.iterable(x), hasattr(x, '__array__'), hasattr(x, 'numpy'), len(x)",
-    "x, hasattr(x[0, 0], '__len__'), hasattr(x[0, 0], '__iter__'), np.iterable(x.sum())",
+    "x, hasattr(x, 'compute'), hasattr(x, '__array_interface__'), hasattr(x[0, 0], '__len__'), hasattr(x[0, 0], '__iter__'), np.iterable(x.sum())",
     "x, np.iscomplexobj(x), np.finfo(x.dtype).eps, np.iinfo(u.dtype).max, np.can_cast(u, 'f4'), np.min_scalar_type(3)",
     "list(map(np.asarray, (x, u))), functools.partial(np.asarray, dtype='f8')(x)",
     "make = np.zeros; y = make((4, 6)); y[1] = x[0]; y",
@@ -100,7 +100,7 @@ WHOLE = [
     "np.divide(x, u, out=np.zeros_like(x), where=u != 0)",
     # Movement
     "np.hstack([x, u]), np.vstack((x, x[0])), np.dstack([x, x]), np.column_stack([x[0], x[1]]), np.block([[x, x], [u, u]])",
-    "np.hsplit(x, 2), np.vsplit(x, [1]), np.dsplit(x[None], 3), np.array_split(x, 4, 1), np.split(u, 2)",
+    "np.hsplit(x, 2), np.vsplit(x, [1]), np.dsplit(x[None], 3), np.array_split(x, 4, 1), np.split(u, 2), np.unstack(x[0])",
     "np.fliplr(x), np.flipud(x), np.rot90(x), np.rot90(x, 3), np.rollaxis(x[None], 2), np.matrix_transpose(x)",
     "x.ravel('F'), np.ravel(x.T), x.T.ravel('K'), x.flatten('F'), x.reshape(3, 8, order='F'), np.resize(x, (5, 7))",
     "np.append(x, 1), np.append(x, u, 0), np.append([1, 2], x[0]), np.r_[x[0], 0, x[1]], np.c_[x, u]",
@@ -257,3 +257,29 @@ def test_listed_work_is_fused_whole(source):
 @pytest.mark.parametrize("source", OTHERS)
 def test_other_work_gives_what_the_plain_function_gives(source):
     compare(rs.fuse(function_of(source)), function_of(source), arguments, range(4), rounds=True)
+
+
+PORTABLE = [
+    "y = np.zeros((np.shape(x)[0] + 2, 8)); y[1:-1, 2:] = x; y[:2] += 1; y[1:-1, :6] *= x; y",
+    "y = x.copy(); m = u > 99; y[m] = np.exp(y[m]) * LUT[u][m]; y",
+    "np.hstack([np.rot90(x, 2), np.delete(x, [0, 2], 1), np.insert(x, 1, 5, 1), np.diff(x), np.take_along_axis(x, i, 1)])",
+    "np.pad(x, 1, 'maximum') + np.pad(x, 1, 'linear_ramp') + np.pad(x, 1, 'mean')",
+    "x.sum(1, where=u > 99) + x.max(1, initial=1)",
+]
+
+
+@pytest.mark.parametrize("source", PORTABLE)
+def test_unknown_extents(source):
+    given = dict(zip("xui", arguments(0)))
+    result = rs.fuse(function_of(source))(*[rs.input(("h", 6), array.dtype, name) for name, array in given.items()])
+    assert_same(leaves(result.compute(**given), ""), leaves(function_of(source)(**given), ""), 1e-7)
+
+
+@pytest.mark.parametrize("source", [*PORTABLE, "np.pad(x, 2, 'median')"])
+def test_gradients_agree_with_differences(source):
+    function, (x, u, i) = function_of(source), arguments(0)
+    x, rng = x.astype("f8"), np.random.default_rng(1)
+    result, pullback = rs.vjp(lambda x: function(x, u, i), x)
+    step, weights = rng.normal(size=x.shape) * 1e-6, rng.normal(size=result.shape)
+    change = (function(x + step, u, i) - function(x - step, u, i)) / 2
+    np.testing.assert_allclose(np.sum(pullback(weights)[0] * step), np.sum(change * weights), rtol=1e-5)

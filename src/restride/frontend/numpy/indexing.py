@@ -51,7 +51,8 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         if found := masks.wholes((value,), mask, view.ndim):
             write(view, found[1][0], where=mask.spread(view.ndim))
             return
-    if len(entries) == x.ndim and all(type(entry) is int for entry in entries) and getattr(value, "ndim", 0):
+    is_element = len(entries) == x.ndim and all(type(entry) is int for entry in entries)
+    if is_element and getattr(value, "shape", ()) != ():
         raise ValueError("setting an element with an array depends on the version of NumPy")
     if isinstance(value, Tensor):
         if value._view.memory is x._view.memory and value._view.layout and _views_the_same(x, entries, value):

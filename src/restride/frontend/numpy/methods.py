@@ -64,12 +64,9 @@ class ArrayMethods:
         @property
         def __class__(self) -> type:
             """What `isinstance` asks next, when the type is not the one that it looks for."""
-            return self._class_for(sys._getframe(1))
-
-    def _class_for(self, caller: FrameType) -> type:
-        if _asked_by_user(caller):
-            return self.dtype.type if self._is_scalar else np.ndarray
-        return type(self)
+            if _asked_by_user(sys._getframe(1)):
+                return self.dtype.type if self._is_scalar else np.ndarray
+            return type(self)
 
     @property
     def ndim(self) -> int:

@@ -26,6 +26,7 @@ from restride.frontend.numpy.values import (
 )
 from restride.frontend.tensor import Tensor, call
 from restride.graph import Iota, Node, apply, dims, full, movement
+from restride.ops.arguments import choice
 
 Rule = Callable[..., Any]
 
@@ -34,15 +35,19 @@ def _data_first(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tup
     """The first argument, which may have been given by name, and the other positional ones."""
     if args:
         return args[0], args[1:]
-    return kwargs.pop(next((name for name in ("a", "A", "m", "x", "ary", "array", "arrays") if name in kwargs), "")), ()
+    return kwargs.pop(next((name for name in ("a", "A", "m", "x", "ary", "array") if name in kwargs), "")), ()
 
 
-def _viewing(function: Any, *, writable: bool = True) -> Rule:
+def _viewing(function: Any) -> Rule:
     def rule(*args: Any, **kwargs: Any) -> Any:
         x, rest = _data_first(args, kwargs)
-        return viewed(as_tensor(x), ops.NUMPY_FUNCTIONS[function], *rest, writable=writable, **kwargs)
+        return viewed(as_tensor(x), getattr(ops, function.__name__), *rest, **kwargs)
 
     return rule
+
+
+def _unstack(x: Any, *, axis: Any = 0) -> tuple[Tensor, ...]:
+    return tuple(map(as_scalar, viewed(as_tensor(x), ops.unstack, axis=axis)))
 
 
 def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tensor:
@@ -141,7 +146,7 @@ def _imag(val: Any) -> Tensor:
 def _joining(function: Any) -> Rule:
     def rule(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Tensor:
         parts = arrays if isinstance(arrays, Tensor) else [as_operand(part) for part in arrays]
-        result = call(ops.NUMPY_FUNCTIONS[function], parts, axis, **options)
+        result = call(getattr(ops, function.__name__), parts, axis, **options)
         if out is not None and out.shape != result.shape:
             raise ValueError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
         return delivered(laid_out_as(function, (parts, axis), {}, result), out, options.get("casting", "same_kind"))
@@ -152,7 +157,7 @@ def _joining(function: Any) -> Rule:
 def _copying(function: Any) -> Rule:
     def rule(*args: Any, **kwargs: Any) -> Tensor:
         x, rest = _data_first(args, kwargs)
-        result = call(ops.NUMPY_FUNCTIONS[function], as_tensor(x), *rest, **kwargs)
+        result = call(getattr(ops, function.__name__), as_tensor(x), *rest, **kwargs)
         follows = function is np.roll or (function is np.tile and result.size == as_tensor(x).size)
         return laid_out_as(function, (as_tensor(x), *rest), kwargs, result) if follows else result
 
@@ -176,7 +181,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     expected = {"constant": "constant_values", "reflect": "reflect_type", "symmetric": "reflect_type"}
     if isinstance(mode, str) and options.keys() - {expected.get(mode)}:
         raise ValueError(f"pad: the mode {mode!r} takes no {list(options)}")
-    return in_order(call(ops.NUMPY_FUNCTIONS[np.pad], x, pad_width, mode, **options), axis_order(x, "A"))
+    choice(options.pop("reflect_type", "even"), ("even",), "pad", "reflect_type")
+    return in_order(call(ops.pad, x, pad_width, mode, **options), axis_order(x, "A"))
 
 
 def _triangle(lower: bool, m: Any, k: Any = 0) -> Tensor:
@@ -226,7 +232,8 @@ def _putmask(a: Any, mask: Any, values: Any) -> None:
 
 RULES: dict[Any, Rule] = {
     **{f: _viewing(f) for f in (np.transpose, np.moveaxis, np.swapaxes, np.squeeze, np.expand_dims, np.flip)},
-    **{f: _viewing(f) for f in (np.split, np.array_split, np.unstack)},
+    **{f: _viewing(f) for f in (np.split, np.array_split)},
+    np.unstack: _unstack,
     np.broadcast_to: _broadcast_to,
     np.broadcast_arrays: _broadcast_arrays,
     np.lib.stride_tricks.sliding_window_view: _sliding_window_view,

@@ -65,6 +65,15 @@ class _Type(type, metaclass=_StandInForType):
     """`type`, for a line that asks it about a tensor."""
 
 
+class _HasAttribute:
+    """`hasattr`, for a line that asks it about a tensor."""
+
+    def __call__(self, value: object, name: str) -> bool:
+        if isinstance(value, Tensor) and tracer() is not None:
+            return name in dir(value.dtype.type if value._is_scalar else np.ndarray)
+        return hasattr(value, name)
+
+
 class _Swap(NamedTuple):
     frame: FrameType
     place: Variable
@@ -115,6 +124,8 @@ class Patches:
         callee = scope.resolved(path)
         if callee is type and len(arguments) == 1 and _may_hold_tensors(arguments[0]):
             self._swap(scope, _place_of(path, scope), _Type)
+        elif callee is hasattr and arguments and _may_hold_tensors(arguments[0]):
+            self._swap(scope, _place_of(path, scope), _HasAttribute())
         elif line.paths.count(path) > sum(called == path for called, _ in line.calls):
             return  # the line may compare it or pass it on
         elif type(callee) is CACHED_FUNCTION and callee.cache_info().maxsize != 0:
@@ -180,14 +191,15 @@ def _place_of(path: Path, scope: Scope) -> Variable | None:
     if type(owner) is _PatchedModule:
         return None
     for holder in [owner, *(owner if inspect.isclass(owner) else type(owner)).__mro__]:
-        found = getattr(holder, "__dict__", {}).get(name)
+        namespace = getattr(holder, "__dict__", {})
+        found = namespace.get(name)
         if type(found) is MemberDescriptorType and not inspect.isclass(owner):
             return state.attribute(owner, name)
         if found is value and not inspect.isclass(holder):
-            return state.entry(vars(holder), name)
+            return state.entry(namespace, name)
         # A function in a class would be bound to the instance, as a cached one is.
         if found is value and (not callable(value) or type(value) is CACHED_FUNCTION):
-            return state.attribute(holder, name, functools.partial(vars(holder).get, name))
+            return state.attribute(holder, name, functools.partial(namespace.get, name))
     return None
 
 

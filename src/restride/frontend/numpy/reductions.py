@@ -75,7 +75,7 @@ def _reduce(function: Rule, array: Any, axis: Any = 0, dtype: Any = None, **opti
 
 
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    if axis is None and not keepdims and type(np.count_nonzero(0)) is int:
+    if axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0":
         raise TypeError("before NumPy 2.3, the count of a whole array is a Python integer")
     return as_tensor(a).astype(bool).sum(axis, np.intp, keepdims=keepdims)
 
@@ -90,11 +90,11 @@ def median_of_lanes(x: Tensor, axis: int, keepdims: bool) -> Tensor:
     may_break = running is not None and running.can_run_plain and not running.options.strict
     if not isinstance(length, int) or length > (_SHORT_LANE if may_break else _LONGEST_LANE):
         raise TypeError("the median of so many cells is not fused")
-    lanes = np.moveaxis(x, axis, -1)  # type: ignore[call-overload]
+    lanes = call(ops.moveaxis, x, axis, -1)
     below, largest = (lanes[..., None, :] <= lanes[..., None]).sum(-1), lanes.max(-1, keepdims=True)
     middle = [np.where(below > rank, lanes, largest).min(-1) for rank in sorted({(length - 1) // 2, length // 2})]
     result = np.stack(middle).mean(0)  # a NaN ranks below nothing, and so brings in the largest, which is NaN
-    return np.expand_dims(result, axis) if keepdims else result
+    return call(ops.expand_dims, result, axis) if keepdims else result
 
 
 _WITH_DTYPE, _WITHOUT = ("axis", "dtype", "out", "keepdims"), ("axis", "out", "keepdims")
