@@ -1,6 +1,7 @@
 """When work with no named backend moves from NumPy, which needs no compile, to compiled code."""
 
 import functools
+import itertools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ _LEAST_BYTES_PER_RUN = _COMPILE_FROM_BYTES // 4  # so even the smallest job is c
 _SHARED_FROM_BYTES = 1 << 17
 
 _bytes_by_expressions: BoundedCache[int] = BoundedCache(1024)
+_refusals = itertools.count()
 
 Occasion = Literal["when warm", "if loaded", "now"]
 occasion: ContextVar[Occasion] = ContextVar("restride.occasion", default="when warm")
@@ -43,7 +45,8 @@ def _can_compile() -> bool:
     try:
         backends.load("llvm")
     except BackendError as error:
-        warnings.warn(f"restride runs on NumPy, and so more slowly: {error}", FusionWarning, stacklevel=1)
+        if not next(_refusals):  # the compiling thread may have been refused at the same moment
+            warnings.warn(f"restride runs on NumPy, and so more slowly: {error}", FusionWarning, stacklevel=1)
         return False
     return True
 

@@ -1,7 +1,9 @@
 """The CUDA launcher."""
 
 import ctypes
+import functools
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,8 +46,27 @@ __device__ inline u16 narrow_half(f32 x) { u16 h; asm("cvt.rn.f16.f32 %0, %1;" :
 
 
 def open_device(choice: Any) -> DriverDevice:
-    nvrtc.nvrtcVersion()  # a driver is of no use without the compiler
-    return DriverDevice(0 if choice is None else operator.index(choice))
+    device = DriverDevice(0 if choice is None else operator.index(choice))
+    _check_versions()
+    return device
+
+
+@functools.cache
+def _compiler_major() -> int:
+    """The bindings use an NVRTC that is already in the process. PyTorch loads its own on import, and CuPy on demand."""
+    if cupy := sys.modules.get("cupy"):
+        cupy.cuda.nvrtc.getVersion()
+    return nvrtc.nvrtcVersion()[1]
+
+
+def _check_versions() -> None:
+    """A driver runs code from any compiler of its own major version or before."""
+    compiler, newest = _compiler_major(), checked(driver.cuDriverGetVersion()) // 1000
+    if compiler > newest:
+        raise BackendError(
+            f"code from NVRTC {compiler} cannot run on this CUDA {newest} driver: "
+            "update the driver, or for CUDA 12 install restride[cuda12] in place of restride[cuda]"
+        )
 
 
 def refusal(plan: Plan, device: Any) -> str | None:
@@ -74,6 +95,7 @@ def compile_cubin(source: str, architecture: int) -> bytes:
 
 class _Kernel:
     def __init__(self, source: str, ordinal: int) -> None:
+        _check_versions()
         with on_device(ordinal):
             major, minor = (
                 checked(driver.cuDeviceGetAttribute(attribute, checked(driver.cuDeviceGet(ordinal))))
