@@ -53,6 +53,13 @@ def test_nifti(cramped, tmp_path, name, dtype, order):
         assert_tiles_as(source, np.asarray(image.dataobj))
 
 
+@pytest.mark.parametrize("name", ["x.nii.gz", "x.nii.bz2"])
+def test_a_volume_that_compression_makes_larger(tmp_path, name):
+    x = np.random.default_rng(0).integers(0, 256, (30, 30, 240), np.uint8)
+    nibabel.save(nibabel.Nifti1Image(x, np.eye(4)), tmp_path / name)
+    assert_tiles_as(nibabel.load(tmp_path / name), x)
+
+
 def test_a_gzipped_volume_is_decompressed_once(cramped, tmp_path, monkeypatch):
     x = values(35, 21, 9, 2)
     nibabel.save(nibabel.Nifti1Image(x, np.eye(4)), tmp_path / "x.nii.gz")

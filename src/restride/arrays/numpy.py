@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from restride._support import system
 from restride._support.dtypes import Array, DType, native
 from restride._support.layout import address_of
 from restride.arrays.library import MASK_REFUSAL, Library, Stored, View, refuse_masked_cells
 
-CACHE_LINE = 64
+CACHE_LINE = system.line_bytes()
 ALIGNED_FROM = 1 << 18
 
 

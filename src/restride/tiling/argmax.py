@@ -39,7 +39,6 @@ def _only_calls_its_argument(function: Any) -> bool:
     if type(function) is not types.FunctionType:
         return False
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    values += [cell.cell_contents for cell in function.__closure__ or ()]
     for instruction in dis.get_instructions(function):
         name = instruction.argval
         if not instruction.opname.startswith(_STRAIGHT_LINE):
@@ -48,7 +47,7 @@ def _only_calls_its_argument(function: Any) -> bool:
             values.append(function.__globals__.get(name, object()))
         elif instruction.opcode in dis.hasname and name not in (*_SEARCHES, *_CASTS, *_DTYPES):
             return False
-    return all(map(_is_constant, values))
+    return all(map(_is_constant, values + [cell.cell_contents for cell in function.__closure__ or ()]))
 
 
 def _is_search(function: Any) -> bool:

@@ -14,12 +14,14 @@ from restride.ops.blending import Blend
 from restride.tiling import shelf, steps
 from restride.tiling.blocks import Blocks, Piece, block_periods
 from restride.tiling.job import Product
-from restride.tiling.layout import OP, extents_of, replaced, spread
+from restride.tiling.layout import OP, Box, extents_of, replaced, spread
 from restride.tiling.steps import Resolution, Step
 from restride.tiling.workspace import Workspace
 from restride.tiling.writing import Writer
 
 _ALL = slice(None)
+# NumPy adds this many weights in less time than it takes to call a kernel.
+_FEW_CELLS = 1 << 14
 
 
 class Canvas:
@@ -88,9 +90,7 @@ class Canvas:
             totals = totals or self._cleared(block)
             running = [total[key] for total in totals]
         if self._sums_weight:
-            shape = spread(rank, self._places, extents_of([piece.cells for piece in pieces]), 1)
-            weight = self._one if self._weights is None else terms[1]
-            store(totals[-1], key, Step(steps.added, shape), running[-1], weight)
+            self._add_weight(totals[-1], key, running[-1], self._one if self._weights is None else terms[1])
         if is_final:
             count = len(self._merges)
             self._write(block, [*running[:count], *totals[count:]], terms)
@@ -99,6 +99,13 @@ class Canvas:
             store(total, key, step, before, *terms)
         self._shelf.put(block, totals)
         return False
+
+    def _add_weight(self, total: Any, key: Box, before: Any, weight: Any) -> None:
+        target = total[key]
+        if self._workspace.is_numpy and target.size <= _FEW_CELLS:
+            np.add(before, weight, out=target)
+        else:
+            self._workspace.store(total, key, Step(steps.added, tuple(target.shape)), before, weight)
 
     def _write(self, block: tuple[int, ...], totals: Sequence[Any] | None, terms: Sequence[Any]) -> None:
         box = tuple([axis.cells(at) for axis, at in zip(self.blocks, block)])

@@ -29,6 +29,7 @@ def array_in(value: Any, cleanup: ExitStack) -> Any:
         value = copy.copy(value)
         opener = importlib.import_module("nibabel.openers").ImageOpener(value.file_like)
         value.file_like = cleanup.enter_context(opener)
+        value._mmap = False  # it cannot tell that an open file is compressed, and would map its raw bytes
     if is_from(value, "tifffile", "TiffFile"):
         value = value.series[0]
     if is_from(value, "tifffile", "TiffPageSeries", "TiffPage"):

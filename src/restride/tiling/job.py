@@ -124,6 +124,8 @@ def outline(structure: Any) -> str:
 
 
 def nested_like(structure: Any, leaves: Sequence[Any]) -> Any:
+    if not isinstance(structure, tuple | list | dict):
+        return leaves[0]
     remaining = iter(leaves)
     return map_leaves(lambda _: next(remaining), structure)
 

@@ -27,7 +27,7 @@ def selected_tiles(mask: Any, cuts: Sequence[Cuts]) -> Array:
     first, *others = map(_cells_under_tiles, cuts, shape)
     for row, cells in enumerate(first):
         band = mask[(cells, *[slice(0, extent) for extent in shape[1:]])]
-        found = to_host(band.compute() if isinstance(band, Tensor) else band).any(0)
+        found: Any = to_host(band.compute() if isinstance(band, Tensor) else band).any(0)
         for axis, spans in enumerate(others):
             found = np.stack([found[(slice(None),) * axis + (span,)].any(axis) for span in spans], axis)
         selected[row] = found

@@ -27,6 +27,7 @@ class Model:
     def __init__(self, job: Job, sources: Sequence[Workspace], workspace: Workspace) -> None:
         self._job, self._sources, self._workspace = job, sources, workspace
         self._nesting: Any = None
+        """That of the first results, with True for each array."""
         self._tiles: list[tuple[tuple[int, ...], DType]] = []
 
     def __call__(self, batches: Sequence[Any], starts: Array) -> Any:
@@ -62,15 +63,10 @@ class Model:
         except Exception as error:
             error.add_note(f"{OP}: fn raised this on {self._described(starts)}")
             raise
-        if isinstance(results, Mapping) and type(results) is not dict:
-            results = dict(results)
-        results = map_leaves(lambda leaf: returned_array(leaf, "fn"), results)
-        if self._nesting is None:
-            self._learn(results)
-        arrays = self._in_first_order(results, starts)
+        arrays = [results] if self._nesting is True and is_array(results) else self._arrays_in(results, starts)
         for array, (shape, dtype) in zip(arrays, self._tiles):
             (*now,), dtype_now = describe(array)
-            check_rank(job, given, tuple(now), len(job.inputs) > 1 or not is_array(results))
+            check_rank(job, given, tuple(now), len(job.inputs) > 1 or self._nesting is not True)
             if (tuple(now[1:]), dtype_now) != (shape, dtype):
                 raise (ShapeError if tuple(now[1:]) != shape else TypeError)(
                     f"{OP}: fn first gave {dtype} tiles of shape {shape}, and then {dtype_now} tiles of shape "
@@ -84,7 +80,12 @@ class Model:
             raise TypeError(f"{OP}: fn must return at least one array, not {results!r}")
         self._nesting = map_leaves(lambda _: True, results)
 
-    def _in_first_order(self, results: Any, starts: Array) -> list[Any]:
+    def _arrays_in(self, results: Any, starts: Array) -> list[Any]:
+        """In the order in which the function first gave them."""
+        results = dict(results) if isinstance(results, Mapping) else results
+        results = map_leaves(lambda leaf: returned_array(leaf, "fn"), results)
+        if self._nesting is None:
+            self._learn(results)
         if map_leaves(lambda _: True, results) != self._nesting:
             raise TypeError(
                 f"{OP}: fn first gave {outline(self._nesting)}, and then {outline(results)} that is nested otherwise, "

@@ -93,8 +93,8 @@ class Stitcher:
     def _sweep(self, advance: Callable[[int], Any]) -> None:
         tile_bytes, unreleased = sum(reader.tile_bytes for reader in self._readers), 0
         batches = self._reading.ahead(self._read, self._batches(advance), tile_bytes * self._job.batch_size)
-        for numbers, inputs in batches:
-            results = self._model(inputs, self._starts(numbers))
+        for numbers, (starts, inputs) in batches:
+            results = self._model(inputs, starts)
             if not self._canvases:
                 self._open_for(results)
             arrays = leaves_of(results)
@@ -127,12 +127,12 @@ class Stitcher:
 
     def _starts(self, numbers: Array) -> Array:
         indices = np.unravel_index(numbers, self._counts)
-        return np.stack([axis.starts[column] for axis, column in zip(self._cuts, indices)], 1)
+        return np.array([axis.starts[column] for axis, column in zip(self._cuts, indices)]).T.copy()
 
-    def _read(self, numbers: Array) -> list[Any]:
+    def _read(self, numbers: Array) -> tuple[Array, list[Any]]:
         starts = self._starts(numbers)
         try:
-            return [reader.read(starts) for reader in self._readers]
+            return starts, [reader.read(starts) for reader in self._readers]
         except Exception as error:
             error.add_note(f"{OP}: this was raised while the batch from position {tuple(starts[0].tolist())} was read")
             raise
