@@ -235,7 +235,7 @@ def test_no_kernel_takes_more_buffers_than_the_device_allows(function, monkeypat
     arrays = [numbers(5) + n for n in range(70)]
     with rs.config(backend="opencl"):
         assert_same(rs.fuse(lambda parts: function(parts))(arrays), function(arrays))
-    assert 1 < len(counts) and max(counts) <= 63
+    assert len(counts) > 1 and max(counts) <= 63
 
 
 def test_a_device_without_float64_adds_in_float32(monkeypatch):

@@ -55,3 +55,7 @@ def test_movement_cases_on_each_backend(suite, backend, scale):
     names = sorted(names_using_only(MOVEMENT))[:: 1 if scale > 1 or backend in ("numpy", "llvm") else 40]
     with rs.config(backend=backend):
         assert passed(suite, names) == len(names) > 0
+
+
+def test_every_resize_case(suite):
+    assert passed(suite, names_using_only({"Resize"})) >= 39

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 import oracle
+import resize_oracle
 
 import restride as rs
 from restride import ops
@@ -212,6 +213,19 @@ def take(rng, x):
     if not n:
         return None
     return _numpy("take", np.random.default_rng(rng.randrange(999)).integers(-n, n, shape).astype(np.int32), axis)
+
+
+def resize(rng, x):
+    """Only nearest, since the order of a filter's terms is restride's own."""
+    if 0 in x.shape:
+        return None
+    axes, coordinates = _axes(rng, x, 2), rng.choice(["half_pixel", "align_corners", "asymmetric"])
+    size = [rng.randint(1, 2 * x.shape[axis] + 1) for axis in axes]
+    return Step(
+        f"resize({size}, {axes}, {coordinates})",
+        lambda x: rs.resize(x, size, axis=axes, method="nearest", coordinates=coordinates),
+        lambda x: resize_oracle.nearest(x, size, axes, coordinates),
+    )
 
 
 def roll(rng, x):

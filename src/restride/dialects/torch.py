@@ -10,15 +10,23 @@ import numpy as np
 from restride import ops
 from restride._support.dtypes import DType, is_integer
 from restride._support.errors import ShapeError
-from restride.dialects._arguments import not_empty, per_axis, vector
+from restride.dialects._arguments import not_empty, per_axis, positive_scale, scaled, vector
 from restride.frontend.functions import lift
 from restride.graph import Extent, Node, dims, movement, require
+from restride.ops import interpolating
 from restride.ops.arguments import choice, known, nested
 from restride.ops.windows import lay_grids
 
-__all__ = ["fold", "pad", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+__all__ = ["fold", "interpolate", "pad", "pixel_shuffle", "pixel_unshuffle", "unfold"]
 
 _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+# Each mode of `interpolate`, with its method and the numbers of spatial axes that it takes.
+_INTERPOLATIONS = {
+    **{mode: (mode, (1, 2, 3)) for mode in ("nearest", "nearest-exact", "area")},
+    **{mode: ("linear", (count,)) for count, mode in enumerate(("linear", "bilinear", "trilinear"), 1)},
+    "bicubic": ("cubic", (2,)),
+    "lanczos": ("lanczos", (2,)),
+}
 
 
 @lift
@@ -88,6 +96,47 @@ def pad(input: Node, pad: Any, mode: str = "constant", value: Any = None) -> Nod
     x = require(x, dims.either(int(not left), *left), rule, op, flat, x.shape)
     x = ops.pad(x, {axis: [dims.maximum(width, 0) for width in pair] for axis, pair in widths.items()}, _MODES[mode])
     return ops.pad(x, {axis: [dims.minimum(width, 0) for width in pair] for axis, pair in widths.items()}, "edge")
+
+
+@lift
+def interpolate(
+    input: Node,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Node:
+    """`(N, C, *spatial)` resized to `size`, or by `scale_factor`, as on the CPU."""
+    op, count = "torch.interpolate", input.ndim - 2
+    method, counts = _INTERPOLATIONS[choice(mode, list(_INTERPOLATIONS), op, "mode")]
+    if count not in counts:
+        ranks = " or ".join(str(each + 2) for each in counts)
+        raise ShapeError(f"{op}: mode {mode} needs an input of {ranks} axes, not shape {input.shape}")
+    if align_corners is not None and len(counts) > 1:
+        raise ValueError(f"{op}: mode {mode} takes no align_corners")
+    if antialias and counts != (2,):
+        raise ValueError(f"{op}: antialias is only for the modes bilinear, bicubic and lanczos")
+    if mode == "lanczos" and (align_corners or not antialias):
+        raise ValueError(f"{op}: mode lanczos needs antialias, and cannot align corners")
+    if (size is None) == (scale_factor is None) or (recompute_scale_factor and size is not None):
+        raise ValueError(f"{op}: give either size or scale_factor, and recompute_scale_factor only with the latter")
+    scales: list[float] = []
+    if size is None:
+        given = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor] * count
+        if len(given) != count:
+            raise ShapeError(f"{op}: scale_factor must be one number or {count} of them, not {scale_factor}")
+        scales = [positive_scale(each, op, "scale_factor") for each in given]
+        size = [scaled(extent, each, op) for extent, each in zip(input.shape[2:], scales)]
+    return interpolating.interpolate(
+        not_empty(input, op, 1),
+        per_axis(size, count, op, "size"),
+        method,
+        align_corners=bool(align_corners),
+        antialias=bool(antialias),
+        scales=() if recompute_scale_factor else scales,
+    )
 
 
 @lift

@@ -7,6 +7,7 @@ from restride.graph.dims import Dim, Extent, Shape
 from restride.graph.elementwise import Map, apply
 from restride.graph.movement import Broadcast, Concat, Reduce, Reshape, Slice, Transpose, broadcast, full, reshape
 from restride.graph.node import Guard, Iota, Node, Source, rebuild, require, walk
+from restride.graph.resampling import Resample, Resized
 from restride.graph.windows import Crops, Fold, Grid, Paste, Unfold
 
 __all__ = [
@@ -25,7 +26,9 @@ __all__ = [
     "Node",
     "Paste",
     "Reduce",
+    "Resample",
     "Reshape",
+    "Resized",
     "Shape",
     "Slice",
     "Source",

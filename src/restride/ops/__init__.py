@@ -10,6 +10,7 @@ from restride.ops.merging import fold, paste
 from restride.ops.numpy_functions import NUMPY_FUNCTIONS
 from restride.ops.padding import pad
 from restride.ops.reducing import all, any, argmax, argmin, max, mean, min, std, sum, var
+from restride.ops.resizing import resize
 from restride.ops.selection import getitem, take_along_axis
 from restride.ops.shaping import broadcast_to, expand_dims, moveaxis, reshape, squeeze, swapaxes, transpose
 from restride.ops.strides import diagonal, strided
@@ -50,6 +51,7 @@ __all__ = [
     "real",
     "repeat",
     "reshape",
+    "resize",
     "rint",
     "roll",
     "round",

@@ -12,6 +12,7 @@ from restride.plan.merging import accumulate_stage
 from restride.plan.model import Stage, WriteStage
 from restride.plan.piece import Draft, merge_neighbours
 from restride.plan.reductions import reduce_stages
+from restride.plan.resampling import resample_stage, with_readers_joined
 from restride.plan.sharing import with_shared_reads
 
 
@@ -21,7 +22,7 @@ def stages_of(drafts: Sequence[Draft], buffers: Buffers, aliases: Sequence[Alias
     stages = [stage for draft in drafts for stage in _stages(draft, buffers, aliasing)]
     shared = with_shared_reads(stages, buffers) if len(stages) > 1 else stages
     if not aliases:
-        return shared
+        return with_readers_joined(shared, buffers)
     # Only a stage with one destination can be sent through a temporary.
     safe = len(shared) < len(stages) and aliasing.is_safe(aliasing.ordered(shared))
     return aliasing.resolved(aliasing.ordered(shared if safe else stages))
@@ -34,6 +35,9 @@ def _stages(draft: Draft, buffers: Buffers, aliasing: Aliasing) -> list[Stage]:
     if draft.merging is not None:
         (box,) = boxes
         return [accumulate_stage(box, buffer.strides, draft.merging)]
+    if draft.resampling is not None:
+        (box,) = boxes
+        return [resample_stage(box, draft.resampling, buffers)]
     if draft.reduction is not None:
         reduce, dtype = REDUCTION_BY[draft.reduction.op], draft.reduction.dtype
         reduce = "max" if reduce == "sum" and dtype.kind == "b" else reduce

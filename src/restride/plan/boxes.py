@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from restride._support.dtypes import DType
 from restride._support.layout import reach
 from restride._support.reductions import COMBINERS
-from restride.plan.model import LEAVES, Access, Box, Expression, Stage, Step, WriteStage
+from restride.plan.model import LEAVES, Access, Box, Expression, ResampleStage, Stage, Step, WriteStage
 
 MAX_LANES = 8
 _MAX_LANES_STEPS = 512
@@ -74,7 +74,9 @@ def combining(box: Box, reduce: str) -> Box:
 
 def complete_boxes(stage: Stage) -> Sequence[Box]:
     """A stage's boxes, with all of its arithmetic in their expressions."""
-    return stage.boxes if isinstance(stage, WriteStage) else [combining(box, stage.reduce) for box in stage.boxes]
+    if isinstance(stage, WriteStage | ResampleStage):
+        return stage.boxes
+    return [combining(box, stage.reduce) for box in stage.boxes]
 
 
 def canonical(box: Box, *, joins: bool = True) -> Box:

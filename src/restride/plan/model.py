@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from restride._support.bands import Pass
 from restride._support.dtypes import Array, DType
 from restride._support.layout import reach
 
-Role: TypeAlias = Literal["source", "output", "temporary", "small", "totals", "region", "table", "constant", "iota"]
+Role: TypeAlias = Literal[
+    "source", "output", "temporary", "small", "totals", "strip", "region", "table", "constant", "iota"
+]
 Strides: TypeAlias = tuple[int, ...]
 
 SCRATCH_ROLES = ("temporary", "small", "totals")
@@ -21,6 +24,7 @@ class Buffer(NamedTuple):
 
     - A `temporary` holds a value that could not be fused, and costs a pass. `reason` says why.
     - A `small` one holds a value far smaller than the work that reads it, and `totals` are a reduction's.
+    - A `strip` is a resized array that is never held whole.
     - A `region` is a dense copy of the part `region` of the source at `origin`.
     - A `table` holds the checked starts of the plan's table at `origin`.
     - A `constant` holds `value`, and an `iota` counts up from 0.
@@ -213,10 +217,36 @@ class AccumulateStage(NamedTuple):
         return [loop for loop in range(len(self.box.extents)) if loop not in merged]
 
 
-Stage: TypeAlias = WriteStage | ReduceStage | AccumulateStage
+class ResampleStage(NamedTuple):
+    """An array that is resized a strip at a time, and a write stage that reads it as the strips are made.
+
+    `source` computes the array, with a loop for each of its axes. Its destination only names the `strip` buffer, which
+    stands for the result of `passes`. Where the stage `picks`, each pass copies one tap.
+    """
+
+    source: Box
+    passes: tuple[Pass, ...]
+    picks: bool
+    writes: WriteStage
+
+    @property
+    def buffer(self) -> int:
+        return self.writes.buffer
+
+    @property
+    def strip(self) -> int:
+        return self.source.dest.buffer
+
+    @property
+    def boxes(self) -> tuple[Box, ...]:
+        return (self.source, *self.writes.boxes)
+
+
+Stage: TypeAlias = WriteStage | ReduceStage | AccumulateStage | ResampleStage
 
 
 def written_buffers(stage: Stage) -> tuple[int, ...]:
+    stage = stage.writes if isinstance(stage, ResampleStage) else stage
     return (stage.buffer, *stage.also) if isinstance(stage, WriteStage) else (stage.buffer,)
 
 

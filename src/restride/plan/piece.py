@@ -9,6 +9,7 @@ from restride._support.dtypes import DType
 from restride._support.layout import reach
 from restride.graph import Node, Reduce
 from restride.plan.merging import Merging
+from restride.plan.resampling import Resampling
 
 Row: TypeAlias = tuple[int, ...]
 """An affine function of a piece's loops: a constant, then one coefficient for each loop."""
@@ -18,7 +19,7 @@ Target: TypeAlias = Node | int
 DEST, RESULT = 0, 1
 """The slots of the destination's address, and of the value that is written there."""
 FREE, PINNED = 0, -1
-"""Tags of loops: one that may be split, and one of an accumulate stage, which may not."""
+"""Tags of loops: one that may be split, and one of an accumulate or a resample stage, which may not."""
 
 BOX_BUDGET = 400
 
@@ -43,7 +44,8 @@ class Definition(NamedTuple):
 class Draft:
     """An unfinished stage: the buffer that it writes, its finished pieces, and what is left of its budget of boxes.
 
-    It becomes an accumulate stage if it has `merging`, reduce stages if it has `reduction`, and else a write stage.
+    It becomes an accumulate stage if it has `merging`, reduce stages if it has `reduction`, a resample stage if it has
+    `resampling`, and else a write stage.
     """
 
     __slots__ = (
@@ -53,6 +55,7 @@ class Draft:
         "live",
         "merging",
         "reduction",
+        "resampling",
         "root",
         "shares_lanes",
         "unrolled",
@@ -63,6 +66,7 @@ class Draft:
         self.buffer, self.root = buffer, root
         self.merging: Merging | None = None
         self.reduction: Reduce | None = None
+        self.resampling: Resampling | None = None
         self.finished: list[Piece] = []
         self.allowance = BOX_BUDGET
         self.live = 1

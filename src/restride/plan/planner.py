@@ -14,7 +14,8 @@ from typing import NamedTuple
 from restride._support.dtypes import INT64, Array
 from restride._support.layout import dense_strides, is_dense
 from restride._support.reductions import REDUCTION_BY, total_dtype
-from restride.graph import Cast, Concat, Crops, Fold, Iota, Map, Node, Paste, Reduce, Source, walk
+from restride.graph import Cast, Concat, Crops, Fold, Iota, Map, Node, Paste, Reduce, Resample, Source, walk
+from restride.graph.resampling import without_resampling
 from restride.plan import limits, regions, reuse
 from restride.plan.aliasing import Alias
 from restride.plan.assembly import stages_of
@@ -25,6 +26,7 @@ from restride.plan.model import Buffer, Plan, Role, Strides
 from restride.plan.piece import DEST, FREE, PINNED, RESULT, Draft, Piece, TooLongError, UnfusableError, merge_neighbours
 from restride.plan.ranges import value_range
 from restride.plan.regions import Region
+from restride.plan.resampling import resampling_of
 from restride.plan.rules import count_in_two_digits, pull
 from restride.plan.splitting import restride
 from restride.plan.tables import Starts, columns, is_elementwise_gather, starts_of, valid_range
@@ -61,6 +63,9 @@ def make_plan(outputs: Sequence[Node], setting: Setting, starts: Sequence[Array]
     but the windows at them.
     """
     order = walk(outputs)
+    if setting.on_device and any(isinstance(node, Resample) for node in order):
+        outputs = without_resampling(outputs)
+        order = walk(outputs)
     if sum([isinstance(node, Reduce) for node in order]) > 1:
         outputs = reuse.with_shared_reductions(outputs, setting.fixed)
         order = walk(outputs)
@@ -167,10 +172,12 @@ class _Planner:
         """The pieces once none of them reads `node`, and those of any stage that this starts."""
         if len(pieces) > 1:
             pieces = merge_neighbours(pieces)
-        if isinstance(node, Source) and self._setting.sources[node] is None:
+        if isinstance(node, Source) and self._setting.sources.get(node, ()) is None:
             return self._fetch(node, pieces)
         if isinstance(node, Reduce) and (term_count(node) > limits.MAX_TERMS or node in self._looped):
             return self._reduce(node, pieces)
+        if isinstance(node, Resample) and node.passes():
+            return self._resample(node, pieces)
         if node in self._apart:
             return self._store(node, pieces, "its terms would make the expression that reads it too long")
         if node in self._costs and (role := reuse.role_if_stored(node, self._costs[node], pieces)):
@@ -221,9 +228,12 @@ class _Planner:
         if isinstance(node, Iota) and shape[0] > _LONG_COUNT and piece.draft.reduction is not None:
             with contextlib.suppress(UnfusableError):
                 return count_in_two_digits(node, piece.copy(), slot, self.buffers)
-        position = (
-            self.buffers.once(node, dense("iota", shape, INT64)) if isinstance(node, Iota) else self._sources[node]
-        )
+        if isinstance(node, Source) and node not in self._sources:  # a table that planning itself made
+            position = self.buffers.once(node, dense("constant", shape, node.dtype)._replace(value=node.data))
+        elif isinstance(node, Iota):
+            position = self.buffers.once(node, dense("iota", shape, INT64))
+        else:
+            position = self._sources[node]
         piece.targets[slot] = position
         return restride(piece, slot, shape, self.buffers[position].strides, 0)
 
@@ -265,7 +275,7 @@ class _Planner:
         if piece.draft.reduction is not None or not is_dense(buffer.shape, buffer.strides, buffer.dtype.itemsize):
             return False
         # Only a write stage can be made safe for an output that is also a source.
-        if isinstance(node, Reduce | Fold | Paste) and any(
+        if isinstance(node, Reduce | Fold | Paste | Resample) and any(
             a.output == piece.draft.buffer for a in self._setting.aliases
         ):
             return False
@@ -295,6 +305,15 @@ class _Planner:
         piece = self._root(node.x, windows, buffer, (0,) * node.x.ndim, PINNED)
         piece.draft.merging = Merging(node, region, windows, table)
         return piece
+
+    def _resample(self, node: Resample, pieces: list[Piece]) -> list[Piece]:
+        """A stage of its own, for now. The stage that reads its result may join it later."""
+        reason = "a resized array is stored because what reads it cannot take it strip by strip"
+        pieces, region, buffer = self._redirect(node, pieces, Buffer("temporary", (), (), node.dtype, reason=reason))
+        resampling = resampling_of(node, region)
+        piece = self._root(node.x, resampling.source, buffer, (0,) * node.ndim, PINNED)
+        piece.draft.resampling = resampling
+        return [*pieces, piece]
 
     def _reduce(self, node: Reduce, pieces: list[Piece]) -> list[Piece]:
         """Compute the needed totals of a long reduction in a stage whose destination stands still on some loops."""

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from restride._support.layout import ceil_div, dense_strides
 from restride.graph import Node
 from restride.plan.bound import shape_of
-from restride.plan.piece import FREE, Piece, Row, UnfusableError, combine, shifted
+from restride.plan.piece import FREE, PINNED, Piece, Row, UnfusableError, combine, shifted
 from restride.plan.splitting import divide, quotient, restride
 
 Region: TypeAlias = tuple[range, ...]
@@ -34,7 +34,7 @@ def tightened(source: Node, pieces: list[Piece]) -> list[Piece]:
     pending, extra = deque(pieces), 0
     while pending:
         piece = pending.popleft()
-        slots = [] if piece.draft.merging else [slot for slot, target in piece.targets.items() if target is source]
+        slots = [] if PINNED in piece.tags else [slot for slot, target in piece.targets.items() if target is source]
         parts = next(filter(None, (_tighter_parts(shape_of(source), piece, slot, extra) for slot in slots)), None)
         if parts is None:
             done.append(piece)

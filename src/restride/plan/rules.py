@@ -26,6 +26,7 @@ from restride.graph import (
     Node,
     Paste,
     Reduce,
+    Resample,
     Reshape,
     Slice,
     Transpose,
@@ -63,7 +64,8 @@ def pull(node: Node, piece: Piece, slot: int, context: Context) -> list[Piece]:
 
 
 @pull.register
-def _reshape(node: Reshape, piece: Piece, slot: int, context: Context) -> list[Piece]:
+def _reshape(node: Reshape | Resample, piece: Piece, slot: int, context: Context) -> list[Piece]:
+    """A resize is pulled only if it changes nothing."""
     piece.targets[slot] = node.x
     return [piece]
 
@@ -179,7 +181,7 @@ def _unfold(node: Unfold, piece: Piece, slot: int, context: Context) -> list[Pie
 @pull.register
 def _crops(node: Crops, piece: Piece, slot: int, context: Context) -> list[Piece]:
     if PINNED in piece.tags:
-        raise UnfusableError("overlapping windows cannot be summed straight from run-time positions")
+        raise UnfusableError("windows or taps cannot be summed straight from run-time positions")
     shape, starts = shape_of(node.x), context.known_starts(node)
     dense = dense_strides(shape)
     parts = coordinate(piece, slot, shape_of(node), 0, SCRATCH)

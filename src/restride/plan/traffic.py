@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 
-from restride.plan.model import SCRATCH_ROLES, Plan, ReduceStage, Stage, WriteStage, written_buffers
+from restride.plan.model import SCRATCH_ROLES, Plan, ReduceStage, ResampleStage, Stage, WriteStage, written_buffers
+from restride.plan.strips import strip_bytes
 
 _MINOR_SOURCE = 8  # reading a source that is so many times smaller than the largest again is no further pass
 
@@ -20,6 +21,8 @@ def stage_reads(plan: Plan, stage: Stage) -> dict[int, int]:
             sizes[read.buffer] += min(count * itemsize, high - low + itemsize)
     if isinstance(stage, ReduceStage):
         sizes[stage.buffer] = plan.buffers[stage.buffer].nbytes
+    elif isinstance(stage, ResampleStage):
+        del sizes[stage.strip]
     return {at: min(size, plan.buffers[at].nbytes) for at, size in sizes.items() if plan.buffers[at].shape}
 
 
@@ -88,6 +91,6 @@ def scratch_bytes(plan: Plan) -> int:
         if plan.buffers[stage.buffer].role in SCRATCH_ROLES and stage.buffer not in allocated:
             allocated.add(stage.buffer)
             held += plan.buffers[stage.buffer].nbytes
-        peak = max(peak, held)
+        peak = max(peak, held + (strip_bytes(plan, stage) if isinstance(stage, ResampleStage) else 0))
         held -= sum(plan.buffers[buffer].nbytes for buffer in ended)
     return peak

@@ -11,6 +11,7 @@ from restride.plan.model import (
     Box,
     Plan,
     ReduceStage,
+    ResampleStage,
     WriteStage,
     written_buffers,
 )
@@ -25,9 +26,20 @@ def verify(plan: Plan) -> None:
         if itemsize and (low < least or high + itemsize > greatest + plan.buffers[access.buffer].dtype.itemsize):
             raise _faulty(f"{access} leaves its buffer")
 
+    def check_reads(box: Box, stored: tuple[int, ...]) -> None:
+        for access in (*box.reads, *box.tables):
+            if access.buffer in unwritten and access.buffer not in stored:
+                raise _faulty("a buffer is read before it is written")
+            check_inside(access, *box.span(access), plan.buffers[access.buffer].dtype.itemsize)
+
     unwritten = {position for position, buffer in enumerate(plan.buffers) if buffer.role in ("output", *SCRATCH_ROLES)}
     writable = unwritten.copy()
     for stage in plan.stages:
+        if isinstance(stage, ResampleStage):
+            _check_bands(plan, stage)
+            _check_expression(stage.source, (stage.strip,))
+            check_reads(stage.source, ())
+            stage = stage.writes
         written = written_buffers(stage)
         if not writable.issuperset(written):
             raise _faulty("it writes to a source")
@@ -46,10 +58,7 @@ def verify(plan: Plan) -> None:
                 down, up = reach([axis.size for axis in stage.axes], [axis.dest_stride for axis in stage.axes])
                 low, high = low + down, high + up
             check_inside(box.dest, low, high, box.lanes * box.dtype.itemsize)
-            for access in (*box.reads, *box.tables):
-                if access.buffer in unwritten and access.buffer not in written[1:]:
-                    raise _faulty("a buffer is read before it is written")
-                check_inside(access, *box.span(access), plan.buffers[access.buffer].dtype.itemsize)
+            check_reads(box, written[1:])
         unwritten.difference_update(written)
 
 
@@ -76,6 +85,16 @@ def _check_filled(plan: Plan, stage: WriteStage) -> None:
         size = math.prod(plan.buffers[position].shape)
         if count > size or (count < size and not stage.partial):
             raise _faulty("its boxes do not fill the result")
+
+
+def _check_bands(plan: Plan, stage: ResampleStage) -> None:
+    shape = list(stage.source.extents)
+    for axis, band in stage.passes:
+        if band.cells.min() < 0 or band.cells.max() >= shape[axis]:
+            raise _faulty("a tap leaves its axis")
+        shape[axis] = len(band.cells)
+    if tuple(shape) != plan.buffers[stage.strip].shape:
+        raise _faulty("the passes of a resize do not give its shape")
 
 
 def _check_reducing(box: Box, accumulators: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from restride.plan import traffic
-from restride.plan.model import AccumulateStage, Plan, Stage, WriteStage, written_buffers
+from restride.plan.model import AccumulateStage, Plan, ResampleStage, Stage, WriteStage, written_buffers
 
 
 class Break(Protocol):
@@ -127,7 +127,10 @@ def _describe(plan: Plan, stage: Stage) -> str:
         [plan.buffers[at] for at in sorted(written_buffers(stage))],
         _counted(len(stage.boxes), "box", "boxes"),
     )
-    if not isinstance(stage, WriteStage):
+    if isinstance(stage, ResampleStage):
+        axes, boxes = _counted(len(stage.passes), "axis", "axes"), _counted(len(stage.writes.boxes), "box", "boxes")
+        how = f"resize of {axes}, then {boxes}"
+    elif not isinstance(stage, WriteStage):
         how = f"{stage.reduce} of {'windows' if isinstance(stage, AccumulateStage) else how}"
     part = "part of " if isinstance(stage, WriteStage) and stage.partial else ""
     text = f"{how} -> " + ", ".join(f"{part}{buffer.role} {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)

@@ -168,7 +168,7 @@ class HostValue:
         self._jobs: BoundedCache[Job] = BoundedCache(4)
 
     def __call__(self, fed: Mapping[Source, Any]) -> Array:
-        arrays = [to_host(fed[source]) for source in self.sources]
+        arrays = [to_host(fed.get(source, source.data)) for source in self.sources]
         if isinstance(self._node, Source):
             return arrays[0].reshape(self._shape)
         views = [NUMPY.view(array) for array in arrays]

@@ -9,6 +9,7 @@ from restride.backend import StageRunner
 from restride.backend.llvm import pool, staging
 from restride.backend.llvm.accumulate import Accumulator
 from restride.backend.llvm.reduce import reducing_tables
+from restride.backend.llvm.resample import resampler
 from restride.backend.llvm.schedule import Scheduler
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import LINE, host
@@ -17,7 +18,8 @@ from restride.backend.lowering import lower, unsupported
 from restride.plan import traffic as plan_traffic
 from restride.plan.accumulate import identity
 from restride.plan.boxes import canonical, section
-from restride.plan.model import AccumulateStage, Box, Plan, ReduceStage, Stage, WriteStage
+from restride.plan.model import AccumulateStage, Box, Plan, ReduceStage, ResampleStage, Stage, WriteStage
+from restride.plan.strips import strips_of
 
 
 def open_device(choice: object) -> None:
@@ -31,6 +33,8 @@ def refusal(plan: Plan, device: None) -> str | None:
 def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
     if isinstance(stage, ReduceStage):
         return _reducer(stage, threads)
+    if isinstance(stage, ResampleStage):
+        return _resampler(plan, stage, threads)
     return _writer(plan, stage, threads) if isinstance(stage, WriteStage) else _accumulator(plan, stage, threads)
 
 
@@ -82,6 +86,20 @@ def _reducer(stage: ReduceStage, threads: int) -> StageRunner:
     def run(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
         for table in in_order:
             table.run(arrays, threads)
+
+    return run
+
+
+def _resampler(plan: Plan, stage: ResampleStage, threads: int) -> StageRunner:
+    strips, others = strips_of(plan, stage)
+    resample = resampler(plan, stage, strips, host(), threads)
+    if not others:
+        return resample
+    write = _writer(plan, stage.writes._replace(boxes=tuple(others), partial=True), threads)
+
+    def run(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
+        resample(arrays, tables)
+        write(arrays, tables)
 
     return run
 

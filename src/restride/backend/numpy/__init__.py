@@ -13,9 +13,10 @@ from restride._support.layout import every_offset, reach
 from restride._support.reductions import COMBINERS, identity_of
 from restride.backend import StageRunner
 from restride.backend.numpy.arithmetic import cast, compute
+from restride.backend.numpy.resample import resampler
 from restride.plan.accumulate import identity, patches
 from restride.plan.boxes import section, with_loops
-from restride.plan.model import Access, AccumulateStage, Box, Plan, ReduceStage, Stage, WriteStage
+from restride.plan.model import Access, AccumulateStage, Box, Plan, ReduceStage, ResampleStage, Stage, WriteStage
 
 _CHUNK = 1 << 16  # elements; an expression's intermediate values then stay in cache
 _SMALL_WINDOW = 64
@@ -32,6 +33,9 @@ def refusal(plan: Plan, device: None) -> None:
 
 
 def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
+    if isinstance(stage, ResampleStage):
+        return resampler(plan, stage, lambda boxes, buffers: _write(boxes, _Memory(buffers)))
+
     def run(buffers: tuple[Array, ...], tables: Sequence[Array]) -> None:
         with np.errstate(all="ignore"):
             if isinstance(stage, WriteStage):

@@ -20,7 +20,7 @@ from restride.dialects import onnx as specification
 from restride.dialects import onnxruntime
 from restride.frontend import functions as rs
 from restride.frontend.tensor import Tensor, lazy
-from restride.onnx.reading import arithmetic
+from restride.onnx.reading import arithmetic, resizing
 
 Ints = Sequence[int]
 
@@ -225,6 +225,7 @@ OPERATORS = {
     "Mul": _binary(operator.mul),
     "Pad": Operator(_pad, (1, 3)),
     "Reshape": Operator(_reshape),
+    "Resize": Operator(resizing.resize),
     "Shape": Operator(lambda x, start=0, end=None: lazy(np.array(x.shape[start:end], np.int64))),
     "Size": Operator(lambda x: lazy(np.array(x.size, np.int64))),
     "Slice": Operator(_slice),
@@ -241,6 +242,7 @@ CHOICES = {
     ("Cast", "round_mode"): ("up", "down", "nearest"),
     ("DepthToSpace", "mode"): ("DCR", "CRD"),
     ("Pad", "mode"): ("constant", "reflect", "edge", "wrap"),
+    **{("Resize", name): options for name, options in resizing.CHOICES.items()},
     ("SpaceToDepth", "mode"): ("DCR", "CRD"),
 }
 """The values that a string attribute may have. ONNX's checker does not look at them."""

@@ -6,7 +6,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-from restride.plan.model import AccumulateStage, Plan, Stage, written_buffers
+from restride.plan.model import AccumulateStage, Plan, ResampleStage, Stage, written_buffers
 from restride.runtime.picture.labels import assignment, buffer_name
 from restride.runtime.picture.parts import Region, connected, part_of
 
@@ -44,6 +44,7 @@ def draw(plan: Plan, title: str, captions: Sequence[str]) -> str:
 
 def _stage(plan: Plan, stage: Stage, top: float, marks: list[str]) -> float:
     """Draw one stage from `top` down, and return where it ends."""
+    stage = stage.writes if isinstance(stage, ResampleStage) else stage
     boxes = sorted(stage.boxes, key=lambda box: (-box.bytes_written, box.dest.offset))[:MAX_BOXES]
     if not isinstance(stage, AccumulateStage):
         boxes = [piece for box in boxes for piece in connected(plan.buffers[stage.buffer], box)]

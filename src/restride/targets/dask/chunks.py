@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from restride._support.layout import ceil_div
-from restride.graph import Concat, Crops, Fold, Node, Paste, Reshape, Slice, Transpose, Unfold, walk
+from restride.graph import Concat, Crops, Fold, Node, Paste, Resample, Reshape, Slice, Transpose, Unfold, walk
 
 Sizes: TypeAlias = tuple[int, ...]
 """The extents of the chunks on one axis."""
@@ -57,6 +57,8 @@ def _followed(node: Any, found: Mapping[Node, Sequence[Sizes]], operands: list[S
         x += _whole(shape[len(x) :])
     elif isinstance(node, Fold):
         resized = {g.axis: max(x[g.axis]) * g.stride for g in node.grids if len(x[g.axis]) > 1}
+    elif isinstance(node, Resample):
+        resized = {a: ceil_div(max(x[a]) * shape[a], sum(x[a])) for a, _, _ in node.axes}
     elif isinstance(node, Paste):
         x = [(shape[axis],) if axis in node.axes else sizes for axis, sizes in enumerate(x[1:])]
     elif isinstance(node, Crops):

@@ -31,11 +31,13 @@ from restride.graph import (
     Reshape,
     Shape,
     Slice,
+    Source,
     Transpose,
     Unfold,
     dims,
     walk,
 )
+from restride.graph.resampling import without_resampling
 from restride.runtime import Segment, Shaped, to_host
 from restride.targets.jax.arithmetic import cast, converted, held, mapped, reduced
 from restride.targets.jax.sharding import with_explicit_axes
@@ -52,7 +54,9 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
     known = [Shaped(*LIBRARY.describe(array)) if is_tracer(array) else array for array in arrays]
     segment.infer(known)  # refuses positions that are concrete and out of bounds
     outputs, sources = segment.bind(known)
-    fed: dict[Node, Any] = dict(zip(sources, arrays))
+    outputs = without_resampling(outputs)
+    fed: dict[Node, Any] = {node: node.data for node in walk(outputs) if isinstance(node, Source)}
+    fed.update(zip(sources, arrays))
     own = {source: array for source, array in fed.items() if adapter(array) is LIBRARY}
 
     def compute(*values: Array) -> list[Array]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from restride._support.bands import BYTE_MAX
 from restride.arrays.torch import from_numpy
 from restride.graph import (
     Binding,
@@ -23,6 +24,7 @@ from restride.graph import (
     Node,
     Paste,
     Reduce,
+    Resample,
     Reshape,
     Slice,
     Transpose,
@@ -92,6 +94,21 @@ def _iota(node: Iota, graph: _Graph) -> Tensor:
 @_lowered.register
 def _reshape(node: Reshape, graph: _Graph, x: Tensor) -> Tensor:
     return x.reshape(graph.sizes(node.shape))
+
+
+@_lowered.register
+def _resample(node: Resample, graph: _Graph, x: Tensor) -> Tensor:
+    """The tables are constants, so the trace holds only for these extents of the resized axes."""
+    for axis, band in node.passes(graph.sizes):
+        taps = x.index_select(axis, graph.imported(band.cells.reshape(-1)))
+        if node.picks:
+            x = taps
+            continue
+        weights = graph.imported(band.weights.astype(node.dtype).reshape(*band.cells.shape, *[1] * (x.ndim - axis - 1)))
+        terms = taps.unflatten(axis, band.cells.shape) * weights
+        x = torch.where(weights == 0, 0, terms).sum(axis + 1, dtype=x.dtype)
+        x = ((x + (1 << band.bits - 1)) >> band.bits).clamp(0, BYTE_MAX) if band.bits else x
+    return x
 
 
 @_lowered.register
