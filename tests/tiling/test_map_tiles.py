@@ -223,7 +223,7 @@ def test_out_may_overlap_x(view, wrap):
 
 
 @pytest.mark.parametrize("wrap", [same, lambda source: rs.lazy(source) * 1])
-def test_only_the_current_batch_is_read(wrap):
+def test_with_one_thread_only_the_current_batch_is_read(wrap):
     source = tiled.Recording(np.arange(20 * 18).reshape(20, 18))
 
     def fn(batch):
@@ -231,7 +231,8 @@ def test_only_the_current_batch_is_read(wrap):
         source.reads.clear()
         return batch
 
-    assert_same(rs.map_tiles(fn, wrap(source), (8, 8), overlap=3, batch_size=2), source.array)
+    with rs.config(threads=1):
+        assert_same(rs.map_tiles(fn, wrap(source), (8, 8), overlap=3, batch_size=2), source.array)
 
 
 def test_pages_of_a_private_map_are_kept(tmp_path):
