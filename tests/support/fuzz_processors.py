@@ -21,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vectors", choices=PROCESSORS)
     parser.add_argument("--line", type=int, choices=[64, 128], default=system.line_bytes())
-    parser.add_argument("--page", type=int, default=mmap.PAGESIZE)
+    parser.add_argument("--page", type=int, default=min(mmap.PAGESIZE, 16384))
     options, sys.argv[1:] = parser.parse_known_args()
     with mock.patch.object(system, "line_bytes", lambda: options.line), mock.patch("mmap.PAGESIZE", options.page):
         from restride.backend.llvm import target
