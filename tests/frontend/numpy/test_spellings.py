@@ -146,7 +146,8 @@ WHOLE = [
     "x.argmax(), np.argmin(x, 1, keepdims=True), (x > 0).any(0), np.all(u, 1), np.ptp(x, 0), np.count_nonzero(i, 0)",
     "np.mean([x, x], 0), np.max([x, u], axis=0), mean([x, u]), np.add.reduce(x), np.average(x, 0)",
     "x.max(initial=0), np.sum(x, where=u > 9), np.min(x, 1, where=u > 99, initial=9), np.any(i, 0, where=u > 99)",
-    "np.linalg.norm(x, axis=1)",
+    "x[0] = x[1, 1] = np.nan; np.nanmax(x), np.nanmin(x, 1), np.nanmax(u, 0), np.nansum(x), np.nanmean(x, axis=1), np.nanmean(x)",
+    "np.linalg.norm(x, axis=1), np.multiply(x.T, 2, order='C').strides, np.copyto(y := x.diagonal(), y)",
     "sliding_window_view(x, 3, 1).max(-1), x.reshape(2, 2, 3, 2).mean((1, 3)), (x - x.mean()) / x.std()",
 ]  # fmt: skip
 
@@ -170,7 +171,7 @@ OTHERS = [
     "m = i[0] > 1; y = np.stack([x, -x]); y[0, :, m], y[..., m], y[:, 1, m], y[1, 2, m], x[:, m] * x[0, m], x[:, m] + x[:, :1]",
     "m = i[0, :4] > 1; y = x[:, :4]; y[m] = y[:, m].T; y[m, ::2] = y[m, :1]; y",
     "x[i + 1]",
-    "np.nanmax(x), np.nanmean(x, 1), np.count_nonzero(i), x.mean(where=u > 9), x == None",
+    "np.nanmean(u), np.nanmax(x, initial=9), np.nanstd(x), np.count_nonzero(i), x.mean(where=u > 9), x == None",
     "float32(u), x.dtype.type(u), np.maximum.reduce([x, -x])",
     "y = PALETTE.copy(); z = y[1:]; y[1:] = u[1:, :3]; z",
     "y = z = PALETTE.copy(); y[1:] = u[1:, :3]; z",
@@ -248,6 +249,7 @@ OTHERS = [
 ]  # fmt: skip
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("source", WHOLE)
 def test_listed_work_is_fused_whole(source):
     compare(rs.fuse(function_of(source), strict=True), function_of(source), arguments, range(2), rounds=True)

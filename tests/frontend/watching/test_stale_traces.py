@@ -167,6 +167,15 @@ HIDDEN = [
     "g = functools.lru_cache(0)(lambda: random.random()); f = lambda x: x + g()",
     "g = np.vectorize(lambda v: v + random.random()); f = lambda x: x + g(1)",
     "import numpy.matlib; f = lambda x: x + numpy.matlib.rand(1).item()",
+    "f = lambda x: x + functools.partial(random.Random)(random.randrange(9)).random()",
+    "g = iter(range(9)); f = lambda x: x + sum(next(h) for h in [g])",
+    "class Lazy:\n def __array__(self, dtype=None, copy=None): return np.random.rand(3)\nz = Lazy(); f = lambda x: x + z",
+    "@dataclasses.dataclass(frozen=True)\nclass D: k: int\nd = D(1)\ndef f(x):\n object.__setattr__(d, 'k', d.k + 1)\n return x * d.k",
+    "class A:\n @functools.cache\n def g(self): return random.Random(0)\na = A(); f = lambda x: x + a.g().random()",
+    "def f(x):\n o.state = {'sum': getattr(o, 'state', {'sum': 0})['sum'] + x}\n return o.state['sum']\nlook = 'o.state'",
+    "def f(x):\n if not hasattr(o, 'ring'): o.ring = np.zeros((2, 3)); o.head = o.ring[0]\n o.head += x\n return o.ring * 1",
+    "def f(x):\n o.last = y = x * 2\n return y, x + 1, np.ones(2)\nlook = 'o.last'",
+    "def f(x):\n o.last = x.sum(), x[x > 0], np.sort(x)[::-1]\n return x\nlook = 'o.last'",
     "g = itertools.count(); f = lambda x: x + next(g)",
     "g = itertools.count().__next__; f = lambda x: x + g()",
     "g = (n for n in range(9)); f = lambda x: x + next(g)",
@@ -246,3 +255,12 @@ def test_what_no_guard_can_check_is_named_by_its_line(expression):
     scope = script(f"def f(x):\n y = x + 1\n return y + {expression}")
     with pytest.raises(rs.FusionError, match=r"script\.py.*3"):
         rs.fuse(scope["f"], strict=True)(np.ones(3))
+
+
+def test_a_file_that_is_mapped_for_reading_may_change(tmp_path):
+    writer = np.memmap(tmp_path / "table", "f4", "w+", shape=3)
+    table = np.memmap(tmp_path / "table", "f4", "r")
+    fused = rs.fuse(lambda x: x + table, strict=True)
+    for value in range(3):
+        writer[:] = value
+        np.testing.assert_array_equal(fused(np.ones(3)), [value + 1] * 3)

@@ -10,7 +10,16 @@ import numpy as np
 from restride import ops
 from restride._support.errors import ShapeError
 from restride.frontend.numpy import masks
-from restride.frontend.numpy.values import as_operand, as_scalar, as_tensor, laid_out_as, tracer, write
+from restride.frontend.numpy.values import (
+    as_operand,
+    as_scalar,
+    as_tensor,
+    axis_order,
+    in_order,
+    laid_out_as,
+    tracer,
+    write,
+)
 from restride.frontend.tensor import Tensor, call
 
 Rule = Callable[..., Any]
@@ -44,9 +53,11 @@ def ufunc(
     function: np.ufunc, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any
 ) -> Tensor:
     check_errors_are_quiet()
-    casting = options.pop("casting", "same_kind")
-    if options.keys() - {"subok"} or casting not in ("same_kind", "unsafe"):
-        raise TypeError(f"the options {[*options, 'casting']} are not fused")
+    casting, order = options.pop("casting", "same_kind"), options.pop("order", "K")
+    if options.keys() - {"subok"}:
+        raise TypeError(f"the options {list(options)} are not fused")
+    if casting not in ("same_kind", "unsafe") or order not in ("K", "C", "F"):
+        raise TypeError(f"casting={casting!r} with order={order!r} is not fused")
     if len(operands) > function.nin:
         *operands, out = operands  # type: ignore[assignment]
     operands = tuple(map(as_operand, operands))
@@ -58,7 +69,10 @@ def ufunc(
             out.whole = whole.astype(out.dtype, casting=casting)
             return out
     result = call(ops.ufunc, function.__name__, *operands, **({} if dtype is None else {"dtype": dtype}))
-    return delivered(laid_out_as(function, operands, {}, result), out, casting, where)
+    result = (
+        laid_out_as(function, operands, {}, result) if order == "K" else in_order(result, axis_order(result, order))
+    )
+    return delivered(result, out, casting, where)
 
 
 def check_errors_are_quiet() -> None:

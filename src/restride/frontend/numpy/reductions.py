@@ -9,7 +9,7 @@ import numpy as np
 from restride import ops
 from restride._support.errors import ShapeError
 from restride.frontend.numpy.arithmetic import check_errors_are_quiet, delivered
-from restride.frontend.numpy.values import as_tensor, laid_out_as, tracer
+from restride.frontend.numpy.values import as_scalar, as_tensor, laid_out_as, tracer
 from restride.frontend.tensor import Tensor, call
 
 Rule = Callable[..., Any]
@@ -80,6 +80,28 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tenso
     return as_tensor(a).astype(bool).sum(axis, np.intp, keepdims=keepdims)
 
 
+def _extreme_without_nan(function: Rule, neutral: float) -> Rule:
+    def rule(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        x = as_tensor(a)
+        if x.dtype.kind not in "biuf":
+            raise TypeError(f"{x.dtype} is not fused")
+        if x.dtype.kind != "f":
+            return function(x, axis, keepdims=keepdims)
+        missing = np.isnan(x)
+        found = function(np.where(missing, neutral, x), axis, keepdims=keepdims)
+        return as_scalar(call(ops.where, missing.all(axis, keepdims=keepdims), np.nan, found))
+
+    return rule
+
+
+def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    x = as_tensor(a)
+    if x.dtype.kind != "f":
+        raise TypeError(f"{x.dtype} is not fused")
+    present = ~np.isnan(x)
+    return (x.sum(axis, keepdims=keepdims, where=present) / present.sum(axis, keepdims=keepdims)).astype(x.dtype)
+
+
 def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Tensor:
     return as_tensor(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
 
@@ -108,5 +130,8 @@ RULES: dict[Any, Rule] = {
     np.amin: _reduction(np.min, ops.min, *_WITHOUT),
     np.amax: _reduction(np.max, ops.max, *_WITHOUT),
     np.count_nonzero: _count_nonzero,
+    np.nanmin: _extreme_without_nan(np.min, np.inf),
+    np.nanmax: _extreme_without_nan(np.max, -np.inf),
+    np.nanmean: _nanmean,
     np.trace: _trace,
 }

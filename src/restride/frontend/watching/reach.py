@@ -224,6 +224,8 @@ class Reach:
         special = {
             item: (kind, name) for name, item in vars(kind).items() if name[:2] == "__" and _is_python_code(item)
         }
+        if special:  # so that a message names the class, and not one of these
+            self._check(kind.__module__, kind.__name__, compiled=False)
         self._special_methods |= special
         self._pending += special
         if not purity.is_compiled(kind):
@@ -270,9 +272,9 @@ class Reach:
 
     def _visit_items(self, value: Any) -> None:
         if isinstance(value, np.ndarray):
-            if isinstance(value, np.memmap) and value.mode == "r":
-                return
             if value.nbytes > LARGEST_ARRAY_BYTES:
+                if isinstance(value, np.memmap) and value.mode == "r":  # its file is taken to stay the same
+                    return
                 reason = "is too large to check for changes on each call; pass it as an argument"
                 raise HiddenStateError(f"an array of shape {value.shape}", reason)
             self.state.arrays.append(Elements(value.view(np.ndarray) if type(value) is not np.ndarray else value))
