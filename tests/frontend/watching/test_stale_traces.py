@@ -264,3 +264,9 @@ def test_a_file_that_is_mapped_for_reading_may_change(tmp_path):
     for value in range(3):
         writer[:] = value
         np.testing.assert_array_equal(fused(np.ones(3)), [value + 1] * 3)
+
+
+def test_a_result_is_new_though_the_argument_is_stored():
+    scope, x = script("def f(x):\n o.last = x\n return x[::-1]"), np.ones(3)
+    assert not np.shares_memory(rs.fuse(scope["f"], strict=True)(x), x)
+    assert scope["o"].last is x

@@ -49,6 +49,7 @@ class NumpyTracer(Tracer):
         self.allows_breaks = True
         self.written: dict[int, Memory] = {}
         """The arguments that the function writes into, by register."""
+        self._given: dict[int, Tensor] = {}
         self._patches, self._tracing = Patches(), Tracing(None)
 
     def stand_in(self, register: int, array: Any) -> Any:
@@ -58,6 +59,7 @@ class NumpyTracer(Tracer):
             tensor = borrowed(breaks.from_register(self, register))
         else:
             tensor = borrowed(Tensor(self.recorder.source(register), promotion_of(array)))
+        self._given[id(tensor)] = tensor
         return images.ImageStandIn(array, tensor, self.watcher.give_up) if images.is_image(array) else tensor
 
     @contextmanager
@@ -179,6 +181,7 @@ class NumpyTracer(Tracer):
         if any(type(array) is images.ImageStandIn for array in arrays):
             raise self.watcher.give_up("an image", "is returned; return numpy.asarray of it")
         stored = tensors_in([place.read() for place in changed if not isinstance(place, Elements)])
+        stored = [tensor for tensor in stored if id(tensor) not in self._given and tensor not in self.watcher.reach]
         with watched_by(self):
             return results.record(self, [*map(unwrapped, arrays)], stored)
 

@@ -246,6 +246,8 @@ class Reach:
             self._pending += [getattr(value, name, None) for name in ("__wrapped__", "__func__", "__self__")]
             return
         self._visit_items(value)
+        if kind is np.memmap:  # its elements are all that can be read from its file
+            return
         if not isinstance(value, tuple | frozenset | list | deque | set | dict | bytearray | threading.local):
             self._check_compiled_state(value)
         self._pending.append(kind)
@@ -273,8 +275,6 @@ class Reach:
     def _visit_items(self, value: Any) -> None:
         if isinstance(value, np.ndarray):
             if value.nbytes > LARGEST_ARRAY_BYTES:
-                if isinstance(value, np.memmap) and value.mode == "r":  # its file is taken to stay the same
-                    return
                 reason = "is too large to check for changes on each call; pass it as an argument"
                 raise HiddenStateError(f"an array of shape {value.shape}", reason)
             self.state.arrays.append(Elements(value.view(np.ndarray) if type(value) is not np.ndarray else value))
