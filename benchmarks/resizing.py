@@ -5,16 +5,20 @@ Each figure is a peer's time as a multiple of restride's, with the same threads.
 
 import argparse
 import functools
+import importlib
 
 import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torchvision.transforms.v2 import functional as vision
 
 import restride as rs
 from benchmarks import race
+from tests.support.vision import import_torchvision
+
+import_torchvision()
+vision = importlib.import_module("torchvision.transforms.v2.functional")
 
 MEAN, STD = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375])
 PATCH = 14

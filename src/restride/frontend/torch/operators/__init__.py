@@ -1,6 +1,15 @@
 """The table from ATen operators to nodes. Importing each module fills it."""
 
-from restride.frontend.torch.operators import activations, arithmetic, creation, movement, pooling, reductions, views
+from restride.frontend.torch.operators import (
+    activations,
+    arithmetic,
+    creation,
+    movement,
+    pooling,
+    reductions,
+    resizing,
+    views,
+)
 from restride.frontend.torch.operators.table import Call, Results, UnsupportedError, converted, extents, rule_of
 
 __all__ = [
@@ -15,6 +24,7 @@ __all__ = [
     "movement",
     "pooling",
     "reductions",
+    "resizing",
     "rule_of",
     "views",
 ]

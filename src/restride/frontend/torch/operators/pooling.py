@@ -1,4 +1,4 @@
-"""Pooling and resizing, over the last one to three axes."""
+"""Pooling, over the last one to three axes."""
 
 import functools
 import itertools
@@ -6,20 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 
 from restride import ops
-from restride._support.dtypes import Array, is_float
+from restride._support.dtypes import is_float
 from restride.frontend.torch.operators.reductions import first_extreme
 from restride.frontend.torch.operators.table import Call, UnsupportedError, extents, rule, widened
 from restride.graph import Node, apply, broadcast, constant, reshape
 from restride.graph.elementwise import Term
+from restride.ops.interpolating import interpolate
 
-aten = torch.ops.aten
 Sizes = Sequence[int]
 
 _FEW_TAPS = 32
-_LONGEST_RESIZED_AXIS = 4096
 
 
 def _each(sizes: Sizes | int, count: int) -> list[int]:
@@ -108,59 +106,9 @@ def _adaptive_avg_pool(call: Call, x: Node, size: Sizes) -> Node | Term:
     sides = extents(x)[-len(size) :]
     if not any(extent % count for extent, count in zip(sides, size)):
         return _avg_pool(len(size))(call, x, [extent // count for extent, count in zip(sides, size)])
-    return _resized(call, x, len(size), lambda lines, axis: aten._adaptive_avg_pool2d(lines, (1, size[axis])))
-
-
-def _nearest(operator: Callable[..., torch.Tensor]) -> Callable[..., Node]:
-    """PyTorch says which cell each result comes from, by resizing a line of positions."""
-
-    def translate(call: Call, x: Node, size: Sizes, *scales: float | None) -> Node:
-        for axis, (count, scale) in enumerate(itertools.zip_longest(size, scales), x.ndim - len(size)):
-            extent = extents(x)[axis]
-            if extent > 2**24:
-                raise UnsupportedError("resizes an axis that is too long")
-            line = torch.arange(extent, dtype=torch.float32, device="cpu").reshape(1, 1, extent)
-            x = _picked(x, operator(line, [count], scale).numpy().ravel().astype(np.int64), axis)
-        return x
-
-    return translate
-
-
-def _picked(x: Node, cells: Array, axis: int) -> Node:
-    extent, count = extents(x)[axis], len(cells)
-    if count % extent == 0 and np.array_equal(cells, np.arange(count) // (count // extent)):
-        return ops.repeat(x, count // extent, axis)
-    if count > 1 and cells[1] > cells[0] and (np.diff(cells) == cells[1] - cells[0]).all():
-        return ops.slice(x, [int(cells[0])], [int(cells[-1]) + 1], [axis], [int(cells[1] - cells[0])])
-    return ops.take(x, constant(cells), axis)
-
-
-def _resized(call: Call, x: Node, count: int, resize: Callable[[torch.Tensor, int], torch.Tensor]) -> Node:
-    """A separable filter. `resize` gives one axis's weights when it is applied to the rows of an identity matrix."""
-    if not is_float(x.dtype) or max(extents(x)[-count:]) > _LONGEST_RESIZED_AXIS:
-        raise UnsupportedError("resizes integers, or an axis that is too long")
-    x = widened(x)
-    for position in reversed(range(count)):
-        axis = x.ndim - count + position
-        identity = torch.from_numpy(np.eye(extents(x)[axis], dtype=x.dtype))
-        weights = resize(identity[None, :, None, :], position)[0, :, 0, :].numpy().T
-        used = weights != 0
-        cells = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(axis=1).max()]
-        factors = np.take_along_axis(weights, cells, 1)
-        taps = ops.take(x, constant(np.where(factors != 0, cells, cells[:, :1])), axis)
-        factor = broadcast(constant(factors.reshape(*factors.shape, *[1] * (x.ndim - axis - 1))), taps.shape)
-        x = ops.sum(apply("multiply", taps, factor), axis=axis + 1)
-    return x
-
-
-def _filtered(operator: Callable[..., torch.Tensor]) -> Callable[..., Node]:
-    def translate(call: Call, x: Node, size: Sizes, align_corners: bool, *scales: float | None) -> Node:
-        scale = [*scales, None, None, None]
-        return _resized(
-            call, x, len(size), lambda lines, axis: operator(lines, [1, size[axis]], align_corners, None, scale[axis])
-        )
-
-    return translate
+    if not is_float(x.dtype):
+        raise UnsupportedError("takes the mean of integers, which is left to PyTorch")
+    return interpolate(x, size, "area")
 
 
 for _count in (2, 3):
@@ -168,10 +116,3 @@ for _count in (2, 3):
     rule(f"avg_pool{_count}d", effort=3)(_avg_pool(_count))
     rule(f"adaptive_max_pool{_count}d.default", effort=4)(_adaptive_max_pool)
     rule(f"_adaptive_avg_pool{_count}d", fuses_well=False)(_adaptive_avg_pool)
-for _count in (1, 2, 3):
-    rule(f"upsample_nearest{_count}d.default", effort=2)(_nearest(aten.upsample_nearest1d))
-    rule(f"_upsample_nearest_exact{_count}d.default", effort=2)(_nearest(aten._upsample_nearest_exact1d))
-for _name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"):
-    rule(f"{_name}.default", fuses_well=False)(_filtered(aten.upsample_bilinear2d))
-for _name in ("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"):
-    rule(f"{_name}.default", fuses_well=False)(_filtered(getattr(aten, _name)))
