@@ -7,7 +7,6 @@ from restride.ops.gather import crops, take
 from restride.ops.indexing import flip, slice
 from restride.ops.joining import array_split, concatenate, repeat, roll, split, stack, tile, unstack
 from restride.ops.merging import fold, paste
-from restride.ops.numpy_functions import NUMPY_FUNCTIONS
 from restride.ops.padding import pad
 from restride.ops.reducing import all, any, argmax, argmin, max, mean, min, std, sum, var
 from restride.ops.resizing import resize
@@ -18,7 +17,6 @@ from restride.ops.ufuncs import UFUNCS, UnsupportedError, ufunc
 from restride.ops.windows import sliding_window_view, unfold
 
 __all__ = [
-    "NUMPY_FUNCTIONS",
     "UFUNCS",
     "UnsupportedError",
     "all",
