@@ -127,6 +127,17 @@ def test_overshoot_saturates(dtype, without_compiling):
     assert (result[9], result[14]) == (low, high)
 
 
+def test_a_long_mean_is_accurate(without_compiling):
+    assert rs.resize(np.full(200_000, 0.1, np.float32), 1, method="area") == np.float32(0.1)
+
+
+def test_channels_picked_by_a_list_take_no_pass(on_llvm):
+    frame = np.random.default_rng(0).integers(0, 256, (300, 500, 3), np.uint8)
+    tensor = rs.resize(rs.lazy(frame)[..., [2, 0, 1]], (200, 210), axis=(0, 1))
+    assert tensor.explain().passes == 1
+    assert_same(tensor.compute(), rs.resize(frame, (200, 210), axis=(0, 1))[..., [2, 0, 1]])
+
+
 def test_the_gradient_is_the_transposed_matrix(without_compiling):
     for seed in range(25):
         rng = random.Random(seed)

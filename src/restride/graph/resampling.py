@@ -12,6 +12,7 @@ import numpy as np
 
 from restride._support.bands import BYTE_MAX, Band, Pass
 from restride._support.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
+from restride.graph import dims
 from restride.graph.casts import cast, constant
 from restride.graph.dims import Extent, Shape
 from restride.graph.elementwise import Term, apply
@@ -21,6 +22,7 @@ from restride.graph.node import Node, rebuild
 from restride.graph.windows import Crops
 
 _SPELLED_OUT_TAPS = 8
+_LONG_SUM = 128  # cells for each result; more would round too often in float32
 
 
 class Resized(NamedTuple):
@@ -73,7 +75,8 @@ def weighted(x: Node, axes: Sequence[Resized], order: Extent = 0) -> Node:
     if x.dtype.kind == "c":
         return apply("complex", *[weighted(apply(part, x), axes, order) for part in ("real", "imag")])
     is_narrow = x.dtype.itemsize <= (4 if is_float(x.dtype) else 2)
-    return Resample((cast(x, FLOAT32 if is_narrow else FLOAT64),), tuple(axes), order)
+    is_long = any(dims.less(_LONG_SUM * each.extent, x.shape[each.axis]) == 1 for each in axes)
+    return Resample((cast(x, FLOAT32 if is_narrow and not is_long else FLOAT64),), tuple(axes), order)
 
 
 def without_resampling(outputs: Sequence[Node]) -> list[Node]:

@@ -180,8 +180,8 @@ def _unfold(node: Unfold, piece: Piece, slot: int, context: Context) -> list[Pie
 
 @pull.register
 def _crops(node: Crops, piece: Piece, slot: int, context: Context) -> list[Piece]:
-    if PINNED in piece.tags:
-        raise UnfusableError("windows or taps cannot be summed straight from run-time positions")
+    if PINNED in piece.tags and piece.draft.merging is not None:
+        raise UnfusableError("overlapping windows cannot be summed straight from run-time positions")
     shape, starts = shape_of(node.x), context.known_starts(node)
     dense = dense_strides(shape)
     parts = coordinate(piece, slot, shape_of(node), 0, SCRATCH)
@@ -197,7 +197,7 @@ def _crops(node: Crops, piece: Piece, slot: int, context: Context) -> list[Piece
             continue
         table = context.table(node)
         picked = any(
-            tag != FREE and extent > 1 and step for tag, extent, step in zip(part.tags, part.extents, window[1:])
+            tag > FREE and extent > 1 and step for tag, extent, step in zip(part.tags, part.extents, window[1:])
         )
         if picked and table is not None:
             raise UnfusableError("its run-time positions are themselves picked at run time")

@@ -11,7 +11,7 @@ from restride._support.errors import RefusalError, ShapeError
 from restride._support.trees import leaves_of
 from restride.frontend.fused import fuse
 from restride.frontend.tensor import input, lazy
-from restride.graph import Fold, Node, Paste, Reduce, walk
+from restride.graph import Fold, Node, Paste, Reduce, Resample, walk
 from restride.runtime import backends, config
 from restride.testing._calls import Call, computed, difference, epsilon, is_array_or_tensor
 
@@ -97,7 +97,7 @@ def _rounding(node: Node, expected: Array) -> tuple[float, float]:
         step.dtype
         for step in walk([node])
         if is_inexact(step.dtype)
-        and (isinstance(step, Reduce) or (isinstance(step, Fold | Paste) and step.reduce == "sum"))
+        and (isinstance(step, Reduce | Resample) or (isinstance(step, Fold | Paste) and step.reduce == "sum"))
     ]
     if not sums or not is_inexact(expected.dtype):
         return 0, 0
