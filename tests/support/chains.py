@@ -358,7 +358,7 @@ def reduction(rng, x):
 
 
 MOVES = [index, index, transpose, transpose, reshape, regroup, pad, pad, unfold, roll, flip, repeat, join, take, crops]
-ALL = [*MOVES, fold, fold, paste, cast, cast, arithmetic, arithmetic, exact, exact, reduction]
+ALL = [*MOVES, fold, fold, paste, cast, cast, arithmetic, arithmetic, exact, exact, reduction, resize]
 LINEAR = [*MOVES, *(lambda rng, x, step=step: step(rng, x, linear=True) for step in (fold, fold, paste, arithmetic))]
 
 

@@ -60,9 +60,9 @@ def schedule_like_large_work(rng, vector_bytes, **fixed):
         yield
 
 
-def check_chain(rng, dtypes, place=lambda rng, x: x, largest=chains.LARGEST, kinds=chains.ALL):
+def check_chain(rng, dtypes, place=lambda rng, x: x, largest=chains.LARGEST):
     """One random chain against step-by-step NumPy, into a new result or an oddly laid out `out=`."""
-    chain = chains.random_chain(rng, dtypes, kinds, largest=largest)
+    chain = chains.random_chain(rng, dtypes, largest=largest)
     out = None
     if rng.random() < 0.25:
         out = chains.as_users_hold_it(rng, chains.values(rng, chain.expected.shape, chain.expected.dtype))
@@ -102,13 +102,7 @@ def main():
                     if as_large
                     else contextlib.nullcontext()
                 ):
-                    check_chain(
-                        rng,
-                        dtypes_for(options.backend),
-                        *[guarded] * options.guarded,
-                        largest=options.largest,
-                        kinds=[*chains.ALL, chains.resize],
-                    )
+                    check_chain(rng, dtypes_for(options.backend), *[guarded] * options.guarded, largest=options.largest)
             except Exception:
                 failures += 1
                 print(f"seed {seed}\n{traceback.format_exc(limit=-3)[-2000:]}", flush=True)
