@@ -175,13 +175,7 @@ def strip_source() -> str:
     with code.loop(0, count) as each:
         code.set_word(arrays, each, code.word("%arrays", each, "ptr"), "ptr")
     code.set_word(arrays, position, stand_in, "ptr")
-    cursor = code.variable(code.word_at("%call", STRIP_HEADER), "ptr")
     end = code.word_at("%call", code.word("%call", records.SIZE))
-    with code.forever() as finished:
-        call = cursor.get()
-        code.jump_if(code.let(f"icmp eq ptr {call}, {end}"), finished)
-        kernel = code.word(call, records.ADDRESS, "ptr")
-        code.do(f"call void {kernel}(ptr {call}, ptr %place, ptr {arrays}, ptr %scratch)")
-        cursor.set(code.word_at(call, code.word(call, records.SIZE)))
+    records.make_calls(code, code.word_at("%call", STRIP_HEADER), end, arrays)
     code.do("ret void")
     return module(code)

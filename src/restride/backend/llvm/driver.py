@@ -92,13 +92,7 @@ def _blocks() -> Function:
             end = code.op("add", code.word(starts), code.word(loops, STEP))
             abuts = code.test("sle", end, code.word(loops, LAST_START))
             code.set_word("%place", records.IS_FOLLOWED, code.select(abuts, 1, 0))
-        cursor = code.variable(calls, "ptr")
-        with code.forever() as called:
-            call = cursor.get()
-            code.jump_if(code.let(f"icmp eq ptr {call}, {calls_end}"), called)
-            kernel = code.word(call, records.ADDRESS, "ptr")
-            code.do(f"call void {kernel}(ptr {call}, ptr %place, ptr %arrays, ptr %scratch)")
-            cursor.set(code.word_at(call, code.word(call, records.SIZE)))
+        records.make_calls(code, calls, calls_end, "%arrays")
         _count_up(code, starts, loops, code.word("%task", RANK))
     code.do("ret void")
     return code

@@ -68,6 +68,17 @@ def call_words(
     return words
 
 
+def make_calls(code: Function, first: str, end: str, arrays: str) -> None:
+    """Generates the loop over the calls that lie between two addresses."""
+    cursor = code.variable(first, "ptr")
+    with code.forever() as called:
+        call = cursor.get()
+        code.jump_if(code.let(f"icmp eq ptr {call}, {end}"), called)
+        kernel = code.word(call, ADDRESS, "ptr")
+        code.do(f"call void {kernel}(ptr {call}, ptr %place, ptr {arrays}, ptr %scratch)")
+        cursor.set(code.word_at(call, code.word(call, SIZE)))
+
+
 class CallReader:
     """Generates the code that reads a call."""
 
