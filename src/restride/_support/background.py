@@ -11,6 +11,9 @@ from restride._support.system import at_fork
 busy = threading.RLock()
 """Held while a task runs. `fork` and exit wait for it, so that no import or compile is left half done."""
 
+importing = threading.RLock()
+"""Held by a late import in any thread, which `fork` waits for too."""
+
 _tasks: deque["Task"] = deque()
 _worker: threading.Thread | None = None
 _starting = threading.Lock()
@@ -63,10 +66,20 @@ def _work() -> None:
             task._run()
 
 
+def _pause() -> None:
+    busy.acquire()  # in this order, since a task may import
+    importing.acquire()
+
+
+def _resume() -> None:
+    importing.release()
+    busy.release()
+
+
 def _in_child() -> None:
     global _worker, _starting
     _worker, _starting = None, threading.Lock()
-    busy.release()
+    _resume()
 
 
 @atexit.register
@@ -77,4 +90,4 @@ def _finish() -> None:
         pass
 
 
-at_fork(before=busy.acquire, after_in_parent=busy.release, after_in_child=_in_child)
+at_fork(before=_pause, after_in_parent=_resume, after_in_child=_in_child)

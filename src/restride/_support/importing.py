@@ -10,5 +10,5 @@ from restride._support import background
 @functools.cache
 def imported(name: str) -> Any:
     """`fork` waits for the import, whose lock a child would otherwise wait on for ever."""
-    with background.busy:
+    with background.importing:
         return importlib.import_module(name)

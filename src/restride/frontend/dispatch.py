@@ -1,6 +1,7 @@
 """Which way each call of a fused function goes: an earlier trace is replayed, a new one is made, or it runs plain."""
 
 import functools
+import itertools
 import sys
 import warnings
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from restride.frontend.following import Attempt, OutOfTime, Trace
 from restride.frontend.pacing import OVERHEAD_SHARE, Pace, Timing
 from restride.frontend.reading import Options, Reading
 from restride.frontend.recording import OuterTensorError
-from restride.frontend.replaying import copied_to, direct_call, outs_of, replay
+from restride.frontend.replaying import copied_to, direct_call, is_simple, outs_of, replay
 from restride.frontend.structure import Arguments
 from restride.frontend.watching import CannotFollow
 from restride.runtime import Explanation, current_settings, warmup
@@ -27,6 +28,7 @@ TRACES_PER_SIGNATURE = 8
 _HUGE_BYTES = 512 << 20  # so much takes longer than any compile, and the plain function's temporaries may not fit
 _LARGE_BYTES = 1 << 20
 _LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 1.5e-6  # what comes before a replay, by the long way and by the short
+_SHORT_SECONDS, _PLAIN_SHORTCUT_CALLS = 2e-4, 5000
 _UNSERVED: Any = object()
 
 
@@ -78,6 +80,8 @@ class Dispatcher:
             if result is not _UNSERVED:
                 return result
         elif signature.traces:
+            if signature.timing.is_slower and signature.timing.plain < _SHORT_SECONDS and is_simple(arguments):
+                self.shortcut = arguments, *self._plain_for_a_while(reading, signature.timing)
             return self._plain_by_choice(signature, reading, arguments)
         if signature.obstacle and signature.obstacle.holds():
             self._report(reading, signature.obstacle.cause)
@@ -183,7 +187,10 @@ class Dispatcher:
                 self._note_replay(signature, perf_counter() - start + (_SHORTCUT_SECONDS if run else _LOOKUP_SECONDS))
             if trace is not signature.traces[0]:
                 signature.traces = [trace, *[other for other in signature.traces if other is not trace]]
-            if run is None and out is None and (made := direct_call(trace, arguments)):
+            if out is not None:
+                made = direct_call(trace, arguments, out)
+                self.shortcut = made and (arguments, trace.holds, made)
+            elif run is None and (made := direct_call(trace, arguments, None)):
                 signature.direct = trace, current_settings(), made
             elif run and (not timed or (signature.timing.is_measured and not signature.timing.is_slower)):
                 self.shortcut = arguments, trace.holds, run
@@ -210,6 +217,13 @@ class Dispatcher:
         signature.timing.note_plain(seconds, _LOOKUP_SECONDS / OVERHEAD_SHARE)
         self.pace.note_plain(seconds, signature.size)
         return result
+
+    def _plain_for_a_while(self, reading: Reading, timing: Timing) -> tuple[Callable[[], bool], Callable[..., Any]]:
+        """A shortcut to the plain function, with a guard that holds for so many calls."""
+        function, finished, options = self.function, reading.finished, self.options
+        timing.note_plain(timing.plain, _PLAIN_SHORTCUT_CALLS * timing.plain)
+        holds = functools.partial(next, itertools.repeat(True, _PLAIN_SHORTCUT_CALLS), False)
+        return holds, lambda *args: finished([function(*args)], options)
 
     def _traces_without_error(self, reading: Reading, arguments: Arguments) -> bool:
         attempt = Attempt(self.function, arguments, reading, self.options)

@@ -10,7 +10,6 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar
 
 from restride import targets
 from restride._support.cache import BoundedCache
@@ -18,6 +17,7 @@ from restride._support.importing import imported
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
 from restride.frontend.pacing import Pace
+from restride.frontend.shortcuts import key_of, kinds_of
 from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
@@ -25,10 +25,6 @@ if TYPE_CHECKING:
     from restride.frontend.routing import Router
 
 SHORTCUTS_PER_FUNCTION = 128
-_BY_VALUE = (int, str)
-_CONTAINERS = frozenset({tuple, list, dict})
-
-_float_errors = _extobj_contextvar.get  # what `np.errstate` sets, without the microsecond that `np.geterr` takes
 
 
 class Fused:
@@ -64,32 +60,37 @@ class Fused:
             return dynamo.call(self, traced, function, args, kwargs, out, judge)
         if following.get() is not None:
             return self._router.call(args, kwargs, self._own_out(kwargs))
-        if self._shortcuts and not kwargs:
-            shortcut = self._shortcuts.get(_shortcut_key(args))
-            if shortcut is not None and shortcut[0]():
+        if not kwargs:
+            shortcut = self._shortcuts and self._shortcuts.get(key_of(args))
+            if shortcut and shortcut[0]():
                 return shortcut[1](*args)
-        pace, (kinds, finished) = self._pace, self._plain_way
-        if pace.debt > 0 and kinds == _kinds(args, kwargs):
+        elif len(kwargs) == 1 and type(out := kwargs.get("out")) is np.ndarray:
+            shortcut = self._shortcuts.get(("out", key_of(args)))
+            if shortcut and shortcut[0]():
+                return shortcut[1](*args, out=out)
+        pace = self._pace
+        if pace.debt > 0 and (way := self._plain_way)[0] == kinds_of(args, kwargs):
             start = perf_counter()
-            result = finished([self._function(*args, **kwargs)], self._options)
+            result = way[1]([self._function(*args, **kwargs)], self._options)
             pace.debt -= perf_counter() - start
             return result
         return self._dispatched(args, kwargs)
 
     def _dispatched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The long way, which leaves a shorter one for the next call where it can."""
-        router, kinds = self._router, _kinds(args, kwargs)
+        router = self._router
         dispatcher, out = router.dispatcher, self._own_out(kwargs)
         dispatcher.plain_call = dispatcher.shortcut = None
         start, is_new = perf_counter(), self._pace.is_new
+        kinds = None if out is not None or self._options.strict else kinds_of(args, kwargs)
         result = router.call(args, kwargs, out)
         plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
-        if plain_call is not None and out is None and not self._options.strict and current_settings().backend is None:
+        if plain_call is not None and kinds is not None and current_settings().backend is None:
             self._plain_way = kinds, plain_call[0].finished
-            self._pace.spend(0.0 if is_new else perf_counter() - start - plain_call[1])
-        elif shortcut is not None and shortcut[0].args is args:
+            self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1])
+        if shortcut is not None and shortcut[0].args is args:
             named = [value for value in args if type(value) is not np.ndarray]  # some are in the key by identity
-            self._shortcuts.add(_shortcut_key(args), (*shortcut[1:], named))
+            self._shortcuts.add(key_of(args) if out is None else ("out", key_of(args)), (*shortcut[1:], named))
         return result
 
     @targets.hidden_from_dynamo
@@ -129,33 +130,6 @@ class Fused:
 
 def _is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return imported("restride.frontend.torch").is_pytorch_code(function, args, kwargs)
-
-
-def _shortcut_key(args: tuple[Any, ...]) -> object:
-    """Equal for calls on distinct NumPy arrays of the same layouts, and on the same other values."""
-    keys = [
-        (a.shape, a.strides, a.dtype) if type(a) is np.ndarray else a if type(a) in _BY_VALUE else (id(a),)
-        for a in args
-    ]
-    return current_settings(), _float_errors(), len(args) < 2 or len(set(map(id, args))), *keys
-
-
-def _kinds(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    """Equal for calls that the plain function can take alike: it may not run on another library's arrays."""
-    if kwargs:
-        return *kwargs, _kinds((*args, *kwargs.values()), {})
-    kinds = [*map(type, args)]
-    if not _CONTAINERS.isdisjoint(kinds):
-        kinds += [_kinds_within(value) for value in args if type(value) in _CONTAINERS]
-    return current_settings(), kinds
-
-
-def _kinds_within(container: Any) -> Any:
-    items = container.values() if type(container) is dict else container
-    kinds: set[Any] = set(map(type, items))
-    if not _CONTAINERS.isdisjoint(kinds):
-        kinds.update(*[_kinds_within(item) for item in items if type(item) in _CONTAINERS])
-    return kinds
 
 
 class _BoundFused:

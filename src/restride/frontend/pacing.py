@@ -30,17 +30,23 @@ class Pace:
         self.setup = 0.0
         """What the latest trace and its plan took."""
         self._seconds_per_byte = 0.0
-        self._allowance = _ALLOWANCE
+        self._allowance, self._excused = _ALLOWANCE, 0.0
 
     def spend(self, seconds: float) -> None:
         """Negative `seconds` were saved."""
         self.debt = max(self.debt + seconds / OVERHEAD_SHARE, -_MOST_SAVED / OVERHEAD_SHARE)
 
+    def spend_in_vain(self, seconds: float) -> None:
+        """On a call that then ran plain. Earlier savings fade, so a run of such calls soon stops being looked at."""
+        self.debt = max(self.debt, self.debt / 2)
+        self.spend(max(seconds - self._excused, 0.0))
+        self._excused = 0.0
+
     def excuse(self, seconds: float) -> None:
         """Time that is about to be spent comes out of the allowance, as far as that goes."""
         excused = min(seconds, self._allowance)
         self._allowance -= excused
-        self.spend(-excused)
+        self._excused += excused
 
     def note_trace(self, seconds: float, is_first: bool) -> None:
         """The first one may also import the tracer, and is free."""

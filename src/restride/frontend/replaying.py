@@ -1,7 +1,7 @@
 """Running a trace on a call's arguments, and delivering its results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,22 +46,30 @@ def copied_to(out: Any, result: Any) -> Any:
     return _identity(arrays, out=out)
 
 
-def direct_call(trace: Trace, arguments: Arguments) -> Callable[..., Any] | None:
-    """The cheapest way to replay one segment with one result, as a function of the positional arguments."""
-    steps, marker = trace.program.steps, object()
-    if len(steps) != 1 or not isinstance(step := steps[0], Fusion) or step.targets or trace.returned != 1:
+def is_simple(arguments: Arguments) -> bool:
+    """Whether a call's arrays are all NumPy's own and positional, and its other arguments cannot change."""
+    args = arguments.args
+    if arguments.kwargs or arguments.containers or set in map(type, args):
+        return False
+    return [id(value) for value in args if type(value) is np.ndarray] == [*map(id, arguments.arrays)]
+
+
+def direct_call(trace: Trace, arguments: Arguments, out: Any) -> Callable[..., Any] | None:
+    """The cheapest way to replay a program of one segment, as a function of the positional arguments and of `out`."""
+    program, build = trace.program, trace.result
+    if len(program.steps) != 1 or not program.makes_results_last or not is_simple(arguments):
         return None
-    if arguments.kwargs or arguments.containers or trace.result([marker], arguments) is not marker:
-        return None
-    if set in map(type, arguments.args):  # it is known by value, and could change
-        return None
+    (step,), marker = cast("list[Fusion]", program.steps), object()
     places = [at for at, value in enumerate(arguments.args) if type(value) is np.ndarray]
-    if len(places) != len(arguments.arrays) or any(
-        arguments.args[at] is not a for at, a in zip(places, arguments.arrays)
-    ):
+    segment, read = step.segment, [places[register] for register in step.reads]
+    if trace.returned != len(program.results) or not segment.is_settled([arguments.args[at] for at in read]):
         return None
-    read = [places[register] for register in step.reads]
-    run = step.segment.shortcut([arguments.args[at] for at in read])
-    if run is None or read == list(range(len(arguments.args))):
-        return run
-    return lambda *args: run(*[args[at] for at in read])
+    is_single, nothing = trace.returned == 1 and build([marker], arguments) is marker, Arguments((), {}, id)
+    if out is not None:
+        if not is_single or type(out) is not np.ndarray:
+            return None
+        return lambda *args, out: segment.run([*[args[at] for at in read], *segment.held], [out])[0]
+    run = segment.shortcut([arguments.args[at] for at in read]) if is_single else None
+    if run is None:
+        return lambda *args: build(segment.run([*[args[at] for at in read], *segment.held]), nothing)
+    return run if read == list(range(len(arguments.args))) else lambda *args: run(*[args[at] for at in read])

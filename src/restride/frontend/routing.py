@@ -60,6 +60,8 @@ class Router:
         """The arguments, if all their arrays are NumPy's, and whether PyTorch has a part in the call."""
         if self._options.needs_graph:
             return None, False
+        if args and type(args[0]) is getattr(sys.modules.get("torch"), "Tensor", None):
+            return None, True
         try:
             return Arguments(args, kwargs, OWN.key_of), self._is_module
         except OtherArrayError as error:

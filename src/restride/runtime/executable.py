@@ -58,6 +58,11 @@ class Executable:
             if backends.load("llvm").refusal(self.plan, None) is None:
                 self.backend, self._runners = "llvm", None
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the backend is the one that later runs will use."""
+        return self._warmup is None
+
     def compile(self) -> None:
         """Do now what the first compiled run on the host would wait for."""
         self._compile_if_warm()

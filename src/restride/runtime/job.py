@@ -106,6 +106,10 @@ class Job:
         """What runs before the plan, to see that its indices are valid."""
         return [check.greatest.executable.plan for check in self._checks]
 
+    @property
+    def is_settled(self) -> bool:
+        return not self._checks and not self._starts and self.executable.is_settled
+
     def compile(self) -> None:
         for job in (*[check.greatest for check in self._checks], self):
             job.executable.compile()

@@ -1,6 +1,7 @@
 """A graph that can be run on arrays, with a cache of plans for the layouts that it has met."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -18,9 +19,12 @@ from restride.plan.tables import checked_starts, starts_of
 from restride.runtime import fetching, placement, warmup
 from restride.runtime.explanation import Explanation
 from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, copy_on_device, to_host
+from restride.runtime.overlap import aliased_sources
 from restride.runtime.settings import Settings, current_settings
 
 PLANS_PER_SEGMENT = 32
+
+_ON_HOST = (None, "numpy", "llvm")
 
 
 class Segment:
@@ -43,6 +47,7 @@ class Segment:
         self.frozen, self.repeatable = frozen, repeatable
         self._fixed = len(inputs) if frozen else None
         self._jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_SEGMENT)
+        self._plain_jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_SEGMENT)
 
     def bind(self, arrays: Sequence[Any]) -> Bound:
         """Check the arrays against the sources, and every rule that was waiting for them."""
@@ -100,20 +105,44 @@ class Segment:
 
     def run(self, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
         """One result for each output: that entry of `outs`, or where it is None a new array of the arrays' library."""
-        views, settings = _views(arrays), current_settings()
+        settings, key = current_settings(), _plain_key(arrays, outs)
+        job = self._plain_jobs.get((settings, key)) if key else None
+        if job and (outs is None or _is_apart(outs, arrays)):
+            return [*job.run(arrays, arrays, outs)]
+        views = _views(arrays)
+        if key and settings.backend in _ON_HOST and not self.deciding and all(map(operator.is_, views, arrays)):
+            self._keep_plain_job(arrays, outs, settings, key)
         if outs is not None:
             return self._run_into(arrays, views, outs, settings)
         device = placement.device_for(views, settings)
         results = self._job(arrays, views, settings, device).run(arrays, views, None, device, self._fixed)
         return _adopted(results, arrays, views, device)
 
+    def _keep_plain_job(
+        self, arrays: Sequence[Array], outs: Sequence[Any] | None, settings: Settings, key: object
+    ) -> None:
+        """NumPy arrays with the same layouts then need no adapter, no device and no checks but for overlap."""
+        if outs is None:
+            self._plain_jobs.add((settings, key), self._job(arrays, arrays, settings, None))
+        elif _is_apart(outs, arrays):
+            job, _, _, directly = self._job_into(arrays, [*arrays], outs, settings)
+            if directly:
+                self._plain_jobs.add((settings, key), job)
+
+    def is_settled(self, arrays: Sequence[Array]) -> bool:
+        """Whether a run on these NumPy inputs has moved to the backend that it stays on, and checks no index."""
+        views = [*arrays, *self.held]
+        plain = all(type(view) is np.ndarray and NUMPY.view(view) is view for view in views)
+        if not plain or self.deciding or current_settings().backend not in _ON_HOST:
+            return False
+        return self._job(views, views, current_settings(), None).is_settled
+
     def shortcut(self, arrays: Sequence[Array]) -> Callable[..., Array] | None:
         """A direct way to run again on NumPy inputs of the same layouts, under the same settings, if there is one."""
-        views, settings = [*arrays, *self.held], current_settings()
-        plain = all(type(view) is np.ndarray and NUMPY.view(view) is view for view in views)
-        if not plain or self.deciding or settings.backend not in (None, "numpy", "llvm"):
-            return None
-        return self._job(views, views, settings, None).shortcut(self.held)
+        views = [*arrays, *self.held]
+        return (
+            self._job(views, views, current_settings(), None).shortcut(self.held) if self.is_settled(arrays) else None
+        )
 
     def _run_into(self, arrays: Sequence[Any], views: list[View], outs: Sequence[Any], settings: Settings) -> list[Any]:
         job, targets, device, directly = self._job_into(arrays, views, outs, settings)
@@ -184,6 +213,18 @@ class Segment:
                 if region.origin < len(self.inputs) and views[region.origin].shape:
                     raise BackendError(f"the arrays are on different devices: array {region.origin} is on the host")
         return self._jobs.add(key, job)
+
+
+def _plain_key(arrays: Sequence[Any], outs: Sequence[Any] | None) -> object:
+    """The layouts, if all are NumPy's own arrays, and there is at most one in `outs`."""
+    if outs is not None and len(outs) != 1:
+        return None
+    layouts = [type(a) is np.ndarray and (a.shape, a.strides, a.dtype) for a in (*arrays, *(outs or ()))]
+    return all(layouts) and tuple(layouts)
+
+
+def _is_apart(outs: Sequence[Array], arrays: Sequence[Array]) -> bool:
+    return outs[0].flags.writeable and aliased_sources(arrays, outs) == ()
 
 
 def _views(arrays: Sequence[Any]) -> list[View]:

@@ -70,6 +70,8 @@ GUARDED = [
     ("k = 2; f = lambda x: x.astype('i4') * k", "k = 2.0"),
     ("k = 0.0; f = lambda x: x * k", "k = -0.0"),
     ("f = lambda x: abs(x)", "abs = np.negative"),
+    ("f = lambda x: np.negative(x)", "np = Box(negative=abs)"),
+    ("extra = []; f = lambda x: x + len(extra)", "extra.append(1)"),
     ("def make(k):\n return (lambda x: x * k)\nf = make(2)", "f.__closure__[0].cell_contents = 3"),
     ("f = lambda x: x * o.k", "o.k = 3"),
     ("f = lambda x: x * o.k", "o.__dict__ = {'k': 3}"),

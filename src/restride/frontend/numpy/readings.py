@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,7 +13,14 @@ from restride.frontend.numpy import images, plain
 from restride.frontend.numpy.reading import NumpyTracer
 from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.recording import OuterTensorError, Recorder
+from restride.frontend.shortcuts import float_errors
 from restride.frontend.tensor import Tensor
+
+
+@functools.lru_cache(16)
+def _error_modes(setting: object) -> tuple[object, ...]:
+    """`setting` is the one that is in force."""
+    return tuple(np.geterr().values())
 
 
 class OtherArrayError(Exception):
@@ -31,7 +39,7 @@ class _OwnArrays(Reading):
         return (kind, value.mode, value.size) if images.is_image(value) else None
 
     def context(self) -> Hashable:
-        return tuple(np.geterr().values())
+        return _error_modes(float_errors())
 
     def inputs(self, arrays: list[Any]) -> list[Any]:
         return [*map(np.asarray, arrays)]

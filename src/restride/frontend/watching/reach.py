@@ -174,7 +174,8 @@ class Reach:
         return len(self._entries) > known
 
     def _watch_entry(self, namespace: dict[str, Any], name: str) -> None:
-        is_stand_in = getattr(type(namespace.get(name)), "__module__", "") == _PATCHES  # for as long as one line runs
+        kind = type(namespace.get(name))  # a stand-in is there for as long as one line runs
+        is_stand_in = getattr(kind, "__module__", "") == _PATCHES and not issubclass(kind, types.ModuleType)
         if (name in namespace or name in self._stored) and not is_stand_in and self._is_new(namespace, name):
             self._watch(state.entry(namespace, name))
 

@@ -159,8 +159,13 @@ class State:
     def guard(self) -> Callable[[], bool]:
         """A function that tells whether every place still holds. Variables are compared with no Python call each."""
         found: Mapping[Callable[[], object], object] = {v.read: v.value for v in self.variables} | self.probes
+        empty = {items for items in self.containers if type(items) is Contents and not items.value}
+        found = {**found, **{items.container.__len__: 0 for items in empty}}
         readers, values = tuple(found), tuple(found.values())
-        others = (*[items.holds for items in self.containers], *[elements.holds for elements in self.arrays])
+        others = (
+            *[items.holds for items in self.containers if items not in empty],
+            *[elements.holds for elements in self.arrays],
+        )
         is_, call = operator.is_, operator.call
 
         def holds() -> bool:

@@ -1,0 +1,45 @@
+"""Keys that are quick to make, by which a call like an earlier one skips the dispatcher."""
+
+from typing import Any
+
+import numpy as np
+from numpy._core.umath import _extobj_contextvar
+
+from restride.runtime import current_settings
+
+float_errors = _extobj_contextvar.get
+"""What `np.errstate` sets, without the microsecond that `np.geterr` takes."""
+
+_BY_VALUE = (int, str)
+_CONTAINERS = frozenset({tuple, list, dict})
+_ndarray = np.ndarray
+
+
+def key_of(args: tuple[Any, ...]) -> object:
+    """Equal for calls on distinct NumPy arrays of the same layouts, and on the same other values."""
+    if len(args) == 1 and type(x := args[0]) is _ndarray:
+        return current_settings(), float_errors(), x.shape, x.strides, x.dtype
+    keys = [
+        (a.shape, a.strides, a.dtype) if type(a) is _ndarray else a if type(a) in _BY_VALUE else (id(a),) for a in args
+    ]
+    return current_settings(), float_errors(), len(set(map(id, args))), *keys
+
+
+def kinds_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """Equal for calls that the plain function can take alike: it may not run on another library's arrays."""
+    if kwargs:
+        return *kwargs, kinds_of((*args, *kwargs.values()), {})
+    if len(args) == 1 and (kind := type(args[0])) not in _CONTAINERS:
+        return current_settings(), kind
+    kinds = [*map(type, args)]
+    if not _CONTAINERS.isdisjoint(kinds):
+        kinds += [_kinds_within(value) for value in args if type(value) in _CONTAINERS]
+    return current_settings(), kinds
+
+
+def _kinds_within(container: Any) -> Any:
+    items = container.values() if type(container) is dict else container
+    kinds: set[Any] = set(map(type, items))
+    if not _CONTAINERS.isdisjoint(kinds):
+        kinds.update(*[_kinds_within(item) for item in items if type(item) in _CONTAINERS])
+    return kinds
