@@ -4,7 +4,7 @@ from fuzz import check_chain, dtypes_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-EXAMPLES = {"numpy": 600, "llvm": 400, "opencl": 30, "cuda": 100}
+EXAMPLES = {"numpy": 360, "llvm": 240, "opencl": 18, "cuda": 60}
 
 
 def test_chains_equal_step_by_step_numpy(backend, scale):

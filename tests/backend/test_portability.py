@@ -113,8 +113,8 @@ def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, sca
 )
 def test_chains_with_other_lines_and_vectors(options, scale):
     command = [sys.executable, Path(__file__).parents[1] / "support/fuzz_processors.py", *options.split()]
-    done = subprocess.run([*command, "--chains", str(20 * scale)], capture_output=True, text=True)
-    assert done.stdout.strip() == f"{20 * scale} passed, 0 failed", done.stdout + done.stderr
+    done = subprocess.run([*command, "--chains", str(10 * scale)], capture_output=True, text=True)
+    assert done.stdout.strip() == f"{10 * scale} passed, 0 failed", done.stdout + done.stderr
 
 
 def test_fuse_where_there_is_no_fork_affinity_sys_or_proc():

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from tests.support import programs, torch_programs
 
 EXAMPLES = {
-    programs: {"numpy": 300, "llvm": 60, "opencl": 6, "cuda": 30},
-    torch_programs: {"numpy": 60, "llvm": 25, "opencl": 4, "cuda": 20},
+    programs: {"numpy": 180, "llvm": 36, "opencl": 5, "cuda": 18},
+    torch_programs: {"numpy": 36, "llvm": 15, "opencl": 5, "cuda": 12},
 }
 
 

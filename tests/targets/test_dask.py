@@ -274,10 +274,10 @@ def test_map_tiles_writes_to_a_dask_array(source):
     assert_same(out.compute(), -x)
 
 
-def test_a_dask_array_that_is_closed_over_is_fixed_when_traced():
+def test_a_dask_array_that_is_closed_over_is_read_as_it_is_now():
     x = numbered(4, 3)
     offset = da.from_array(x, chunks=2)
     shifted = rs.fuse(lambda a: a + offset)
     shifted(x)
     offset[0] = -1
-    assert_same(shifted(x).compute(), x + x)
+    assert_same(shifted(x).compute(), x + offset.compute())

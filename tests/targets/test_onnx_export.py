@@ -427,7 +427,7 @@ def test_a_dtype_that_the_runtime_lacks_is_refused_by_name(dtype):
 def test_other_refusals():
     with pytest.raises(TypeError, match=r"restride\.input"):
         export(np.ones(2))
-    with pytest.raises(TypeError, match="traced by fuse"):
+    with pytest.raises(TypeError, match=r"restride\.input"):
         rs.fuse(export)(np.ones(2))
     with pytest.raises(TypeError, match="Cast from float32"):
         export(rs.input((2,), "float32", "x").astype(str))

@@ -32,7 +32,7 @@ def check_query_planning():
     assert_same((padded * 2)[3:].compute(), np.pad(x[::-1], 2, "reflect")[3:] * 2)
     assert_same(rs.concatenate([chunked, x, Recording(x), chunked]).compute(), np.concatenate([x] * 4))
     assert_same(rs.transpose(chunked, out=np.empty((6, 9))), x.T)
-    assert_same(rs.fuse(lambda a: a + chunked)(x).compute(), x + x)
+    assert_same(rs.fuse(lambda a, b: a + b)(x, chunked).compute(), x + x)
     assert_same(rs.map_tiles(lambda t: t * 2, chunked, (4, 3), overlap=1).compute(), x * 2)
     assert_same(call(ops.sum, rs.lazy(chunked), 0).compute().compute(), x.sum(0))
     outs = np.empty_like(x), np.empty_like(x)

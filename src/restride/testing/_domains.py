@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
-from restride.dialects import acl, megengine, onnx, onnxruntime, paddle, tensorflow, torch
+from restride.dialects import acl, megengine, onnx, onnxruntime, opencv, paddle, pillow, tensorflow, torch
 
 Draw = tuple[list[int], tuple[Any, ...]]
 
@@ -194,6 +194,20 @@ def _torch_shuffle_defines(shape: Sequence[int], factor: int) -> bool:
     return 0 not in shape and factor < 2**15
 
 
+def _extents(rng: Random, count: int) -> list[int]:
+    """The size of a resized image, now and then an impossible one. Resizes are searched where they round nothing."""
+    return [-1 if _rarely(rng) else rng.randint(1, 9) for _ in range(count)]
+
+
+def _image(rng: Random) -> list[int]:
+    return [rng.randint(1, 7), rng.randint(1, 7), *rng.choice([[], [], [3]])]
+
+
+def _torch_nearest(rng: Random) -> Draw:
+    count, mode = rng.randint(1, 3), rng.choice(["nearest", "nearest-exact"])
+    return [rng.randint(1, 2), rng.randint(1, 2), *_shape(rng, [count])], (_extents(rng, count), None, mode)
+
+
 _TORCH_DTYPES = ("float32", "float64")
 _MEGENGINE_DTYPES = ("float32", "int32", "uint8", "bool")
 
@@ -209,10 +223,19 @@ DOMAINS: dict[Callable[..., Any], Domain] = {
     onnx.slice: Domain(_onnx_slice, lambda shape, *args: len(shape) > 0, optional=(2, 3)),
     onnxruntime.dynamic_slice: Domain(partial(_onnx_slice, steps=False), optional=(2,)),
     onnxruntime.slice: Domain(_onnx_slice, optional=(2, 3)),
+    opencv.resize: Domain(
+        lambda rng: (_image(rng), (_extents(rng, 2), 0, 0, 0)),
+        lambda shape, size, *rest: not any(rest),
+        ("float32", "uint8"),
+    ),
     # Paddle's kernels disagree with each other on a repeated axis.
     paddle.strided_slice: Domain(_paddle_slice, lambda shape, axes, *args: len(set(axes)) == len(axes)),
+    pillow.resize: Domain(
+        lambda rng: (_image(rng), (_extents(rng, 2), 0)), lambda shape, size, kind: kind == 0, ("uint8",)
+    ),
     tensorflow.strided_slice: Domain(_tensorflow_slice, optional=(2,)),
     torch.fold: Domain(_torch_fold, lambda shape, *args: _are_pairs(*args), _TORCH_DTYPES, refit=_torch_columns),
+    torch.interpolate: Domain(_torch_nearest, dtypes=_TORCH_DTYPES),
     torch.pad: Domain(_torch_pad, _torch_pad_defines, _TORCH_DTYPES),
     torch.pixel_shuffle: Domain(partial(_torch_shuffle, inverse=False), _torch_shuffle_defines),
     torch.pixel_unshuffle: Domain(partial(_torch_shuffle, inverse=True), _torch_shuffle_defines),

@@ -124,7 +124,10 @@ def _slice(node: Slice, graph: _Graph, x: Tensor) -> Tensor:
     last = start + (count - 1) * step
     if step > 0:
         return torch.ops.aten.slice(x, node.axis, start, torch.sym_max(last + 1, start), step)
-    return torch.ops.aten.slice(x, node.axis, last, start + 1, -step).flip(node.axis)
+    part = torch.ops.aten.slice(x, node.axis, last, start + 1, -step)
+    if part.dtype == torch.uint64:  # which PyTorch cannot flip
+        return part.to(torch.int64).flip(node.axis).to(torch.uint64)
+    return part.flip(node.axis)
 
 
 @_lowered.register
