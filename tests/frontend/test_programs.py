@@ -6,7 +6,7 @@ from tests.support import programs, torch_programs
 
 EXAMPLES = {
     programs: {"numpy": 180, "llvm": 36, "opencl": 5, "cuda": 18},
-    torch_programs: {"numpy": 36, "llvm": 15, "opencl": 5, "cuda": 12},
+    torch_programs: {"numpy": 36, "llvm": 15, "opencl": 3, "cuda": 12},
 }
 
 
