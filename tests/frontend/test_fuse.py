@@ -208,3 +208,29 @@ def test_importing_loads_no_framework_and_no_compiler():
     ).stdout.split()
     optional = {"torch", "jax", "dask", "onnx", "einops", "llvmlite", "ml_dtypes", "pyopencl", "cuda", "tqdm"}
     assert "restride" in found and optional.isdisjoint(found)
+
+
+@pytest.mark.parametrize("case", ["opencv", "pillow", "pillow, on an image"])
+def test_another_librarys_resize_runs_plain_and_names_its_dialect(case):
+    cv2, image = pytest.importorskip("cv2"), pytest.importorskip("PIL.Image")
+    x = np.arange(90, dtype=np.uint8).reshape(5, 6, 3)
+    function, argument = {
+        "opencv": (lambda x: cv2.resize(x, (4, 3)) / 2, x),
+        "pillow": (lambda x: np.asarray(image.fromarray(x).resize((4, 3))) / 2, x),
+        "pillow, on an image": (lambda x: np.asarray(x.resize((4, 3))) / 2, image.fromarray(x)),
+    }[case]
+    with pytest.warns(rs.FusionWarning, match=rf"restride\.dialects\.{case[:6]}\.resize"):
+        assert_same(rs.fuse(function)(argument), function(argument))
+
+
+def test_repeated_calls_tell_their_options_and_targets_apart(on_llvm):
+    x, flipped = np.arange(12.0).reshape(3, 4), rs.fuse(lambda x: x[::-1] * 2)
+    for _ in range(4):
+        for width, mode in ((0, "edge"), (1, "edge"), (1, "wrap")):
+            assert_same(rs.pad(x, width, mode), np.pad(x, width, mode))
+        same = x.copy()
+        for source, out in ((x, np.empty_like(x)), (x, np.empty_like(x, order="F")), (same, same)):
+            assert flipped(source, out=out) is out
+            assert_same(out, x[::-1] * 2)
+        with pytest.raises(ValueError, match="read-only"):
+            flipped(x, out=np.broadcast_to(x.copy(), x.shape))

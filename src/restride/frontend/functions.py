@@ -54,6 +54,9 @@ def lift(
             from restride.targets.torch import dynamo
 
             return dynamo.call(function, traced, fused._function, args, kwargs, out)
+        is_plain = not (joins or kwargs) and out is None and args and type(args[0]) is np.ndarray
+        if is_plain and (known := fused.shortcut_for(args)):
+            return known(*args)
         if without_plan and current_settings().backend is None and targets.observer.get() is None:
             if joins and args and isinstance(args[0], Iterator):
                 args = list(args[0]), *args[1:]

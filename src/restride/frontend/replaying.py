@@ -62,14 +62,15 @@ def direct_call(trace: Trace, arguments: Arguments, out: Any) -> Callable[..., A
     (step,), marker = cast("list[Fusion]", program.steps), object()
     places = [at for at, value in enumerate(arguments.args) if type(value) is np.ndarray]
     segment, read = step.segment, [places[register] for register in step.reads]
-    if trace.returned != len(program.results) or not segment.is_settled([arguments.args[at] for at in read]):
+    arrays, is_ready = [arguments.args[at] for at in read], segment.is_settled if out is None else segment.is_on_host
+    if trace.returned != len(program.results) or not is_ready(arrays):
         return None
     is_single, nothing = trace.returned == 1 and build([marker], arguments) is marker, Arguments((), {}, id)
     if out is not None:
         if not is_single or type(out) is not np.ndarray:
             return None
         return lambda *args, out: segment.run([*[args[at] for at in read], *segment.held], [out])[0]
-    run = segment.shortcut([arguments.args[at] for at in read]) if is_single else None
+    run = segment.shortcut(arrays) if is_single else None
     if run is None:
         return lambda *args: build(segment.run([*[args[at] for at in read], *segment.held]), nothing)
     return run if read == list(range(len(arguments.args))) else lambda *args: run(*[args[at] for at in read])

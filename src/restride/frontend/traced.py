@@ -40,12 +40,8 @@ class Traced:
 
             return dynamo.call(self, traced, self._function, args, kwargs, out)
         # Plain NumPy arguments that have been seen before skip all that follows.
-        layout = None
-        if out is None and not kwargs:
-            layout = (current_settings(), *[type(a) is np.ndarray and (a.shape, a.strides, a.dtype) for a in args])
-            shortcut = self._shortcuts.get(layout)
-            if shortcut is not None:
-                return shortcut(*args)
+        if out is None and not kwargs and (shortcut := self.shortcut_for(args)):
+            return shortcut(*args)
         arrays: list[Any] = []
         try:
             trace = self._trace(args, kwargs, arrays)
@@ -66,9 +62,13 @@ class Traced:
         shortcut = program.shortcut(arrays)
         if shortcut is not None:
             trace.shortcuts.add(strides, shortcut)
-            if layout is not None and all(layout[1:]):
-                self._shortcuts.add(layout, shortcut)
+            if not kwargs and all(layout := _layout(args)):
+                self._shortcuts.add(layout, shortcut if len(arrays) == len(args) else _on_arrays(shortcut))
         return result
+
+    def shortcut_for(self, args: tuple[Any, ...]) -> Callable[..., Any] | None:
+        """A direct call, if arguments like these have had one."""
+        return self._shortcuts.get(_layout(args)) if self._shortcuts else None
 
     @targets.hidden_from_dynamo
     def explain(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Explanation:
@@ -101,6 +101,17 @@ class Traced:
 
         args, kwargs = map_leaves(argument, (args, kwargs))
         return map_leaves(lambda leaf: _detached(leaf) if is_data(leaf) else leaf, self._function(*args, **kwargs))
+
+
+def _layout(args: tuple[Any, ...]) -> tuple[object, ...]:
+    """Has a false entry for each argument that is not a NumPy array, an int or a string."""
+    return current_settings(), *[
+        (a.shape, a.strides, a.dtype) if type(a) is np.ndarray else type(a) in (int, str) and (a,) for a in args
+    ]
+
+
+def _on_arrays(run: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: run(*[a for a in args if type(a) is np.ndarray])
 
 
 def _signature(value: Any, arrays: list[Any]) -> object:

@@ -129,13 +129,15 @@ class Segment:
             if directly:
                 self._plain_jobs.add((settings, key), job)
 
+    def is_on_host(self, arrays: Sequence[Array]) -> bool:
+        """Whether these inputs and the held data are all NumPy's own arrays, to be run on the host."""
+        plain = all(type(view) is np.ndarray and NUMPY.view(view) is view for view in (*arrays, *self.held))
+        return plain and not self.deciding and current_settings().backend in _ON_HOST
+
     def is_settled(self, arrays: Sequence[Array]) -> bool:
         """Whether a run on these NumPy inputs has moved to the backend that it stays on, and checks no index."""
         views = [*arrays, *self.held]
-        plain = all(type(view) is np.ndarray and NUMPY.view(view) is view for view in views)
-        if not plain or self.deciding or current_settings().backend not in _ON_HOST:
-            return False
-        return self._job(views, views, current_settings(), None).is_settled
+        return self.is_on_host(arrays) and self._job(views, views, current_settings(), None).is_settled
 
     def shortcut(self, arrays: Sequence[Array]) -> Callable[..., Array] | None:
         """A direct way to run again on NumPy inputs of the same layouts, under the same settings, if there is one."""

@@ -39,4 +39,5 @@ class ImageStandIn:
         self._refuse("copy")
 
     def _refuse(self, name: str) -> NoReturn:
-        raise self._give_up(f"Image.{name}", "runs in Pillow, which cannot be followed; call it outside")
+        advice = "use restride.dialects.pillow.resize" if name == "resize" else "call it outside"
+        raise self._give_up(f"Image.{name}", f"runs in Pillow, which cannot be followed; {advice}")

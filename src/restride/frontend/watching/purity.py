@@ -73,6 +73,10 @@ def impurity(module: object, name: str, *, compiled: bool, trusted: frozenset[st
         return "draws random numbers; draw them outside, and pass them in as an array"
     if name in _IMPURE_NAMES.get(package, ()) or package in ("_io", "io", "time", "posix", "nt", "_warnings"):
         return None if name == "fspath" else "acts outside the function, or reads from there; call it outside"
+    if package == "PIL" and name == "fromarray":
+        return "needs a real array; call it outside, or resize the array with restride.dialects.pillow.resize"
+    if compiled and name == "resize" and module in (None, "cv2"):  # OpenCV's functions name no module
+        return "is compiled code that cannot be followed; in the place of OpenCV's, use restride.dialects.opencv.resize"
     if compiled and package not in _PURE_COMPILED and package not in trusted and package != "restride":
         return "is compiled code that cannot be followed; call it outside, and fuse the work before and after it"
     return None
