@@ -218,8 +218,9 @@ def test_thread_count_respects_affinity_and_omp_num_threads(setup, limit, most):
     assert threads == min(most, cpus)
 
 
-def test_thousands_of_shapes_functions_and_kernels_leave_memory_flat(scale):
-    script = f"""
+@pytest.mark.large
+def test_thousands_of_shapes_functions_and_kernels_leave_memory_flat():
+    script = """
     from restride.backend.llvm import table
     table._kernels.capacity = 8
 
@@ -238,7 +239,7 @@ def test_thousands_of_shapes_functions_and_kernels_leave_memory_flat(scale):
     with rs.config(backend="llvm"):
         churn(range(700))
         before = resident()
-        churn(range(700, 700 + 600 * {min(scale, 10)}))
+        churn(range(700, 700 + 6000))
     print(resident() - before)
     """
     assert int(run(script)) < 6 << 20

@@ -224,6 +224,7 @@ def test_unknown_chunk_sizes_and_masks_are_refused():
         rs.flip(da.ma.masked_greater(x, 3))
 
 
+@pytest.mark.large
 def test_zarr_to_zarr_on_a_cluster_that_loses_a_worker(tmp_path):
     x, gate = numbered(48, 40), tmp_path / "gate"
     zarr.create_array(tmp_path / "x", data=x, chunks=(8, 20))

@@ -16,7 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import restride as rs
 from restride.arrays.torch import from_numpy, host_view
-from restride.graph import Source, apply
+from restride.graph import Source, apply, walk
 from restride.graph.scalars import SCALARS
 from restride.runtime import Segment
 from restride.targets.torch import arithmetic, aten
@@ -77,7 +77,8 @@ def test_random_chains(scale):
     @given(st.integers(0, 2**32))
     def check(seed):
         chain = chains.random_chain(random.Random(seed), DTYPES, largest=2000, layouts=False)
-        if not any(name in repr(chain) for name in ("uint64", "complex")):
+        nodes = walk([chain.apply(rs.input(chain.input.shape, chain.input.dtype, "x"))._node])
+        if not any(node.dtype == np.uint64 or node.dtype.kind == "c" for node in nodes):  # PyTorch has few operators
             assert_same(host_view(lowered(chain, from_numpy(chain.input.copy()))), chain.expected, chain)
 
     check()

@@ -31,7 +31,12 @@ def test_dask_job(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "made"), [("brain_volume", "labels.nii.gz"), ("tissue_slide", "stain.zarr"), ("climate_grid", "smooth.nc")]
+    ("name", "made"),
+    [
+        pytest.param("brain_volume", "labels.nii.gz", marks=pytest.mark.large),
+        ("tissue_slide", "stain.zarr"),
+        ("climate_grid", "smooth.nc"),
+    ],
 )
 def test_public_files(tmp_path, name, made):
     assert made in run(ROOT / f"examples/{name}.py", cwd=tmp_path)
