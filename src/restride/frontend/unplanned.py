@@ -4,8 +4,6 @@ Each function here gives None for a call that it leaves to the planner. That inc
 errors come from one place.
 """
 
-import functools
-import importlib
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -15,6 +13,7 @@ import numpy as np
 
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array
+from restride._support.importing import imported
 from restride.ops.joining import MAX_PARTS
 
 Unplanned = Callable[..., Any]
@@ -36,13 +35,8 @@ def torch_side(kinds: set[type]) -> ModuleType | None:
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     if not kinds or not issubclass(next(iter(kinds)), tensor):
         return None
-    side = _torch_module()
+    side = imported("restride.targets.torch.unplanned")
     return side if side.are_plain(kinds) else None
-
-
-@functools.cache
-def _torch_module() -> ModuleType:
-    return importlib.import_module("restride.targets.torch.unplanned")
 
 
 def _plan_pays(call: object, nbytes: int, arrays: int = 1) -> bool:

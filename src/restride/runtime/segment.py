@@ -142,9 +142,9 @@ class Segment:
     def shortcut(self, arrays: Sequence[Array]) -> Callable[..., Array] | None:
         """A direct way to run again on NumPy inputs of the same layouts, under the same settings, if there is one."""
         views = [*arrays, *self.held]
-        return (
-            self._job(views, views, current_settings(), None).shortcut(self.held) if self.is_settled(arrays) else None
-        )
+        if not self.is_on_host(arrays):
+            return None
+        return self._job(views, views, current_settings(), None).shortcut(self.held)
 
     def _run_into(self, arrays: Sequence[Any], views: list[View], outs: Sequence[Any], settings: Settings) -> list[Any]:
         job, targets, device, directly = self._job_into(arrays, views, outs, settings)

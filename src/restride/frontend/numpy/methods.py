@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -13,16 +11,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from restride._support.dtypes import Array, DType
+from restride._support.importing import imported
 from restride.frontend import array_api
 from restride.frontend.memory import View
 from restride.frontend.tracing import passing_for_arrays
 from restride.graph import Extent, Shape, dims
 
 
-@functools.cache
 def _calls() -> Any:
     """Imported on first use, since it needs `Tensor` itself."""
-    return importlib.import_module("restride.frontend.numpy.calls")
+    return imported("restride.frontend.numpy.calls")
 
 
 def _method(name: str) -> Callable[..., Any]:
