@@ -6,22 +6,19 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
 from restride._support.dtypes import INT64
 from restride._support.reductions import identity_of
 from restride.ops.blending import Blend
 from restride.tiling import shelf, steps
 from restride.tiling.blocks import Blocks, Piece, block_periods
+from restride.tiling.coverage import Coverage
 from restride.tiling.job import Product
-from restride.tiling.layout import OP, Box, extents_of, replaced, spread
+from restride.tiling.layout import OP, extents_of, replaced, spread
 from restride.tiling.steps import Resolution, Step
 from restride.tiling.workspace import Workspace
 from restride.tiling.writing import Writer
 
 _ALL = slice(None)
-# NumPy adds this many weights in less time than it takes to call a kernel.
-_FEW_CELLS = 1 << 14
 
 
 class Canvas:
@@ -36,23 +33,20 @@ class Canvas:
     ) -> None:
         self._workspace, self._writer, self._tile = workspace, writer, product.shape
         self._places = places = product.places
-        weights = product.weights
+        weights, runs = product.weights, product.runs
         blend = Blend(product.dtype, product.reduce, weights is not None)
         blend.check(OP)
         if not blend.weighted and not any(axis.overlaps for axis in places):
             blend = Blend(product.dtype, "last", weighted=False)  # every reduction of one value is that value
         self._blend, totals = blend, blend.totals
-        has_gaps = product.is_sparse or not all(axis.covered for axis in places)
-        self._needs_weight = blend.reduce == "mean" or (blend.reduce in ("max", "min") and has_gaps)
-        # Where every tile runs and counts as 1, a cell's weight is a product of one depth for each axis.
-        self._sums_weight = self._needs_weight and (blend.weighted or product.is_sparse)
-        self._weight_dtype = blend.weight_dtype if blend.reduce == "mean" else INT64
+        has_gaps = runs is not None or not all(axis.covered for axis in places)
         self._weights = None if weights is None else workspace.bring(weights.astype(blend.weight_dtype, order="C"))
-        self._one = workspace.bring(np.ones((), self._weight_dtype))
-        identities = [identity_of(total.reduce, total.dtype) for total in totals]
-        identities += [np.zeros((), self._weight_dtype)] * self._sums_weight
-        self._dtypes = [total.dtype for total in totals] + [self._weight_dtype] * self._sums_weight
-        self._identities = [workspace.bring(identity) for identity in identities]
+        self._coverage = None
+        if blend.reduce == "mean" or (blend.reduce in ("max", "min") and has_gaps):
+            dtype = blend.weight_dtype if blend.reduce == "mean" else INT64
+            self._coverage = Coverage(workspace, places, len(self._tile), self._weights, dtype, runs)
+        self._dtypes = [total.dtype for total in totals]
+        self._identities = [workspace.bring(identity_of(total.reduce, total.dtype)) for total in totals]
         self._merges = [Step(steps.merged, blend, position) for position in range(len(totals))]
 
         cell_bytes = math.prod(replaced(self._tile, places, [1] * len(places))) * sum(t.dtype.itemsize for t in totals)
@@ -75,60 +69,45 @@ class Canvas:
             if block not in written:
                 self._write(block, self._shelf.take(block), [])
 
+    def result(self) -> Any:
+        """After the last tile."""
+        self._shelf.pool.clear()
+        return self._writer.result()
+
     def _merge(self, block: tuple[int, ...], pieces: Sequence[Piece], tile: Any) -> bool:
         """Whether the block was written too."""
-        rank, store = len(self._tile), self._workspace.store
+        rank = len(self._tile)
         key = spread(rank, self._places, [piece.cells for piece in pieces], _ALL)
         taps = spread(rank, self._places, [piece.taps for piece in pieces], _ALL)
         terms = [tile[taps]] if self._weights is None else [tile[taps], self._weights[taps]]
         is_whole = all(piece.is_whole for piece in pieces)
-        is_final = is_whole and all(piece.is_last for piece in pieces)
         totals = self._shelf.take(block)
+        if is_whole and all(piece.is_last for piece in pieces):
+            self._write(block, totals, terms)
+            return True
         if totals is None and is_whole:
             totals, running = self._allocated(block), self._identities
         else:
             totals = totals or self._cleared(block)
-            running = [total[key] for total in totals]
-        if self._sums_weight:
-            self._add_weight(totals[-1], key, running[-1], self._one if self._weights is None else terms[1])
-        if is_final:
-            count = len(self._merges)
-            self._write(block, [*running[:count], *totals[count:]], terms)
-            return True
+            running = [None] * len(totals)
         for step, total, before in zip(self._merges, totals, running):
-            store(total, key, step, before, *terms)
+            self._workspace.update(total, key, step, before, *terms)
         self._shelf.put(block, totals)
         return False
 
-    def _add_weight(self, total: Any, key: Box, before: Any, weight: Any) -> None:
-        target = total[key]
-        if self._workspace.is_numpy and target.size <= _FEW_CELLS:
-            np.add(before, weight, out=target)
-        else:
-            self._workspace.store(total, key, Step(steps.added, tuple(target.shape)), before, weight)
-
     def _write(self, block: tuple[int, ...], totals: Sequence[Any] | None, terms: Sequence[Any]) -> None:
         box = tuple([axis.cells(at) for axis, at in zip(self.blocks, block)])
-        count, operands = len(self._merges), list(totals or self._identities)
-        operands[count:count] = terms
-        if self._needs_weight and not self._sums_weight:
-            operands += map(self._depth, range(len(box)), box)
+        operands = [*(totals or self._identities), *terms, *(self._coverage.factors(box) if self._coverage else ())]
         resolution = Resolution(self._blend, replaced(self._tile, self._places, extents_of(box)), bool(terms))
-        self._writer.write(box, resolution, operands, is_blank=totals is None)
+        self._writer.write(box, resolution, operands, is_blank=totals is None and not terms)
+        self._shelf.pool.recycle(totals or ())
 
     def _allocated(self, block: tuple[int, ...]) -> list[Any]:
         extents = extents_of([axis.cells(at) for axis, at in zip(self.blocks, block)])
-        shapes = [replaced(self._tile, self._places, extents)] * len(self._merges)
-        shapes.append(spread(len(self._tile), self._places, extents, 1))
-        return [self._workspace.empty(shape, dtype) for shape, dtype in zip(shapes, self._dtypes)]
+        return [self._shelf.pool.empty(replaced(self._tile, self._places, extents), dtype) for dtype in self._dtypes]
 
     def _cleared(self, block: tuple[int, ...]) -> list[Any]:
         totals = self._allocated(block)
         for total, identity in zip(totals, self._identities):
-            self._workspace.store(total, ..., Step(steps.filled, tuple(total.shape)), identity)
+            self._workspace.update(total, ..., Step(steps.filled, tuple(total.shape)), identity)
         return totals
-
-    def _depth(self, position: int, cells: slice) -> Any:
-        axis = self._places[position]
-        depth = axis.depth(range(cells.start, cells.stop)).astype(self._weight_dtype)
-        return self._workspace.bring(depth.reshape(spread(len(self._tile), [axis], [len(depth)], 1)))

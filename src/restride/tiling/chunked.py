@@ -73,7 +73,7 @@ def _recipe(job: Job, number: int, product: Product, axes: Sequence[int], cells:
         local = local._replace(places=[p._replace(origins=nowhere, low=nowhere, high=nowhere) for p in local.places])
         named = [cuts._replace(starts=nowhere) for cuts in named]
         job = job._replace(named=named, runs=np.zeros([1] * len(named), bool))
-    task = functools.partial(_compute, job, {number: local})
+    task = functools.partial(_compute, job, {number: local._replace(runs=job.runs)})
     if not job.tile_count:
         return task, []
     reaches = [axis.reach(int(axis.starts[0]), int(axis.starts[-1]) + axis.window) for axis in job.cuts()]

@@ -11,7 +11,7 @@ from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
 from restride.arrays import Stored
 from restride.tiling import files, shelf
-from restride.tiling.layout import Box, Cuts, replaced, shifted
+from restride.tiling.layout import Box, Cuts, extents_of, replaced, shifted
 from restride.tiling.workspace import Workspace
 
 _READ_BYTES = 4 << 20
@@ -83,7 +83,9 @@ class Decoded:
         box = self._box(first, last)
         values = self._source.read(box)
         for page in self._pages(box):
-            self._shelf.put(tuple([cells.start for cells in page]), [values[_within(page, box)].copy()])
+            kept = self._shelf.pool.empty(extents_of(page), values.dtype)
+            kept[...] = values[_within(page, box)]
+            self._shelf.put(tuple([cells.start for cells in page]), [kept])
         self._fetched.update(itertools.product(*[range(a, b + 1) for a, b in zip(first, last)]))
 
     def _box(self, first: Index, last: Index) -> Box:

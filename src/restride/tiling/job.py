@@ -22,7 +22,7 @@ class Product(NamedTuple):
     reduce: str
     weights: Array | None
     finish: Callable[[Any], Any] | None
-    is_sparse: bool
+    runs: Array | None
 
 
 class Input(NamedTuple):
@@ -93,7 +93,7 @@ class Job(NamedTuple):
         if self.weights is not None and reduce in WEIGHTED:
             named = [cuts._replace(axis=axis) for cuts, axis in zip(self.named, axes)]
             weights = tile_weights(self.weights, named, [shape[axis] for axis in axes], len(shape))
-        return Product(tuple(shape), dtype, places, reduce, weights, finish, self.runs is not None)
+        return Product(tuple(shape), dtype, places, reduce, weights, finish, self.runs)
 
 
 def axes_at_rank(first: Input, rank: int, counts_from_the_end: bool) -> list[int] | None:

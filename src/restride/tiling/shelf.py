@@ -11,9 +11,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from restride._support.dtypes import Array, DType
-from restride.arrays import aligned_empty, describe
+from restride.arrays import describe
 from restride.runtime import to_host
 from restride.tiling.layout import OP
+from restride.tiling.pool import Pool
 from restride.tiling.workspace import Workspace
 
 MEMORY_BYTES = 16 << 20
@@ -30,6 +31,8 @@ class Shelf:
 
     def __init__(self, workspace: Workspace, budget: float, cleanup: ExitStack) -> None:
         self._workspace, self._budget, self._cleanup = workspace, budget, cleanup
+        self.pool = Pool(workspace)
+        """Takes the arrays that move to the file, and gives those that they come back in."""
         self._held: OrderedDict[Hashable, tuple[Sequence[Any], int]] = OrderedDict()
         self._filed: dict[Hashable, list[_Slot]] = {}
         self._free_offsets: dict[int, list[int]] = defaultdict(list)
@@ -65,6 +68,7 @@ class Shelf:
             slots = [self._save(to_host(array)) for array in waiting]
             self.discard(oldest)
             self._filed[oldest] = slots
+            self.pool.recycle(waiting)
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -86,10 +90,10 @@ class Shelf:
         return slot
 
     def _load(self, slot: _Slot) -> Any:
-        array = aligned_empty(slot.shape, slot.dtype)
+        array = self.pool.empty(slot.shape, slot.dtype)
         self._file.seek(slot.offset)
-        self._file.readinto(_bytes_of(array))  # type: ignore[attr-defined]
-        return self._workspace.adopted(array)
+        self._file.readinto(_bytes_of(to_host(array)))  # type: ignore[attr-defined]
+        return array
 
 
 def _size(shape: tuple[int, ...], dtype: DType) -> int:

@@ -2,21 +2,26 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from restride import ops, targets
 from restride._support.cache import BoundedCache
-from restride._support.dtypes import DType
+from restride._support.dtypes import Array, DType, is_number
 from restride._support.reductions import COMBINERS
 from restride.arrays import describe
 from restride.graph import Node, Source, apply, broadcast, cast, full, movement
 from restride.ops import reducing
 from restride.ops.blending import Blend, unless_zero
-from restride.runtime import Segment
+from restride.plan.aliasing import Alias
+from restride.runtime import Segment, current_settings
+from restride.runtime.job import Job, Layout
 
 _SEGMENTS_KEPT = 512
 
+_HostRun: TypeAlias = Callable[[Sequence[Array], Array], object]
+
 _segments: BoundedCache[Segment] = BoundedCache(_SEGMENTS_KEPT)
+_host_runs: BoundedCache[_HostRun] = BoundedCache(2 * _SEGMENTS_KEPT)
 
 
 class Step:
@@ -26,13 +31,35 @@ class Step:
         self._function, self._options = function, options
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        segment = self._segment(arrays)
+        return targets.run(segment, [*arrays, *segment.held], None if out is None else [out])[0]
+
+    def run_on_host(self, arrays: Sequence[Array], out: Array) -> None:
+        """A call with no search for overlap: `out` is writable, and is either the first array itself or apart from all."""
+        layouts = [(array.shape, array.strides, array.dtype) for array in (*arrays, out)]
+        key = (self._function, *self._options, current_settings(), out is arrays[0], *layouts)
+        run = _host_runs.get(key) or _host_runs.add(key, self._host_run(arrays, out))
+        run(arrays, out)
+
+    def _host_run(self, arrays: Sequence[Array], out: Array) -> _HostRun:
+        segment = self._segment(arrays)
+        held, views = segment.held, [*arrays, *segment.held]
+        if not segment.is_on_host([*arrays, out]) or not all(is_number(array.dtype) for array in (*arrays, out)):
+            return lambda arrays, out: segment.run([*arrays, *held], [out])
+        bound, aliases = segment.bind(views), (Alias(0, len(views), 0),) * (out is arrays[0])
+        strides = None if out.flags.c_contiguous else out.strides
+        layout = Layout(tuple([view.strides for view in views]), (strides,), aliases)
+        job = Job(bound, layout, current_settings(), None, dict(zip(bound.sources[len(arrays) :], held)))
+        return lambda arrays, out: job.run([*arrays, *held], [*arrays, *held], [out])
+
+    def _segment(self, arrays: Sequence[Any]) -> Segment:
         described = [describe(array) for array in arrays]
         key = (self._function, *self._options, *described)
         segment = _segments.get(key)
         if segment is None:
             inputs = [Source((), shape, dtype) for shape, dtype in described]
             segment = _segments.add(key, Segment([self._function(*self._options, *inputs)], inputs, frozen=True))
-        return targets.run(segment, [*arrays, *segment.held], None if out is None else [out])[0]
+        return segment
 
 
 def filled(shape: tuple[int, ...], value: Node) -> Node:
@@ -48,6 +75,10 @@ def padded(axes: Sequence[tuple[int, int, int, tuple[int, int], int, str]], fill
     for axis, window, _, widths, skipped, mode in axes:
         tile = movement.sliced(ops.pad(tile, {axis: widths}, mode, constant_values=fill), axis, skipped, window)
     return tile
+
+
+def converted(dtype: DType, x: Node) -> Node:
+    return cast(x, dtype)
 
 
 def mirrored(axes: tuple[int, ...], x: Node) -> Node:

@@ -88,7 +88,7 @@ class Stitcher:
             if self._outs and self._canvases:
                 error.add_note(self._where_it_stopped())
             raise
-        return nested_like(self._nesting, [writer.result() for writer in self.writers])
+        return nested_like(self._nesting, [canvas.result() for canvas in self._canvases])
 
     def _sweep(self, advance: Callable[[int], Any]) -> None:
         tile_bytes, unreleased = sum(reader.tile_bytes for reader in self._readers), 0

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from restride import targets
 from restride._support.dtypes import Array, DType
 from restride.arrays import NUMPY, Device, adapter, aligned_empty, describe, is_array
 from restride.runtime import to_host
+from restride.tiling.steps import Step
 
 
 class Workspace:
@@ -28,6 +30,10 @@ class Workspace:
     @property
     def is_numpy(self) -> bool:
         return not self._is_native
+
+    @property
+    def is_on_host(self) -> bool:
+        return self._device is None
 
     def is_plain(self, array: Any) -> bool:
         """Whether a working array is only its bytes in the host's memory, with no part in autograd."""
@@ -69,6 +75,17 @@ class Workspace:
             target[key] = function(*[operand.clone() if is_array(operand) else operand for operand in operands])
         else:
             function(*operands, out=target[key])
+
+    def update(self, own: Any, key: Any, step: Step, *operands: Any) -> None:
+        """`store`, into an array that no operand overlaps. A first operand of None stands for the part that is written."""
+        given = [own, *[operand for operand in operands if operand is not None]]
+        is_followed = self._is_torch and any(map(self._library.takes_part, given))
+        if self._device is not None or is_followed or targets.observer.get() is not None:
+            self.store(own, key, step, *[own[key] if operand is None else operand for operand in operands])
+            return
+        whole, *arrays = map(to_host, given) if self._is_torch else given
+        part = whole[key]
+        step.run_on_host([part, *arrays] if operands[0] is None else arrays, part)
 
     def adopted(self, array: Array) -> Any:
         """A working array on the host, in the memory of `array`."""

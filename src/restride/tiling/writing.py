@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from restride._support.dtypes import DType
 from restride._support.errors import ShapeError
 from restride.arrays import Stored, adapter, describe
@@ -67,7 +69,9 @@ class Writer:
         """`box` has the block's cells on each tiled axis."""
         finish = None if self._labels else self._product.finish
         step = Step(steps.resolved, resolution, self._labels)
-        if finish is None and self._workspace.holds(self._target):
+        if finish is None and not self.has_out:
+            self._workspace.update(self._target, self._key(box), step, *operands)
+        elif finish is None and self._workspace.holds(self._target):
             self._workspace.store(self._target, self._key(box), step, *operands)
         else:
             block = self._resolved(resolution, step, operands)
@@ -82,7 +86,13 @@ class Writer:
             self.latest = self._key(box)
 
     def result(self) -> Any:
-        return self._out if self.has_out else self._workspace.present(self._target)
+        if self.has_out:
+            return self._out
+        if self._labels is None or self._labels.dtype == self._description[1]:
+            return self._workspace.present(self._target)
+        result = self._workspace.empty(*self._description)
+        self._workspace.update(result, ..., Step(steps.converted, self._description[1]), self._target)
+        return self._workspace.present(result)
 
     def _resolved(self, resolution: Resolution, step: Step, operands: Sequence[Any]) -> Any:
         shape, dtype = resolution.shape, self._product.dtype
@@ -90,7 +100,7 @@ class Writer:
             _, axis, keepdims, dtype = self._labels
             shape = (*shape[:axis], *[1] * keepdims, *shape[axis + 1 :])
         block = self._workspace.empty(shape, dtype)
-        self._workspace.store(block, ..., step, *operands)
+        self._workspace.update(block, ..., step, *operands)
         return block
 
     def _assign(self, key: Box, block: Any, may_be_reused: bool) -> None:
@@ -120,8 +130,10 @@ class Writer:
         sizes = dict(zip(self.axes, self._sizes))
         whole = tuple(sizes.get(axis, extent) for axis, extent in enumerate(after))
         if self._target is None:
-            self._open(whole, dtype)
             self._labels = self._labels_like(finish, after, dtype)
+            if self._labels and not self.has_out and self._workspace.is_plain(block):
+                self._labels = _narrowed(self._labels, self._product.shape)
+            self._open(whole, dtype)
         if (whole, dtype) != self._description:
             shape, earlier = self._description
             error_type = ShapeError if whole != shape else TypeError
@@ -141,12 +153,19 @@ class Writer:
     def _open(self, shape: tuple[int, ...], dtype: DType) -> None:
         if self.has_out:
             check_out(self._out, shape, dtype)
-        self._target = self._out if self.has_out else self._workspace.empty(shape, dtype)
+        held = self._labels.dtype if self._labels else dtype
+        self._target = self._out if self.has_out else self._workspace.empty(shape, held)
         self._description, self._destination = (shape, dtype), Workspace(self._target)
 
     def _key(self, box: Box) -> Box:
         cells = dict(zip(self.axes, box))
         return tuple([cells.get(axis, slice(0, extent)) for axis, extent in enumerate(self._description[0])])
+
+
+def _narrowed(labels: Labels, tile: Sequence[int]) -> Labels:
+    """A new result holds its labels in single bytes where they fit, and is widened once the totals are freed."""
+    fits = labels.dtype.itemsize > 1 and tile[labels.axis] <= 256
+    return labels._replace(dtype=np.dtype(np.uint8)) if fits else labels
 
 
 def _shown(box: Box) -> str:
