@@ -13,6 +13,7 @@ _MOST_AHEAD = 64
 
 # Handing a call to a thread costs about a tenth of a millisecond, so storage that is quicker is called directly.
 _SLOW_SECONDS_EACH, _SLOW_SECONDS_IN_ALL = 3e-4, 1e-2
+_LARGE_WRITE_BYTES = 1 << 19  # no storage takes this much more quickly
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ Result = TypeVar("Result")
 
 class Lane:
     """Runs calls to storage in order, holding `lock`: in the caller's thread at first, and in its own once they prove
-    slow. After a call fails, no later one runs."""
+    slow or large. After a call fails, no later one runs."""
 
     def __init__(self, lock: AbstractContextManager[Any], may_use_thread: bool, cleanup: ExitStack) -> None:
         self._lock, self._may_use_thread, self._cleanup = lock, may_use_thread, cleanup
@@ -46,6 +47,8 @@ class Lane:
 
     def behind(self, write: Callable[[], None], size: int) -> None:
         """Run `write` sooner or later. It holds `size` bytes until then. An earlier one's error is raised here."""
+        if size >= _LARGE_WRITE_BYTES:
+            self._start_thread()
         if self._executor is None:
             self._timed(write)
             return
@@ -73,10 +76,14 @@ class Lane:
             max(self._longest, seconds),
         )
         usual = self._seconds - self._longest  # one call may have met a compiler, or the garbage collector
-        if self._may_use_thread and usual >= max(_SLOW_SECONDS_IN_ALL, _SLOW_SECONDS_EACH * self._calls):
+        if usual >= max(_SLOW_SECONDS_IN_ALL, _SLOW_SECONDS_EACH * self._calls):
+            self._start_thread()
+        return result
+
+    def _start_thread(self) -> None:
+        if self._may_use_thread and self._executor is None:
             self._executor = ThreadPoolExecutor(1, "restride-storage")
             self._cleanup.callback(self._executor.shutdown, cancel_futures=True)
-        return result
 
     def _run(self, function: Callable[..., Result], *args: object) -> Result:
         if self._failure is not None:

@@ -40,7 +40,9 @@ class Canvas:
             blend = Blend(product.dtype, "last", weighted=False)  # every reduction of one value is that value
         self._blend, totals = blend, blend.totals
         has_gaps = runs is not None or not all(axis.covered for axis in places)
-        self._weights = None if weights is None else workspace.bring(weights.astype(blend.weight_dtype, order="C"))
+        self._weights = None
+        if weights is not None:
+            self._weights = workspace.bare(workspace.bring(weights.astype(blend.weight_dtype, order="C")))
         self._coverage = None
         if blend.reduce == "mean" or (blend.reduce in ("max", "min") and has_gaps):
             dtype = blend.weight_dtype if blend.reduce == "mean" else INT64
@@ -61,6 +63,7 @@ class Canvas:
         """Merge the tile that is number `index[a]` on each tiled axis. It is None if it did not run."""
         written = set()
         if tile is not None:
+            tile = self._workspace.bare(tile)
             for pieces in itertools.product(*[axis.pieces(at) for axis, at in zip(self.blocks, index)]):
                 block = tuple([piece.block for piece in pieces])
                 if self._merge(block, pieces, tile):
@@ -97,14 +100,19 @@ class Canvas:
 
     def _write(self, block: tuple[int, ...], totals: Sequence[Any] | None, terms: Sequence[Any]) -> None:
         box = tuple([axis.cells(at) for axis, at in zip(self.blocks, block)])
-        operands = [*(totals or self._identities), *terms, *(self._coverage.factors(box) if self._coverage else ())]
+        operands = [
+            *(totals or self._identities),
+            *terms,
+            *(self._coverage.factors(box) if self._coverage else ()),
+        ]
         resolution = Resolution(self._blend, replaced(self._tile, self._places, extents_of(box)), bool(terms))
         self._writer.write(box, resolution, operands, is_blank=totals is None and not terms)
         self._shelf.pool.recycle(totals or ())
 
     def _allocated(self, block: tuple[int, ...]) -> list[Any]:
         extents = extents_of([axis.cells(at) for axis, at in zip(self.blocks, block)])
-        return [self._shelf.pool.empty(replaced(self._tile, self._places, extents), dtype) for dtype in self._dtypes]
+        shape = replaced(self._tile, self._places, extents)
+        return [self._shelf.pool.empty(shape, dtype) for dtype in self._dtypes]
 
     def _cleared(self, block: tuple[int, ...]) -> list[Any]:
         totals = self._allocated(block)

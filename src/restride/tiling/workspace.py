@@ -78,14 +78,16 @@ class Workspace:
 
     def update(self, own: Any, key: Any, step: Step, *operands: Any) -> None:
         """`store`, into an array that no operand overlaps. A first operand of None stands for the part that is written."""
-        given = [own, *[operand for operand in operands if operand is not None]]
-        is_followed = self._is_torch and any(map(self._library.takes_part, given))
-        if self._device is not None or is_followed or targets.observer.get() is not None:
-            self.store(own, key, step, *[own[key] if operand is None else operand for operand in operands])
-            return
-        whole, *arrays = map(to_host, given) if self._is_torch else given
-        part = whole[key]
-        step.run_on_host([part, *arrays] if operands[0] is None else arrays, part)
+        whole, *arrays = [self.bare(array) for array in (own, *operands) if array is not None]
+        if targets.observer.get() is None and all(type(array) is np.ndarray for array in (whole, *arrays)):
+            part = whole[key]
+            step.run_on_host([part, *arrays] if operands[0] is None else arrays, part)
+        else:
+            self.store(own, key, step, *[own[key] if array is None else self.bring(array) for array in operands])
+
+    def bare(self, array: Any) -> Any:
+        """For `update`: NumPy's view of a plain tensor, which is quicker to slice. Any other array as it is."""
+        return to_host(array) if self._is_torch and type(array) is not np.ndarray and self.is_plain(array) else array
 
     def adopted(self, array: Array) -> Any:
         """A working array on the host, in the memory of `array`."""
