@@ -95,6 +95,22 @@ def test_tiff_pyramids(cramped, tmp_path, layout):
         assert_tiles_as(file.pages[0], x)
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_later_page_of_a_tiff_stack(tmp_path, compression):
+    x = values(5, 35, 21)
+    tifffile.imwrite(tmp_path / "x.tif", x, compression=compression)
+    with tifffile.TiffFile(tmp_path / "x.tif") as file:
+        file.pages.useframes = True
+        assert_tiles_as(file.pages[2], x[2])
+
+
+def test_a_path_or_a_group_is_refused(tmp_path):
+    with pytest.raises(TypeError, match=r"path .*x\.h5"):
+        rs.map_tiles(mirror, tmp_path / "x.h5", 4)
+    with h5py.File(tmp_path / "x.h5", "w") as file, pytest.raises(TypeError, match="File holds several"):
+        rs.map_tiles(mirror, file, 4)
+
+
 def test_hdf5_zarr_and_netcdf(cramped, tmp_path):
     x = values(35, 21, dtype=">f4")
     with h5py.File(tmp_path / "x.h5", "w") as file:

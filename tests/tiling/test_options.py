@@ -197,6 +197,19 @@ def test_an_argmax_is_fused_after_the_first_block(cramped, monkeypatch, wrap, fi
     assert len(calls) == 1
 
 
+@pytest.mark.parametrize("classes", [256, 257])
+def test_the_last_of_many_classes_keeps_its_number(cramped, classes):
+    x = np.broadcast_to(np.arange(classes, dtype=np.float32)[:, None], (classes, 12))
+    assert_same(rs.map_tiles(abs, x, 4, overlap=2, finish=lambda s: s.argmax(0)), np.full(12, classes - 1, np.intp))
+
+
+def test_gradients_may_begin_with_a_later_tile(cramped):
+    x, gain = torch.from_numpy(image(12)), torch.tensor(2.0, requires_grad=True)
+    options = {"overlap": 2, "weights": np.ones(4), "positions": True}
+    rs.map_tiles(lambda b, starts: b * (gain if starts.item() == 4 else 1), x, 4, **options).sum().backward()
+    torch.testing.assert_close(gain.grad, x[4:8].sum() / 2)
+
+
 def test_any_other_finish_is_only_ever_given_arrays():
     seen, counter = [], itertools.count()
 

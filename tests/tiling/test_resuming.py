@@ -179,6 +179,32 @@ def test_a_file_from_another_job_is_refused(tmp_path, change, message):
         rs.map_tiles(Failing(mirror, 0), **call | change)
 
 
+@pytest.mark.parametrize("overlap", [0, 2])
+def test_another_function_is_refused_before_any_write(tmp_path, overlap):
+    call = OPTIONS | {"x": X, "out": np.zeros_like(X), "resume": tmp_path / "mine.json", "overlap": overlap}
+    with pytest.raises(KeyboardInterrupt):
+        rs.map_tiles(Failing(mirror, 7), **call)
+    before = call["out"].copy()
+    with pytest.raises(ValueError, match=r"mine\.json.*fn gave other results"):
+        rs.map_tiles(np.negative, **call)
+    assert_same(call["out"], before)
+    rs.map_tiles(lambda batch: mirror(batch) * np.float32(1.001), **call)  # as on another device
+    np.testing.assert_allclose(call["out"], tiled.map_tiles(mirror, X, [8, 4], [overlap] * 2, [0, 1]), rtol=2e-3)
+
+
+def test_a_function_that_is_random_or_has_written_nothing_may_go_on(tmp_path):
+    generator = np.random.default_rng(0)
+
+    def noise(batch):
+        return generator.random(batch.shape, np.float32)
+
+    for name, first, limit in [("random", noise, 11), ("early", np.negative, 1)]:
+        call = OPTIONS | {"x": X, "out": np.full_like(X, -1), "resume": tmp_path / name}
+        with pytest.raises(KeyboardInterrupt):
+            rs.map_tiles(Failing(first, limit), **call)
+        assert (rs.map_tiles(noise if first is noise else mirror, **call) >= 0).all()
+
+
 def test_a_job_in_place_cannot_resume(tmp_path):
     x = X.copy()
     with pytest.raises(ValueError, match="apart from x"):

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from restride._support.errors import import_extra
+from restride.tiling.layout import OP
+
+_GROUPS = [("h5py", "Group"), ("zarr", "Group"), ("netCDF4", "Dataset"), ("xarray", "Dataset")]
 
 
 def is_from(value: object, package: str, *classes: str) -> bool:
@@ -22,6 +25,10 @@ def is_from(value: object, package: str, *classes: str) -> bool:
 
 def array_in(value: Any, cleanup: ExitStack) -> Any:
     """What can be sliced for the values of an image or a series. Anything else is returned as it is."""
+    if isinstance(value, str | os.PathLike):
+        raise TypeError(f"{OP} takes arrays, not the path {str(value)!r}: open the file with its own library")
+    if any(is_from(value, *group) for group in _GROUPS):
+        raise TypeError(f"{OP} takes arrays, and a {type(value).__name__} holds several: pick one by its name")
     if is_from(value, "nibabel", "DataobjImage"):
         value = value.dataobj
     if is_compressed_stream(value):
@@ -32,7 +39,7 @@ def array_in(value: Any, cleanup: ExitStack) -> Any:
         value._mmap = False  # it cannot tell that an open file is compressed, and would map its raw bytes
     if is_from(value, "tifffile", "TiffFile"):
         value = value.series[0]
-    if is_from(value, "tifffile", "TiffPageSeries", "TiffPage"):
+    if is_from(value, "tifffile", "TiffPageSeries", "TiffPage", "TiffFrame"):
         return _tiff_array(value, cleanup)
     return value
 

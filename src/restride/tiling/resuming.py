@@ -16,6 +16,7 @@ from restride.tiling import files
 from restride.tiling.job import Job
 from restride.tiling.layout import OP, Box
 from restride.tiling.reading import described
+from restride.tiling.samples import Sample
 
 FORMAT, VERSION = "restride.map_tiles", 1
 _LARGEST_FILE_BYTES = 1 << 20
@@ -29,21 +30,22 @@ class Written(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """Tiles before number `tile` are not needed again."""
+    """Tiles before number `tile` are not needed again. `sample` is of the first that runs after them."""
 
     tile: int
     outputs: Sequence[Written]
+    sample: Sample | None = None
 
 
 class ProgressFile:
-    """`sample` is a tile of each input, and `outs` are the arrays of `out=`."""
+    """`tiles` has a tile of each input, and `outs` are the arrays of `out=`."""
 
-    def __init__(self, path: Any, job: Job, xs: Sequence[Any], sample: Sequence[Any], outs: Sequence[Any]) -> None:
+    def __init__(self, path: Any, job: Job, xs: Sequence[Any], tiles: Sequence[Any], outs: Sequence[Any]) -> None:
         self._path, self._outs = Path(path), outs
         cuts = job.named
         description = {
             "x": [[shape, dtype.name] for shape, dtype in map(described, xs)],
-            "values of x": [_digest(tile) for tile in sample],
+            "values of x": [_digest(tile) for tile in tiles],
             "out": [[shape, dtype.name] for shape, dtype in map(describe, outs)],
             "axis": [given.axes for given in job.inputs],
             "window": [axis.window for axis in cuts],
@@ -69,14 +71,14 @@ class ProgressFile:
         record = self._record()
         different = [name for name, value in self._job.items() if record["job"].get(name) != value]
         if different:
-            raise self._refusal(f"is from another job, which differs in {', '.join(different)}")
+            raise self.refusal(f"is from another job, which differs in {', '.join(different)}")
         outputs = []
         for out, entry in zip(self._outs, record["outputs"]):
             block = entry["block"] and tuple(slice(*bounds) for bounds in entry["block"])
             if block and _digest(out[block]) != entry["digest"]:
-                raise self._refusal("records results that out= does not hold: that is another array, or was made anew")
+                raise self.refusal("records results that out= does not hold: that is another array, or was made anew")
             outputs.append(Written(entry["rows"], block))
-        return Progress(record["tile"], outputs)
+        return Progress(record["tile"], outputs, Sample(**record["sample"]) if "sample" in record else None)
 
     def save(self, progress: Progress) -> None:
         """Replace the file in one step, after all that it records has left this process."""
@@ -86,6 +88,8 @@ class ProgressFile:
             bounds = block and [[cells.start, cells.stop] for cells in block]
             outputs.append({"rows": rows, "block": bounds, "digest": block and _digest(out[block])})
         record = {"format": FORMAT, "version": VERSION, "job": self._job, "tile": progress.tile, "outputs": outputs}
+        if progress.sample is not None:
+            record["sample"] = progress.sample._asdict()
         draft = self._path.with_name(f"{self._path.name}.partial")
         with draft.open("w") as file:
             file.write(json.dumps(record | {"checksum": _checksum(record)}))
@@ -99,16 +103,16 @@ class ProgressFile:
         try:
             record = json.loads(text)
         except ValueError:
-            raise self._refusal("is torn, or is not a progress file") from None
+            raise self.refusal("is torn, or is not a progress file") from None
         if not isinstance(record, dict) or record.get("format") != FORMAT:
-            raise self._refusal("is not a progress file")
+            raise self.refusal("is not a progress file")
         if record.get("version") != VERSION:
-            raise self._refusal(f"has version {record.get('version')!r}, and this restride reads version {VERSION}")
+            raise self.refusal(f"has version {record.get('version')!r}, and this restride reads version {VERSION}")
         if record.pop("checksum", None) != _checksum(record):
-            raise self._refusal("is damaged: its checksum does not match")
+            raise self.refusal("is damaged: its checksum does not match")
         return record
 
-    def _refusal(self, reason: str) -> ValueError:
+    def refusal(self, reason: str) -> ValueError:
         return ValueError(f"{OP}: resume file {self._path} {reason}. To start again, delete it or name another path")
 
 

@@ -21,6 +21,7 @@ from restride.tiling.layout import OP
 from restride.tiling.model import Model
 from restride.tiling.reading import Reader, workspace_for
 from restride.tiling.resuming import Progress, ProgressFile, Written
+from restride.tiling.samples import Sample, sample_of
 from restride.tiling.writing import Writer
 
 _RELEASE_EVERY_BYTES = 16 << 20
@@ -48,6 +49,10 @@ class Stitcher:
         self._file: ProgressFile | None = None
         self._progress = Progress(0, [Written(0, None)] * len(self._outs))
         """What is known to be in `out`."""
+        self._latest = self._progress
+        """What will be, once the writes that wait are done."""
+        self._samples: list[Sample] = []
+        """Of the first tile that ran in each row that is still needed."""
         self._next = 0
         self._rows: list[int] = []
         self._nesting: Any = None
@@ -63,9 +68,9 @@ class Stitcher:
         last = np.array([math.prod(self._counts) - 1]) if runs is None else np.flatnonzero(runs)[-1:]
         with ExitStack() as cleanup:
             readers = [Reader(x, self._job.cuts(i.axes), i.fill, cleanup) for x, i in zip(self._xs, self._job.inputs)]
-            sample = [reader.read(self._starts(last)) for reader in readers] if len(last) else []
-        self._file = ProgressFile(path, self._job, self._xs, sample, self._outs)
-        self._progress = self._file.load()
+            tiles = [reader.read(self._starts(last)) for reader in readers] if len(last) else []
+        self._file = ProgressFile(path, self._job, self._xs, tiles, self._outs)
+        self._progress = self._latest = self._file.load()
         self._next = self._progress.tile
 
     def probe(self) -> Any:
@@ -99,6 +104,8 @@ class Stitcher:
                 self._open_for(results)
             arrays = leaves_of(results)
             for position, number in enumerate(numbers.tolist()):
+                if self._file is not None and self._starts_a_row(number):
+                    self._take_sample(self._file, numbers, position, arrays)
                 self._skip_to(number)
                 if number == self._next:
                     self._add([arrays[kept][position] for kept in self.products])
@@ -136,6 +143,26 @@ class Stitcher:
         except Exception as error:
             error.add_note(f"{OP}: this was raised while the batch from position {tuple(starts[0].tolist())} was read")
             raise
+
+    def _starts_a_row(self, number: int) -> bool:
+        across = math.prod(self._counts[1:])
+        return number >= self._next and (not self._samples or self._samples[-1].tile // across < number // across)
+
+    def _take_sample(self, file: ProgressFile, numbers: Array, position: int, arrays: Sequence[Any]) -> None:
+        """Compare a tile's results with those that an earlier run recorded, and keep them for a later one."""
+
+        def sampled(arrays: Sequence[Any]) -> Sample:
+            return sample_of(numbers.item(position), self._job.batch_size, [array[position] for array in arrays])
+
+        sample, recorded = sampled(arrays), self._latest.sample
+        if recorded is not None and recorded.differs_from(sample):
+            # This is the first batch, so no thread reads yet. A function that is random cannot be told from another.
+            starts, inputs = self._read(numbers)
+            if not sample.differs_from(sampled(leaves_of(self._model(inputs, starts)))):
+                raise file.refusal("is from another job, whose fn gave other results")
+        self._samples.append(sample)
+        if recorded is None:
+            self._checkpoint(self._latest.tile, self._latest.outputs)
 
     def _open_for(self, results: Any) -> None:
         products = dict(enumerate(self._job.products(results)))
@@ -178,12 +205,20 @@ class Stitcher:
             return
         self._rows = rows
         needed = [int(np.searchsorted(blocks.places.high, done, "right")) for blocks, done in zip(firsts, rows)]
-        outputs = list(self._progress.outputs)
+        outputs = list(self._latest.outputs)
         for slot, done, writer in zip(self._slots, rows, self.writers):
             if slot is not None:
                 outputs[slot] = Written(done, writer.latest or outputs[slot].block)
-        progress = Progress((row + 1 if is_last else min(*needed, row + 1)) * math.prod(self._counts[1:]), outputs)
-        self._writing.behind(functools.partial(self._record, progress), 0)
+        self._checkpoint((row + 1 if is_last else min(*needed, row + 1)) * math.prod(self._counts[1:]), outputs)
+
+    def _checkpoint(self, tile: int, outputs: Sequence[Written]) -> None:
+        """Until something is written, the function may still change."""
+        self._samples = [sample for sample in self._samples if sample.tile >= tile]
+        has_begun = any(written.rows for written in outputs)
+        progress = Progress(tile, outputs, self._samples[0] if self._samples and has_begun else None)
+        if progress != self._latest:
+            self._latest = progress
+            self._writing.behind(functools.partial(self._record, progress), 0)
 
     def _record(self, progress: Progress) -> None:
         self._progress = progress

@@ -7,7 +7,7 @@ import numpy as np
 
 from restride import targets
 from restride._support.dtypes import Array, DType
-from restride.arrays import NUMPY, Device, adapter, aligned_empty, describe, is_array
+from restride.arrays import NUMPY, Device, adapter, aligned_empty, describe
 from restride.runtime import to_host
 from restride.tiling.steps import Step
 
@@ -70,9 +70,10 @@ class Workspace:
 
     def store(self, target: Any, key: Any, function: Callable[..., Any], *operands: Any) -> None:
         """Write what a fused function gives into a part of `target`, which may be one of its operands."""
-        if self._is_torch and any(self._library.takes_part(array) for array in filter(is_array, (target, *operands))):
+        tensors = [array for array in (target, *operands) if self._is_torch and type(array) is not np.ndarray]
+        if any(map(self._library.takes_part, tensors)):
             # Autograd follows assignment but not out=, and may keep operands that are overwritten later.
-            target[key] = function(*[operand.clone() if is_array(operand) else operand for operand in operands])
+            target[key] = function(*[self.bring(operand).clone() for operand in operands])
         else:
             function(*operands, out=target[key])
 
@@ -83,10 +84,10 @@ class Workspace:
             part = whole[key]
             step.run_on_host([part, *arrays] if operands[0] is None else arrays, part)
         else:
-            self.store(own, key, step, *[own[key] if array is None else self.bring(array) for array in operands])
+            self.store(own, key, step, *[own[key] if array is None else array for array in operands])
 
     def bare(self, array: Any) -> Any:
-        """For `update`: NumPy's view of a plain tensor, which is quicker to slice. Any other array as it is."""
+        """An operand that is quick to slice: NumPy's view of a plain tensor, and any other array as it is."""
         return to_host(array) if self._is_torch and type(array) is not np.ndarray and self.is_plain(array) else array
 
     def adopted(self, array: Array) -> Any:
