@@ -44,7 +44,7 @@ class Pool:
 
 
 def _mapped(shape: tuple[int, ...], dtype: DType, size: int) -> Array:
-    """An array with pages of its own. `malloc` would keep those of freed blocks, wherever a small object follows them."""
+    """An array with pages of its own. `malloc` keeps those of a freed block while any small object lies above it."""
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):  # only advice, which not every system takes
         pages.madvise(mmap.MADV_HUGEPAGE)

@@ -32,7 +32,7 @@ class Shelf:
     def __init__(self, workspace: Workspace, budget: float, cleanup: ExitStack) -> None:
         self._workspace, self._budget, self._cleanup = workspace, budget, cleanup
         self.pool = Pool(workspace)
-        """Takes the arrays that move to the file, and gives those that they come back in."""
+        """Arrays that are discarded or filed go here, so nothing else may refer to one that is on the shelf."""
         self._held: OrderedDict[Hashable, tuple[Sequence[Any], int]] = OrderedDict()
         self._filed: dict[Hashable, list[_Slot]] = {}
         self._free_offsets: dict[int, list[int]] = defaultdict(list)
@@ -52,7 +52,9 @@ class Shelf:
         return arrays
 
     def discard(self, key: Hashable) -> None:
-        self._held_bytes -= self._held.pop(key, ((), 0))[1]
+        arrays, size = self._held.pop(key, ((), 0))
+        self._held_bytes -= size
+        self.pool.recycle(arrays)
         for slot in self._filed.pop(key, ()):
             self._free_offsets[_size(slot.shape, slot.dtype)].append(slot.offset)
 
@@ -68,7 +70,6 @@ class Shelf:
             slots = [self._save(to_host(array)) for array in waiting]
             self.discard(oldest)
             self._filed[oldest] = slots
-            self.pool.recycle(waiting)
 
     @cached_property
     def _file(self) -> IO[bytes]:

@@ -35,7 +35,7 @@ class Step:
         return targets.run(segment, [*arrays, *segment.held], None if out is None else [out])[0]
 
     def run_on_host(self, arrays: Sequence[Array], out: Array) -> None:
-        """A call with no search for overlap: `out` is writable, and is either the first array itself or apart from all."""
+        """A call with no search for overlap. `out` must be the first array itself, or apart from all of them."""
         layouts = [(array.shape, array.strides, array.dtype) for array in (*arrays, out)]
         key = (self._function, *self._options, current_settings(), out is arrays[0], *layouts)
         run = _host_runs.get(key) or _host_runs.add(key, self._host_run(arrays, out))
@@ -49,7 +49,8 @@ class Step:
         bound, aliases = segment.bind(views), (Alias(0, len(views), 0),) * (out is arrays[0])
         strides = None if out.flags.c_contiguous else out.strides
         layout = Layout(tuple([view.strides for view in views]), (strides,), aliases)
-        job = Job(bound, layout, current_settings(), None, dict(zip(bound.sources[len(arrays) :], held)))
+        settings = current_settings()._replace(repeatable=True)
+        job = Job(bound, layout, settings, None, dict(zip(bound.sources[len(arrays) :], held)))
         return lambda arrays, out: job.run([*arrays, *held], [*arrays, *held], [out])
 
     def _segment(self, arrays: Sequence[Any]) -> Segment:
@@ -58,7 +59,9 @@ class Step:
         segment = _segments.get(key)
         if segment is None:
             inputs = [Source((), shape, dtype) for shape, dtype in described]
-            segment = _segments.add(key, Segment([self._function(*self._options, *inputs)], inputs, frozen=True))
+            outputs = [self._function(*self._options, *inputs)]
+            # A resumed job must give the same bits, though it compiles its kernels at another tile.
+            segment = _segments.add(key, Segment(outputs, inputs, frozen=True, repeatable=True))
         return segment
 
 

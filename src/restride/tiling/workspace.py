@@ -78,7 +78,7 @@ class Workspace:
             function(*operands, out=target[key])
 
     def update(self, own: Any, key: Any, step: Step, *operands: Any) -> None:
-        """`store`, into an array that no operand overlaps. A first operand of None stands for the part that is written."""
+        """`store`, into an array that no operand overlaps. A first operand of None stands for `own[key]`."""
         whole, *arrays = [self.bare(array) for array in (own, *operands) if array is not None]
         if targets.observer.get() is None and all(type(array) is np.ndarray for array in (whole, *arrays)):
             part = whole[key]
