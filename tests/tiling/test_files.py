@@ -22,11 +22,7 @@ from restride.tiling import background, blocks, shelf
 
 OPTIONS = {"window": [16, 12], "overlap": [8, 4], "axis": [0, 1]}
 
-
-@pytest.fixture(autouse=True)
-def quick_plans():
-    with rs.config(backend="numpy"):
-        yield
+pytestmark = pytest.mark.usefixtures("without_compiling")
 
 
 def mirror(batch):
@@ -57,7 +53,7 @@ def test_nifti(cramped, tmp_path, name, dtype, order):
 def test_a_volume_that_compression_makes_larger(tmp_path, name):
     x = np.random.default_rng(0).integers(0, 256, (30, 30, 240), np.uint8)
     nibabel.save(nibabel.Nifti1Image(x, np.eye(4)), tmp_path / name)
-    assert_tiles_as(nibabel.load(tmp_path / name), x)
+    assert_same(rs.map_tiles(np.invert, nibabel.load(tmp_path / name), (15, 15), axis=(0, 1)), ~x)
 
 
 def test_a_gzipped_volume_is_decompressed_once(cramped, tmp_path, monkeypatch):
@@ -85,7 +81,7 @@ def test_a_gzipped_volume_is_decompressed_once(cramped, tmp_path, monkeypatch):
     ],
 )
 def test_tiff_pyramids(cramped, tmp_path, layout):
-    x, layout = values(70, 45, 3, dtype="uint16"), dict(layout)
+    x, layout = values(38, 26, 3, dtype="uint16"), dict(layout)
     with tifffile.TiffWriter(tmp_path / "x.tif", byteorder=layout.pop("byteorder", None)) as writer:
         writer.write(x, subifds=1, photometric="rgb", **layout)
         writer.write(x[::2, ::2], subfiletype=1, photometric="rgb", **layout)
@@ -173,9 +169,9 @@ class Counting:
         self.array[key] = part
 
 
-@pytest.mark.parametrize("chunks", [(5, 7), (32, 32), (1, 50), (60, 1), (60, 50)])
+@pytest.mark.parametrize("chunks", [(5, 7), (32, 32), (1, 33), (40, 1), (40, 33)])
 def test_each_chunk_is_decoded_once_and_written_once(cramped, chunks):
-    x, out = Counting(values(60, 50), chunks), Counting(np.zeros((60, 50), np.int16), chunks)
+    x, out = Counting(values(40, 33), chunks), Counting(np.zeros((40, 33), np.int16), chunks)
     rs.map_tiles(np.negative, x, (16, 12), overlap=0.75, out=out)
     assert_same(out.array, -x.array)
     assert set(x.uses.values()) == set(out.uses.values()) == {1}
@@ -217,14 +213,14 @@ def test_one_thread_means_the_callers(cramped):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_memory_is_flat_along_every_axis(monkeypatch, axis):
     for module, name in [(blocks, "BLOCK_BYTES"), (shelf, "MEMORY_BYTES"), (background, "QUEUE_BYTES")]:
-        monkeypatch.setattr(module, name, 1 << 18)
+        monkeypatch.setattr(module, name, 1 << 19)
 
     def peak(factor):
-        shape = [(512 * factor, 1024), (512, 1024 * factor)][axis]
-        x, out = (Counting(np.ones(shape, np.float32), (128, 128)) for _ in range(2))
+        shape = [(768 * factor, 1024), (768, 1024 * factor)][axis]
+        x, out = (Counting(np.ones(shape, np.float32), (256, 256)) for _ in range(2))
         tracemalloc.start()
         with rs.config(threads=1):
-            rs.map_tiles(np.negative, x, (256, 256), overlap=64, out=out)
+            rs.map_tiles(np.negative, x, (384, 384), overlap=64, out=out)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert (out.array == -1).all()

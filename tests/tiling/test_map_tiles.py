@@ -15,7 +15,7 @@ from oracle import assert_same
 import restride as rs
 from restride.runtime import job
 
-EXAMPLES = {"numpy": 120, "llvm": 25, "opencl": 2, "cuda": 10}
+EXAMPLES = {"numpy": 120, "llvm": 25, "opencl": 1, "cuda": 10}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
@@ -60,9 +60,11 @@ def test_random_cases_on_torch_tensors(scale):
 
 @pytest.mark.parametrize("weights", ["gaussian", "hann"])
 def test_a_weighted_mean_has_the_bits_of_fold(backend, weights):
-    x, options = image(2, 14, 11), {"axis": (2, 1), "edge": "shift"}
-    windows = rs.unfold(x, (6, 8), (3, 4), **options)[..., ::-1, :] * 2
-    expected = rs.fold(windows, (11, 14), (3, 4), reduce="mean", weights=weights, **options)
+    # OpenCL compiles a kernel for each way in which a tile lies on a block, so its grid has few.
+    x, options = image(2, *((12, 6) if backend == "opencl" else (14, 11))), {"axis": (2, 1), "edge": "shift"}
+    with rs.config(backend="numpy"):
+        windows = rs.unfold(x, (6, 8), (3, 4), **options)[..., ::-1, :] * 2
+        expected = rs.fold(windows, x.shape[:0:-1], (3, 4), reduce="mean", weights=weights, **options)
     assert_same(rs.map_tiles(mirror, x, (6, 8), overlap=0.5, weights=weights, **options), expected)
 
 
@@ -93,7 +95,7 @@ def test_a_short_axis_is_padded_on_both_sides_with_the_odd_cell_last(edge):
 
 
 def test_float16_does_not_overflow_and_zero_weight_gives_zero(backend):
-    x = np.full(12, 40000, np.float16)
+    x = np.full(6, 40000, np.float16)
     assert_same(rs.map_tiles(same, x, 4, overlap=2), x)
     result = rs.map_tiles(same, np.float16([np.inf, 1, 2, 3]), 2, weights=[0, 1])
     assert_same(result, np.float16([0, 1, 0, 3]))

@@ -166,7 +166,7 @@ def test_flips_are_mirrored_back_and_averaged(wrap):
     assert_same(np.asarray(result), tiled.map_tiles(averaged, x, **OPTIONS))
 
 
-def test_gradients_pass_through_flips_masks_and_padding():
+def test_gradients_pass_through_flips_masks_and_padding(without_compiling):
     x, ramp = torch.from_numpy(image(7)).double().requires_grad_(), torch.arange(4.0)
     options = {"overlap": 2, "edge": "pad", "mode": "wrap", "flips": 0, "where": np.array([False] * 6 + [True])}
     assert torch.autograd.gradcheck(lambda x: rs.map_tiles(lambda b: b.roll(1, 1) * ramp, x, 4, **options), x)
@@ -210,7 +210,7 @@ def test_gradients_may_begin_with_a_later_tile(cramped):
     torch.testing.assert_close(gain.grad, x[4:8].sum() / 2)
 
 
-def test_any_other_finish_is_only_ever_given_arrays():
+def test_any_other_finish_is_only_ever_given_arrays(without_compiling):
     seen, counter = [], itertools.count()
 
     def counting(scores):

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -22,11 +23,7 @@ SAMPLE = Path(__file__).parents[1] / "data" / "progress_v1.json"
 X = np.arange(40 * 6, dtype=np.float32).reshape(40, 6)
 OPTIONS = {"window": [8, 4], "overlap": [4, 2], "axis": [0, 1]}
 
-
-@pytest.fixture(autouse=True)
-def quick_plans():
-    with rs.config(backend="numpy"):
-        yield
+pytestmark = pytest.mark.usefixtures("without_compiling")
 
 
 def mirror(batch):
@@ -65,7 +62,9 @@ def stopped(path, limit=11):
     return out
 
 
-def test_random_jobs_resume_to_the_same_bits(cramped, tmp_path, scale):
+def test_random_jobs_resume_to_the_same_bits(cramped, tmp_path, monkeypatch, scale):
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # it matters only if the power fails
+
     @settings(max_examples=25 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
