@@ -1,16 +1,19 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import programs, torch_programs
+import restride as rs
+from tests.support import differential, programs, sizeless, torch_programs
 
 EXAMPLES = {
     programs: {"numpy": 180, "llvm": 36, "opencl": 5, "cuda": 18},
     torch_programs: {"numpy": 36, "llvm": 15, "opencl": 3, "cuda": 12},
+    sizeless: {"numpy": 6, "llvm": 10, "opencl": 1, "cuda": 3},
 }
 
 
-@pytest.mark.parametrize("fuzzer", EXAMPLES, ids=["arrays", "tensors"])
+@pytest.mark.parametrize("fuzzer", EXAMPLES, ids=["arrays", "tensors", "sizes"])
 def test_whole_programs_equal_their_plain_selves(fuzzer, backend, scale):
     @settings(max_examples=EXAMPLES[fuzzer][backend] * scale)
     @given(st.integers(0, 2**32))
@@ -18,3 +21,33 @@ def test_whole_programs_equal_their_plain_selves(fuzzer, backend, scale):
         fuzzer.check_program(seed)
 
     check()
+
+
+def through_a_view_of_a_scalar(a):
+    total = a.sum()
+    total.reshape(-1)[...] = 5
+    np.add(total[...], 1, out=total[...])
+    return total
+
+
+def spread_in_place(a):
+    a[::2] = a[:5]
+    return a + 0
+
+
+def packed_in_place(a):
+    a[:5] = a[::2]
+    return a + 0
+
+
+def unused_index_out_of_bounds(a):
+    a[[-10, 3]]
+    return a + 0
+
+
+@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
+@pytest.mark.parametrize(
+    "function", [through_a_view_of_a_scalar, spread_in_place, packed_in_place, unused_index_out_of_bounds]
+)
+def test_programs_that_the_fuzzer_found(function, without_compiling):
+    differential.compare(rs.fuse(function), function, lambda seed: [np.arange(9) + seed], range(2))

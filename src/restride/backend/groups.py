@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from restride._support.layout import reach
+from restride._support.symbolic import cells
 from restride.plan.boxes import canonical, factored, section
 from restride.plan.model import Box
 
@@ -77,12 +78,18 @@ def _bands(boxes: list[Box], loop: int, origin: int) -> list[list[Box]] | None:
         first, within = divmod(box.dest.offset - origin, pitch)
         if rows is None or within + _stretch(rows, loop + 1)[1] - box.dest.offset > pitch:
             return None
-        placed.append((rows, range(first, first + rows.extents[loop])))
-    edges = sorted({edge for _, rows in placed for edge in (rows.start, rows.stop)})
+        placed.append((rows, cells(first, first + rows.extents[loop])))
+    edges = [
+        edge for edge, _ in itertools.groupby(sorted(edge for _, rows in placed for edge in (rows.start, rows.stop)))
+    ]
     if len(edges) > 2 and len(edges) * len(boxes) > _MAX_BAND_SEARCH:
         return None
     bands = [
-        [section(box, loop, start - rows.start, stop - rows.start) for box, rows in placed if start in rows]
+        [
+            section(box, loop, start - rows.start, stop - rows.start)
+            for box, rows in placed
+            if rows.start <= start < rows.stop
+        ]
         for start, stop in itertools.pairwise(edges)
     ]
     return [band for band in bands if band] if len(edges) == 2 or sum(map(len, bands)) <= _MAX_BAND_PARTS else None

@@ -12,6 +12,7 @@ from restride import targets
 from restride._support.background import Task
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError, FusionWarning
+from restride.frontend.families import Families, Match
 from restride.frontend.following import Attempt, OutOfTime, Trace
 from restride.frontend.pacing import OVERHEAD_SHARE, Pace, Timing
 from restride.frontend.reading import Options, Reading
@@ -28,6 +29,7 @@ TRACES_PER_SIGNATURE = 8
 _HUGE_BYTES = 512 << 20  # so much takes longer than any compile, and the plain function's temporaries may not fit
 _LARGE_BYTES = 1 << 20
 _LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 1.5e-6  # what comes before a replay, by the long way and by the short
+_FAMILY_SECONDS, _CALLS_BEFORE_OWN_TRACE = 3e-5, 8
 _SHORT_SECONDS, _PLAIN_SHORTCUT_CALLS = 2e-4, 5000
 _UNSERVED: Any = object()
 
@@ -45,7 +47,7 @@ class _Signature:
     def __init__(self, arguments: Arguments) -> None:
         self.traces: list[Trace] = []
         self.obstacle: _Obstacle | None = None
-        self.timing = Timing()
+        self.timing, self.calls = Timing(), 0
         self.compiling: Task | None = None
         self.size = sum([getattr(array, "nbytes", 0) for array in arguments.arrays])
         self.must_fuse = self.size >= _HUGE_BYTES
@@ -69,12 +71,18 @@ class Dispatcher:
         self.plain_call: tuple[Reading, float] | None = None
         """The reading and the time of the latest call, if that ran plain."""
         self._signatures: BoundedCache[_Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
+        self._families = Families(function, options, self.pace)
         self._warned = self._needs_tensors = False
         self._is_pure = False
 
     def call(self, reading: Reading, arguments: Arguments, out: Any = None) -> Any:
         signature, self.replayed = self._signature(reading, arguments), None
         may_choose = out is None and self._may_choose(reading, signature)
+        signature.calls += 1
+        if not signature.traces and reading.generalises and not signature.obstacle:
+            result = self._call_in_family(signature, reading, arguments, out, may_choose)
+            if result is not _UNSERVED:
+                return result
         if not may_choose or self._should_replay(signature):
             result = self._replay(signature, reading, arguments, out, may_choose)
             if result is not _UNSERVED:
@@ -148,13 +156,51 @@ class Dispatcher:
         is_bound = self.options.strict or signature.must_fuse or self._needs_tensors
         return reading.can_run_plain and not is_bound and current_settings().backend is None
 
+    def _call_in_family(
+        self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, may_choose: bool
+    ) -> Any:
+        """Where a general trace holds, the function is not traced again."""
+        may_trace = not may_choose or self.pace.may_invest(signature.size)
+        match = self._families.match(reading, arguments, is_new=signature.calls == 1, may_trace=may_trace)
+        if match is None:
+            return _UNSERVED
+        if out is not None or signature.calls >= _CALLS_BEFORE_OWN_TRACE:
+            signature.traces = [match.exact()]
+            return _UNSERVED
+        if not may_choose:
+            try:
+                return match.result(match.run_by_recipe() or match.run_by_segment())
+            except IndexError:
+                return _UNSERVED
+        return self._paced_in_family(match, signature, reading, arguments)
+
+    def _paced_in_family(self, match: Match, signature: _Signature, reading: Reading, arguments: Arguments) -> Any:
+        """Calls within a factor of two in size share a timing, to which each is scaled."""
+        bits = signature.size.bit_length()
+        timing, scale = match.family.timings[bits], (1 << bits) / max(signature.size, 1)
+        if timing.wants_fused:
+            start = perf_counter()
+            made = match.run_by_recipe()
+            if made is not None:
+                seconds = perf_counter() - start + _FAMILY_SECONDS
+                timing.note_fused(seconds * scale)
+                self.pace.spend(seconds - timing.plain / scale if timing.plain != float("inf") else 0.0)
+                return match.result(made)
+            match.add_recipe(self.pace)
+            if self._pays_at_once(signature) or signature.timing.is_due:
+                signature.traces = [match.exact()]
+                return _UNSERVED
+        result = self._plain_by_choice(signature, reading, arguments)
+        timing.note_plain(scale * self.plain_call[1] if self.plain_call else 0.0, _FAMILY_SECONDS / OVERHEAD_SHARE)
+        return result
+
     def _should_replay(self, signature: _Signature) -> bool:
         timing, task = signature.timing, signature.compiling
         if task is not None:
             if not self.pace.is_ready(task, timing.plain):
                 return False
             signature.compiling = None
-        return not timing.lacks_plain and (not timing.is_slower or timing.is_due)
+        return timing.wants_fused
 
     def _pays_at_once(self, signature: _Signature) -> bool:
         """Whether a call is so long that a trace and a plan for it alone are worth their time."""

@@ -13,6 +13,7 @@ from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.recording import Recorder
 from restride.frontend.structure import Arguments, Build, OpaqueResultError, Outcome
 from restride.frontend.tracing import following
+from restride.frontend.variation import Variation
 from restride.frontend.watching import Watcher
 from restride.frontend.watching.state import Elements
 from restride.runtime.program import Break, Program
@@ -87,10 +88,13 @@ class Attempt:
         reading: Reading,
         options: Options,
         time_limit: float | None = None,
+        variation: Variation | None = None,
     ) -> None:
         self._function, self._arguments = function, arguments
         self.inputs = reading.inputs(arguments.arrays)
         self.recorder = Recorder(self.inputs)
+        self.recorder.variation = variation
+        self.returned_numbers: list[Any] = []
         self._tracer = reading.tracer(self.recorder, options)
         self.watcher = self._tracer.watcher = Watcher(self._tracer, must_finish=not reading.can_run_plain)
         if time_limit is not None:
@@ -100,7 +104,8 @@ class Attempt:
 
     def follow(self) -> Trace:
         tracer, watcher = self._tracer, self.watcher
-        given = self._arguments.substituted([tracer.stand_in(*item) for item in enumerate(self._arguments.arrays)])
+        stand_ins = [tracer.stand_in(*item) for item in enumerate(self._arguments.arrays)]
+        given = self._arguments.substituted(stand_ins, self.recorder.variation)
         outcome = Outcome(given, watcher.reach, tracer)
         with watched_by(tracer):
             # Attributes of a dataclass are in the signature, but its methods and its class's attributes are not.
@@ -113,7 +118,7 @@ class Attempt:
         except OpaqueResultError as error:
             reason = "is made by the function, and cannot be made again; return arrays in tuples, dicts or dataclasses"
             raise watcher.give_up(f"a {error}", reason) from None
-        program = tracer.program(outcome.leaves)
+        program, self.returned_numbers = tracer.program(outcome.leaves), outcome.numbers
         self.unrepeatable = watcher.hidden or self.unrepeatable
         return Trace(program, watcher.state.guard(), tracer.admits, build, returned, changes)
 

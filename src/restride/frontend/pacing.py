@@ -11,6 +11,8 @@ from restride._support.background import Task
 OVERHEAD_SHARE = 0.1
 """Of the plain function's time, what may go to looking up, tracing and planning."""
 
+_INVESTED_SHARE, _MOST_FUNDS = 0.05, 1.0
+_LEAST_TIME_WORTH_GENERALISING = 2e-4
 _MOST_SAVED = 0.1  # seconds of savings that are remembered, and that a change of workload can then lose
 _ALLOWANCE = 0.04  # seconds that a function may spend on tracing and on waiting for the compiler before it must pay
 _LEAST_TIME_WORTH_WAITING = 0.001
@@ -29,18 +31,37 @@ class Pace:
         self.is_new = True
         self.setup = 0.0
         """What the latest trace and its plan took."""
+        self.funds = _ALLOWANCE
+        """What may still go to general traces and recipes, which only later calls gain by."""
+        self.plain_seconds = 0.0
+        """About what all plain calls have taken."""
         self._seconds_per_byte = 0.0
         self._allowance, self._excused = _ALLOWANCE, 0.0
 
     def spend(self, seconds: float) -> None:
         """Negative `seconds` were saved."""
+        self.funds = min(self.funds - min(seconds, 0.0), _MOST_FUNDS)
         self.debt = max(self.debt + seconds / OVERHEAD_SHARE, -_MOST_SAVED / OVERHEAD_SHARE)
 
     def spend_in_vain(self, seconds: float) -> None:
         """On a call that then ran plain. Earlier savings fade, so a run of such calls soon stops being looked at."""
         self.debt = max(self.debt, self.debt / 2)
         self.spend(max(seconds - self._excused, 0.0))
+        self._earn(max(seconds - self._excused, 0.0) / OVERHEAD_SHARE)  # by the calls that will pay for it
         self._excused = 0.0
+
+    def invest(self, seconds: float) -> None:
+        self.funds -= seconds
+        self._excused += seconds
+
+    def _earn(self, plain_seconds: float) -> None:
+        self.plain_seconds += plain_seconds
+        self.funds = min(self.funds + plain_seconds * _INVESTED_SHARE, _MOST_FUNDS)
+
+    def may_invest(self, size: int) -> bool:
+        """Short calls gain little from a general trace, so many of them must come first."""
+        is_long = self._seconds_per_byte * size >= _LEAST_TIME_WORTH_GENERALISING
+        return self.funds > 0 and self.plain_seconds >= (_LEAST_PLAIN_TIME if is_long else _MOST_FUNDS)
 
     def excuse(self, seconds: float) -> None:
         """Time that is about to be spent comes out of the allowance, as far as that goes."""
@@ -55,6 +76,7 @@ class Pace:
 
     def note_plain(self, seconds: float, size: int) -> None:
         self._seconds_per_byte = seconds / max(size, 1)
+        self._earn(seconds)
 
     def expected(self, size: int) -> float:
         """The plain time for arguments of `size` bytes, by the latest plain call. Small calls overstate it."""
@@ -103,6 +125,10 @@ class Timing:
     def lacks_plain(self) -> bool:
         """Whether the fused calls still have no plain one to be compared with, and soon need one."""
         return self.trials == _TRIALS - 1 and self.plain == float("inf")
+
+    @property
+    def wants_fused(self) -> bool:
+        return not self.lacks_plain and (not self.is_slower or self.is_due)
 
     @property
     def is_measured(self) -> bool:

@@ -60,10 +60,16 @@ class Tracer(Observer, ABC):
 class Reading(ABC):
     can_run_plain = True
     """Whether the function as it stands gives what this reading gives."""
+    generalises = False
+    """Whether its tracer can follow a function on symbolic sizes."""
 
     @abstractmethod
     def key_of(self, value: Any) -> object:
         """All that a trace depends on in an array that is traced, or None for any other value."""
+
+    def sizeless_key_of(self, value: Any) -> object:
+        """`key_of`, without the extents and strides that a general trace takes as numbers."""
+        return self.key_of(value)
 
     def context(self) -> Hashable:
         """All else that it depends on, and that the watcher does not see, such as a library's modes."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from restride import targets
 from restride.arrays import describe
+from restride.frontend.variation import Variation
 from restride.graph import Node, Reduce, Source, unknowns
 from restride.runtime import Segment
 from restride.runtime.program import Break, Call, Fusion, Program, Step
@@ -30,15 +31,23 @@ class Recorder:
         """Whether the data that segments hold never changes."""
         self.repeatable = False
         """Whether every call must give the same bits, whichever backend is the quickest to start."""
+        self.variation: Variation | None = None
         self._sources: dict[int, Source] = {}
         self._registers: dict[Node, int] = {}
 
     def source(self, register: int) -> Source:
         """The node that reads a register whose array is there."""
         if register not in self._sources:
-            self._sources[register] = Source((), *describe(self.arrays[register]))
+            shape, dtype = describe(self.arrays[register])
+            self._sources[register] = Source((), self.layout_of(register)[0] if self.variation else shape, dtype)
             self._registers[self._sources[register]] = register
         return self._sources[register]
+
+    def layout_of(self, register: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and the strides of a register's NumPy array."""
+        if self.variation and register < self.arguments:
+            return self.variation.layouts[register]
+        return self.arrays[register].shape, self.arrays[register].strides
 
     def register_of(self, node: Node) -> int | None:
         """The register that holds a node's values, if one does."""

@@ -13,6 +13,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from restride._support.cache import value_key
+from restride._support.symbolic import is_symbolic
+from restride.frontend.variation import KINDS, Variation
 from restride.frontend.watching import purity
 
 Build: TypeAlias = Callable[[Sequence[Any], "Arguments"], Any]
@@ -118,19 +120,27 @@ class Arguments:
         """Whether a value is one of the arrays, or else one of the containers, and its position among those."""
         return self._places.get(id(value))
 
-    def substituted(self, stand_ins: Sequence[Any]) -> "Arguments":
+    def substituted(self, stand_ins: Sequence[Any], variation: Variation | None = None) -> "Arguments":
         """The same arguments, with stand-ins for the arrays, and copies of the containers."""
         other = copy.copy(self)
         other.arrays, other.containers = list(stand_ins), [*map(copy.copy, self.containers)]
 
-        def moved(value: Any) -> Any:
-            place = self._places.get(id(value))
-            if place is not None:
-                return (other.arrays if place[0] else other.containers)[place[1]]
-            return _as_tuple(type(value), [*map(moved, value)]) if _is_tuple(value) else value
+        scalars, filled = iter(variation.scalars if variation else ()), set()
 
-        for container in other.containers:
-            set_items(container, {key: moved(item) for key, item in (items_of(container) or {}).items()})
+        def moved(value: Any) -> Any:
+            """Visits the arguments in the order in which the key was made."""
+            if variation and type(value) in KINDS:
+                return next(scalars)
+            place = self._places.get(id(value))
+            if place is None:
+                return _as_tuple(type(value), [*map(moved, value)]) if _is_tuple(value) else value
+            if not place[0] and place not in filled:
+                filled.add(place)
+                set_items(
+                    other.containers[place[1]], {key: moved(item) for key, item in (items_of(value) or {}).items()}
+                )
+            return (other.arrays if place[0] else other.containers)[place[1]]
+
         other.args, other.kwargs = moved(self.args), {name: moved(value) for name, value in self.kwargs.items()}
         other._places = {
             id((other.arrays if place[0] else other.containers)[place[1]]): place for place in self._places.values()
@@ -151,6 +161,8 @@ class Outcome:
 
     def __init__(self, given: Arguments, existing: Container[object], tracer: Classifier) -> None:
         self.leaves: list[Any] = []
+        self.numbers: list[Any] = []
+        """The symbolic numbers that those need. Their values follow a program's results, from the last backward."""
         self._given, self._existing, self._tracer = given, existing, tracer
         self._before = [items_of(container) or {} for container in given.containers]
         self._made: set[int] = set()
@@ -178,6 +190,10 @@ class Outcome:
         """An argument that is `stored` somewhere stays itself. One that is returned is a result like any other."""
         if self._repairs and not self.holds_stand_ins(value):
             return lambda _, __: value
+        if is_symbolic(value):
+            self.numbers.append(value)
+            from_end = -len(self.numbers)
+            return lambda results, _: results[from_end]
         place = self._given.place_of(value)
         if place is not None and (stored or not place[0]):
             is_array, position = place

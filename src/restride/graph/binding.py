@@ -7,14 +7,15 @@ from dataclasses import fields, replace
 from typing import Any
 
 from restride._support.errors import ShapeError
+from restride._support.symbolic import greatest, least
 from restride.graph.dims import Atom, Dim, symbol_atom
 from restride.graph.node import Guard, Node, Source, require, walk
 
 _FUNCTIONS: dict[str, Callable[..., int]] = {
     "floordiv": operator.floordiv,
     "mod": operator.mod,
-    "min": min,
-    "max": max,
+    "min": least,
+    "max": greatest,
     "nonnegative": lambda value: int(value >= 0),
     "zero": lambda value: int(value == 0),
 }

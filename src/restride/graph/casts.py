@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from restride._support.dtypes import DType, is_inexact, is_integer, native
+from restride._support.symbolic import is_symbolic
 from restride.graph.dims import Shape
 from restride.graph.node import Node, Source
 
@@ -30,6 +31,8 @@ def cast(x: Node, dtype: DType) -> Node:
 
 def constant(value: object, dtype: DType | None = None) -> Node:
     """Known data. Every source is in native byte order, so a `dtype` that is not takes a cast."""
+    if dtype is not None and dtype.isnative and is_symbolic(value):  # each call makes the array
+        return Source((), (), dtype, data=value)
     array = np.asarray(value, dtype)
     source = Source((), array.shape, native(array.dtype), data=array.astype(native(array.dtype), copy=False))
     return source if dtype is None else cast(source, array.dtype)

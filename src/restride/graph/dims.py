@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
 from restride._support.cache import BoundedCache
+from restride._support.symbolic import greatest, least
 
 Bounds: TypeAlias = tuple[float, float]
 Monomial: TypeAlias = tuple["Atom", ...]
@@ -187,16 +188,20 @@ def product(values: Iterable[Extent]) -> Extent:
 
 def at_least(a: Extent, b: Extent) -> Extent:
     """The condition `a >= b`."""
+    if type(a) is not Dim and type(b) is not Dim:
+        return int(a >= b)
     difference = a - b
     low, high = bounds(difference)
     return int(low >= 0) if low >= 0 or high < 0 else _atom("nonnegative", (difference,), (0, 1))
 
 
 def less(a: Extent, b: Extent) -> Extent:
-    return at_least(b, a + 1)
+    return int(a < b) if type(a) is not Dim and type(b) is not Dim else at_least(b, a + 1)
 
 
 def equal(a: Extent, b: Extent) -> Extent:
+    if type(a) is not Dim and type(b) is not Dim:
+        return int(a == b)
     difference = a - b
     low, high = bounds(difference)
     return int(low == high == 0) if low > 0 or high < 0 or low == high else _atom("zero", (difference,), (0, 1))
@@ -264,7 +269,7 @@ def exact_quotient(a: Extent, b: Extent) -> Extent | None:
 
 def _extreme(op: str, pick: Callable[[Any, Any], Any], a: Extent, b: Extent) -> Extent:
     if is_known(a, b):
-        return pick(a, b)
+        return (greatest if op == "max" else least)(a, b)
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return a if (low >= 0) == (op == "max") else b
@@ -307,6 +312,8 @@ def _atom(op: str, args: tuple[Any, ...], limits: Bounds) -> Dim:
 
 
 def _sole_atom(value: Extent) -> Atom | None:
+    if not isinstance(value, Dim):
+        return None
     (atoms, factor), *others = [*_terms(value)] or [((), 0)]
     return atoms[0] if not others and factor == 1 and len(atoms) == 1 else None
 

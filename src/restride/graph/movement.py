@@ -156,7 +156,7 @@ def transpose(x: Node, axes: Sequence[int]) -> Node:
 
 
 def sliced(x: Node, axis: int, start: Extent, count: Extent, step: Extent = 1) -> Node:
-    return x if (start, step, count) == (0, 1, x.shape[axis]) else Slice((x,), axis, start, step, count)
+    return x if (count, step, start) == (x.shape[axis], 1, 0) else Slice((x,), axis, start, step, count)
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:

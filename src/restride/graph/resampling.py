@@ -12,6 +12,7 @@ import numpy as np
 
 from restride._support.bands import BYTE_MAX, Band, Pass
 from restride._support.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
+from restride._support.symbolic import is_symbolic
 from restride.graph import dims
 from restride.graph.casts import cast, constant
 from restride.graph.dims import Extent, Shape
@@ -57,8 +58,9 @@ class Resample(Node):
         """Those that change anything. `bound` gives the values of unknown extents, where the node has some."""
         found = []
         for axis, extent, filter in bound(self.axes):
-            size, count = operator.index(bound(self.x.shape[axis])), operator.index(extent)
-            if not (band := band_of(filter, size, count)).is_identity(size):
+            size, count = (n if is_symbolic(n) else operator.index(n) for n in (bound(self.x.shape[axis]), extent))
+            band = filter.band(size, count) if is_symbolic(count) else band_of(filter, size, count)
+            if not band.is_identity(size):
                 found.append(((count > size, -axis if count > size else axis), Pass(axis, band)))
         order = operator.index(bound(self.order))
         return [each for _, each in (found[::order] if order else sorted(found, key=operator.itemgetter(0)))]

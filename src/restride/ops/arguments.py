@@ -9,6 +9,7 @@ import numpy as np
 
 from restride._support.dtypes import INT64, Array, DType, is_inexact, is_integer, is_number
 from restride._support.errors import ShapeError
+from restride._support.symbolic import as_index, fixed
 from restride.graph import Dim, Extent, Node, Source, cast, constant, dims, reshape
 
 
@@ -35,7 +36,7 @@ def nested(value: Any, op: str, name: str) -> Any:
     if value is None or isinstance(value, Dim):
         return value
     try:
-        return operator.index(value)
+        return as_index(value)
     except TypeError:
         raise TypeError(f"{op}: {name} must hold integers, not {value!r}") from None
 
@@ -113,7 +114,7 @@ def index_operand(value: Any, op: str, name: str) -> Node:
 
 def held(value: Any, dtype: DType, op: str) -> Array:
     """`value` as a 0-d array of `dtype`. Floats may round; any other loss is an error."""
-    value = known(value)
+    value = fixed(known(value))
     if isinstance(value, Node):
         raise TypeError(f"{op}: fill must be known when the operation is built, not traced")
     if isinstance(value, np.ndarray):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import BOOL, FLOAT64, as_dtype, is_inexact, is_integer
+from restride._support.symbolic import example, fixed
 from restride.graph import Node, apply, cast, dims, full, require, reshape
 from restride.graph.elementwise import Term
 from restride.graph.movement import concat, sliced
@@ -42,12 +43,12 @@ def clip(x: Node, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     if is_integer(x.dtype):
         # A Python int beyond the dtype's range limits nothing.
         limits = np.iinfo(x.dtype)
-        low = None if type(low) is int and low <= limits.min else low
-        high = None if type(high) is int and high >= limits.max else high
-    bounds = [bound if bound is None or type(bound) in WEAK else operand(bound) for bound in (low, high)]
+        low = None if low.__class__ is int and low <= limits.min else low
+        high = None if high.__class__ is int and high >= limits.max else high
+    bounds = [bound if bound is None or bound.__class__ in WEAK else operand(bound) for bound in (low, high)]
     if low is None and high is None:
         return x
-    samples = [np.empty(0, bound.dtype) if isinstance(bound, Node) else bound for bound in bounds]
+    samples = [np.empty(0, bound.dtype) if isinstance(bound, Node) else example(bound) for bound in bounds]
     with np.errstate(over="ignore"):
         dtype = np.clip(np.empty(0, x.dtype), *samples).dtype
     x = cast(x, dtype)
@@ -71,7 +72,7 @@ def copy(x: Node, order: str = "C") -> Node:
 def where(condition: Any, a: Any, b: Any) -> Node:
     """`a` where `condition` is true, and `b` elsewhere."""
     condition = operand(condition)
-    choices = [value if type(value) in WEAK else operand(value) for value in (a, b)]
+    choices = [value if type(value) in WEAK else operand(value) for value in map(fixed, (a, b))]
     for node in (condition, *choices):
         if isinstance(node, Node):
             check_dtype("where", node.dtype)

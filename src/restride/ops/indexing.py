@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.errors import ShapeError
+from restride._support.symbolic import is_symbolic
 from restride.graph import Dim, Extent, Node, dims, movement, require
 from restride.ops.arguments import integers, one_axis, several_axes
 
@@ -96,7 +97,7 @@ def from_the_end(index: Extent, extent: Extent) -> Extent:
 def _forward_span(extent: Extent, start: Extent | None, end: Extent | None, step: Extent) -> Span:
     first = 0 if start is None else dims.where(dims.less(start, 0), extent - dims.minimum(extent, -start), start)
     stop = extent if end is None else dims.where(dims.less(end, 0), end + extent, dims.minimum(end, extent))
-    length = extent if (first, stop) == (0, extent) else dims.maximum(stop - first, 0)
+    length = extent if not is_symbolic(first) and (first, stop) == (0, extent) else dims.maximum(stop - first, 0)
     return first, step, dims.ceil_div(length, step)
 
 

@@ -116,7 +116,9 @@ def _per_element(total: Node, x: Node, axes: Axes, fewer: float = 0) -> Node:
     count = _count(x, axes)
     if isinstance(count, int):
         divisor = builtins.max(count - fewer, 0)
-        narrow = is_inexact(total.dtype) and float(np.float32(divisor)) == divisor
+        narrow = is_inexact(total.dtype) and (
+            (divisor.__class__ is int and divisor <= 2**24) or float(np.float32(divisor)) == divisor
+        )
         wide = Term(total).cast(total.dtype if narrow else np.promote_types(total.dtype, FLOAT64))
         return (wide / divisor).cast(total.dtype).node
     # An unknown extent becomes a value by counting along that axis alone.

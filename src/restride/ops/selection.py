@@ -7,6 +7,7 @@ import numpy as np
 
 from restride._support.dtypes import BOOL, INT64, is_integer
 from restride._support.errors import ShapeError
+from restride._support.symbolic import as_index
 from restride.graph import Crops, Dim, Extent, Iota, Node, Shape, cast, constant, dims, movement, require
 from restride.ops.arguments import index_operand, integer, known, one_axis, operand
 from restride.ops.gather import take
@@ -51,7 +52,10 @@ class Selection(NamedTuple):
 
 def select(x: Node, key: Any) -> Selection:
     """Read a key of integers, slices, None, an ellipsis, integer arrays and boolean arrays whose values are known."""
-    entries = _without_masks([_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))], x)
+    given = key if isinstance(key, tuple) else (key,)
+    entries = [_entry(entry) for entry in given]
+    listed = [entry for entry, before in zip(entries, given) if type(before) is list and isinstance(entry, Node)]
+    entries = _without_masks(entries, x)
     # NumPy puts the arrays' axes first when anything stands between two arrays, or an array and an integer.
     picking = [position for position, entry in enumerate(entries) if isinstance(entry, int | Dim | Node)]
     adjacent = not picking or picking[-1] - picking[0] < len(picking)
@@ -73,17 +77,25 @@ def select(x: Node, key: Any) -> Selection:
         elif isinstance(entry, Node):
             picks[axis], picks_at = entry, len(shape) * adjacent
         else:
-            extent = x.shape[axis]
-            inside = dims.both(dims.at_least(entry, -extent), dims.less(entry, extent))
-            rule = "index {} is out of bounds for axis {} with size {}"
-            x = require(x, inside, rule, entry, axis, extent, error=IndexError)
-            spans[axis] = from_the_end(entry, extent), 1, 1
+            x = _inside(x, axis, entry)
+            spans[axis] = from_the_end(entry, x.shape[axis]), 1, 1
+    if all(0 not in index.shape for index in picks.values()) and 0 not in shape:
+        for axis, index in picks.items():
+            for entry in (known(index).min().item(), known(index).max().item()) if index in listed else ():
+                x = _inside(x, axis, entry)
     if len(picks) > 1:
         try:
             picks = dict(zip(picks, broadcast_together(list(picks.values()), "indexing")))
         except ShapeError as error:
             raise IndexError(*error.args) from None
     return Selection(x, spans, picks, tuple(shape), picks_at)
+
+
+def _inside(x: Node, axis: int, index: Extent) -> Node:
+    extent = x.shape[axis]
+    inside = dims.both(dims.at_least(index, -extent), dims.less(index, extent))
+    rule = "index {} is out of bounds for axis {} with size {}"
+    return require(x, inside, rule, index, axis, extent, error=IndexError)
 
 
 def getitem(x: Node, key: Any) -> Node:
@@ -131,7 +143,7 @@ def _entry(entry: Any) -> Any:
     if entry is None or entry is Ellipsis or isinstance(entry, builtins.slice | Dim):
         return entry
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
-        return int(entry)
+        return as_index(entry)
     node = operand(entry)
     if node.dtype == BOOL and node.ndim:
         if not isinstance(known(node), np.ndarray):

@@ -29,6 +29,8 @@ def reshape(x: Node, shape: Any, order: str = "C") -> Node:
 
 def _quotient(size: Extent, factors: Sequence[Extent]) -> Extent:
     """`size` over the product of positive factors, with those that it provably holds cancelled."""
+    if dims.is_known(size, *factors):
+        return size // dims.maximum(dims.product(factors), 1)
     divisor: Extent = 1
     for factor in factors:
         cancelled = dims.exact_quotient(size, factor)

@@ -24,6 +24,7 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_
 _PYTHON_COMPARISONS = dict(
     zip(_COMPARISONS, (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge))
 )
+_BY_LAST_OPERAND = ("power", "float_power", "floor_divide", "remainder")
 _WHOLE_ALREADY = ("floor", "ceil", "trunc")
 
 
@@ -50,19 +51,19 @@ def ufunc(name: str, *operands: Any, dtype: Any = None) -> Node:
     """The NumPy ufunc called `name`, or `erf`. Operands are nodes, NumPy data or Python scalars."""
     if name not in UFUNCS:
         raise UnsupportedError(f"numpy.{name} is not an operation that restride can fuse")
-    values = [value if type(value) in WEAK else operand(value) for value in operands]
+    values = [value if value.__class__ in WEAK else operand(value) for value in operands]
     if name not in _ANY_DTYPE:
         for node in values:
             if isinstance(node, Node):
                 check_dtype(name, node.dtype.newbyteorder("=") if not node.dtype.isnative else node.dtype)
     if name in _COMPARISONS and dtype is None and (decided := _compared_out_of_range(name, values)):
         return decided
-    given = tuple([value.dtype if isinstance(value, Node) else type(value) for value in values])
+    given = tuple([value.dtype if isinstance(value, Node) else value.__class__ for value in values])
     options = {} if dtype is None else {"signature": (*[None] * len(values), as_dtype(dtype))}
     *loop, result = getattr(np, "tanh" if name == "erf" else name).resolve_dtypes((*given, None), **options)
     if name.startswith("logical_"):
         loop = [BOOL] * len(loop)
-        values = [constant(value, INT64) if type(value) is int else value for value in values]
+        values = [constant(value, INT64) if value.__class__ is int else value for value in values]
     nodes = broadcast_together([promoted(value, each) for value, each in zip(values, loop)], name)
     if name in _ANY_DTYPE:
         return Map(tuple(nodes), name, result)
@@ -70,7 +71,8 @@ def ufunc(name: str, *operands: Any, dtype: Any = None) -> Node:
         check_dtype(name, each)
     terms = [Term(node) for node in nodes]
     # Only a scalar is a constant: the values of an array may change before the graph runs.
-    last = np.array(operands[-1], loop[-1]).item() if _is_real_scalar(operands[-1], loop[-1]) else None
+    specialises = name in _BY_LAST_OPERAND and _is_real_scalar(operands[-1], loop[-1])
+    last = np.array(operands[-1], loop[-1]).item() if specialises else None
     if name in ("power", "float_power"):
         base = _as_for_a_root(terms[0]) if name == "float_power" and last == 0.5 else terms[0]
         return _power(base, terms[1], last, given[1]).node
@@ -102,7 +104,7 @@ def _applied(name: str, *terms: Term) -> Term:
 def _compared_out_of_range(name: str, values: list[Any]) -> Node | None:
     """Every element of an integer array compares alike with a Python int that its dtype cannot hold."""
     for array, number in (values, values[::-1]) if len(values) == 2 else ():
-        if isinstance(array, Node) and is_integer(array.dtype) and type(number) is int:
+        if isinstance(array, Node) and is_integer(array.dtype) and number.__class__ is int:
             limits = np.iinfo(array.dtype)
             if not limits.min <= number <= limits.max:
                 holds = _PYTHON_COMPARISONS[name](*[0 if value is array else value for value in values])

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from restride._support.dtypes import INT64, Array
 from restride._support.layout import dense_strides, is_dense
 from restride._support.reductions import REDUCTION_BY, total_dtype
+from restride._support.symbolic import cells, length_of
 from restride.graph import Cast, Concat, Crops, Fold, Iota, Map, Node, Paste, Reduce, Resample, Source, walk
 from restride.graph.resampling import without_resampling
 from restride.plan import limits, regions, reuse
@@ -111,7 +112,7 @@ class _Planner:
         buffers = [self._add("output", out, strides) for out, strides in zip(outputs, self._setting.outputs)]
         for output, buffer in reversed(list(zip(outputs, buffers))):
             if self.buffers[buffer].nbytes:
-                self._schedule([self._root(output, tuple(map(range, shape_of(output))), buffer)])
+                self._schedule([self._root(output, tuple([cells(0, n) for n in shape_of(output)]), buffer)])
         for node in reversed(self._order):
             if node in self._waiting:
                 self._schedule(self._visit(node, self._waiting.pop(node)))
@@ -157,7 +158,7 @@ class _Planner:
             DEST: (0, *(self.buffers[buffer].strides if dest is None else dest)),
             RESULT: (sum(axis.start * stride for axis, stride in zip(region, strides)), *strides),
         }
-        return Piece(self._drafts[-1], tuple(map(len, region)), (tag,) * node.ndim, rows, {RESULT: node})
+        return Piece(self._drafts[-1], tuple(map(length_of, region)), (tag,) * node.ndim, rows, {RESULT: node})
 
     def _schedule(self, pieces: list[Piece]) -> None:
         """Each piece waits for the latest of the nodes that it still reads."""
@@ -253,7 +254,7 @@ class _Planner:
         """Let the pieces read a new buffer with the role and dtype of `like`, which is to hold a region of `node`."""
         reads = _reads_of(node, pieces)
         region = regions.hull(shape_of(node), reads)
-        shape = tuple(map(len, region))
+        shape = tuple(map(length_of, region))
         for piece, slot in reads:
             regions.point_into(piece, slot, shape_of(node), region, like.dtype.itemsize)
         layout = dense(like.role, shape, like.dtype)
@@ -320,7 +321,7 @@ class _Planner:
         dtype = total_dtype(REDUCTION_BY[node.op], node.dtype, wide=self._setting.has_float64)
         pieces, region, buffer = self._redirect(node, pieces, Buffer("totals", (), (), dtype))
         extents = reduced_extents(node)
-        terms = tuple([range(extent) if extent > 1 else cells for extent, cells in zip(extents, region)])
+        terms = tuple([cells(0, extent) if extent > 1 else kept for extent, kept in zip(extents, region)])
         dest = tuple([0 if extent > 1 else stride for extent, stride in zip(extents, self.buffers[buffer].strides)])
         piece = self._root(node.x, terms, buffer, dest)
         piece.draft.reduction = node

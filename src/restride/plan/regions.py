@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from restride._support.layout import ceil_div, dense_strides
+from restride._support.symbolic import cells, greatest, least, length_of
 from restride.graph import Node
 from restride.plan.bound import shape_of
 from restride.plan.piece import FREE, PINNED, Piece, Row, UnfusableError, combine, shifted
@@ -24,8 +25,8 @@ _MOST_FETCHES = 20_000
 
 def hull(shape: Sequence[int], reads: Sequence[Read]) -> Region:
     """One dense region that holds every read."""
-    regions = [_footprint(shape, piece, piece.rows[slot]) for piece, slot in reads]
-    return tuple(range(min(r.start for r in ranges), max(r[-1] for r in ranges) + 1) for ranges in zip(*regions))
+    axes = zip(*[_bounds(shape, piece, piece.rows[slot]) for piece, slot in reads])
+    return tuple(cells(least(*[low for low, _ in axis]), greatest(*[high for _, high in axis]) + 1) for axis in axes)
 
 
 def tightened(source: Node, pieces: list[Piece]) -> list[Piece]:
@@ -105,7 +106,7 @@ def clusters(shape: Sequence[int], reads: Sequence[Read]) -> list[tuple[Region, 
 
 def point_into(piece: Piece, slot: int, shape: Sequence[int], region: Region, itemsize: int) -> None:
     """Turn a flat index into `shape` into a byte offset into a dense copy of a region that holds it."""
-    strides = dense_strides([len(axis) for axis in region], itemsize)
+    strides = dense_strides([*map(length_of, region)], itemsize)
     if all(axis.step == 1 for axis in region):
         # An axis is narrowed only where its boundary never carries, so this does not split.
         (part,) = restride(piece, slot, shape, strides, -sum(a.start * s for a, s in zip(region, strides)))
@@ -119,15 +120,23 @@ def point_into(piece: Piece, slot: int, shape: Sequence[int], region: Region, it
 
 def _footprint(shape: Sequence[int], piece: Piece, row: Row) -> Region:
     exact = _coordinates(shape, piece, row)
+    if exact is None:
+        return tuple(range(low, high + 1) for low, high in _bounds(shape, piece, row))
+    steps = [math.gcd(*[c for c, n in zip(axis[1:], piece.extents) if n > 1]) or 1 for axis in exact]
+    return tuple(range(low, high + 1, step) for (low, high), step in zip(map(piece.reach, exact), steps))
+
+
+def _bounds(shape: Sequence[int], piece: Piece, row: Row) -> list[tuple[int, int]]:
+    """The first and the last cell that a read may touch on each axis."""
+    exact = _coordinates(shape, piece, row)
     if exact is not None:
-        steps = [math.gcd(*[c for c, n in zip(axis[1:], piece.extents) if n > 1]) or 1 for axis in exact]
-        return tuple(range(low, high + 1, step) for (low, high), step in zip(map(piece.reach, exact), steps))
-    region = []
+        return list(map(piece.reach, exact))
+    bounds = []
     for extent, stride in zip(shape, dense_strides(shape)):
         outer = quotient(piece, row, extent * stride)
         low, high = (0, extent * stride - 1) if outer is None else piece.reach(combine(row, outer, -extent * stride))
-        region.append(range(low // stride, high // stride + 1))
-    return tuple(region)
+        bounds.append((low // stride, high // stride))
+    return bounds
 
 
 def _coordinates(shape: Sequence[int], piece: Piece, row: Row) -> list[Row] | None:

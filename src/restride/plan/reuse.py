@@ -8,6 +8,7 @@ import numpy as np
 
 from restride._support.cache import value_key
 from restride._support.dtypes import Array
+from restride._support.symbolic import length_of
 from restride.graph import Cast, Map, Node, Reduce, Reshape, Slice, Source, Transpose, rebuild
 from restride.graph.scalars import SCALARS
 from restride.plan import regions
@@ -59,7 +60,7 @@ def role_if_stored(node: Node, cost: int, pieces: Sequence[Piece]) -> Role | Non
     evaluations = sum([_evaluations(piece, slot, cost) for piece, slot in reads])
     if evaluations < _LEAST_SAVING and (cost < _COSTLY or len(reads) <= 2):
         return None
-    needed = math.prod(map(len, regions.hull(shape_of(node), reads)))
+    needed = math.prod(map(length_of, regions.hull(shape_of(node), reads)))
     if evaluations >= _MANY_USES * needed and (cost == _COSTLY or evaluations >= _MANY_USES**2 * needed):
         return "small"
     return "temporary" if cost == _COSTLY and evaluations > 2 * needed else None

@@ -1,11 +1,11 @@
 """Splitting a piece until a comparison or a division of one of its rows is affine in every part."""
 
 import itertools
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 
 from restride._support.layout import ceil_div
+from restride._support.symbolic import gcd
 from restride.plan.piece import DEST, FREE, Piece, Row, UnfusableError, combine
 
 # Rows that are being worked on have negative slots, and splits carry them along. Callers count down from SCRATCH.
@@ -99,7 +99,8 @@ def _residues(piece: Piece, row: Row, divisor: int) -> Row:
     residues = [start]
     for extent, coefficient in zip(piece.extents, row[1:]):
         first_step = (start + coefficient) % divisor - start
-        nearest = first_step - round(first_step / divisor) * divisor  # a tie stays with the first step
+        other = first_step - divisor if first_step > 0 else first_step + divisor
+        nearest = other if abs(other) < abs(first_step) else first_step
         residues.append(first_step if extent == 2 else nearest)
     return tuple(residues)
 
@@ -107,7 +108,7 @@ def _residues(piece: Piece, row: Row, divisor: int) -> Row:
 def _factor_period(piece: Piece, residues: Row, divisor: int) -> list[Piece]:
     """Factor a loop over which the remainder repeats, and peel off what does not fill a period."""
     for loop, (extent, residue) in enumerate(zip(piece.extents, residues[1:])):
-        period = divisor // math.gcd(residue, divisor)
+        period = divisor // gcd(residue, divisor)
         if period == 1 or extent < 2 * period or piece.tags[loop] != FREE:
             continue
         head = 0
@@ -147,7 +148,8 @@ def _cut_once(piece: Piece, row: Row, threshold: int) -> list[Piece]:
         raise UnfusableError("windows at run-time or overlapping positions need one evenly strided array to read")
     *_, loop, first, stop = min(options)
     piece.draft.expect(stop - first - 1)
-    edges = sorted({0, *range(first, stop + 1), piece.extents[loop]})
+    straddling = [first + number for number in range(stop - first + 1)]
+    edges = [0, *[edge for edge in straddling if 0 < edge < piece.extents[loop]], piece.extents[loop]]
     _grow(piece, len(edges) - 2)
     return [piece.restricted(loop, start, end) for start, end in itertools.pairwise(edges)]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from restride._support.dtypes import Array
 from restride._support.layout import ceil_div
+from restride._support.symbolic import example, greatest, least, recording, unguarded
 from restride.plan.boxes import main_read
 from restride.plan.model import Box, Plan, ResampleStage
 from restride.plan.resampling import Footprint, footprint
@@ -68,7 +69,9 @@ def strips_of(plan: Plan, stage: ResampleStage, size: int = STRIP_BYTES) -> tupl
         if any(read.buffer == stage.strip for read in box.reads):
             found = footprint(box, stage.strip, plan.buffers[stage.strip])
             assert found is not None, "the planner joins no other box"
-            strips.append(_cut(stage, box, found, _block(stage, box, found, size)))
+            with unguarded():
+                block = _block(stage, box, found, size)
+            strips.append(_cut(stage, box, found, block))
         else:
             others.append(box)
     return strips, others
@@ -93,7 +96,7 @@ def _shapes(stage: ResampleStage, source: Sequence[int], result: Sequence[int]) 
 def _block(stage: ResampleStage, box: Box, found: Footprint, size: int) -> tuple[int, ...]:
     """Loops are cut from the source's outermost inward, until a strip fits."""
     bands, order, whole = dict(stage.passes), memory_order(stage), stage.source.extents
-    ratios = {axis: whole[axis] / len(band.cells) for axis, band in bands.items()}
+    ratios = {axis: whole[axis] / band.length for axis, band in bands.items()}
     block = list(box.extents)
 
     def held(loop: int, extent: int) -> int:
@@ -115,25 +118,32 @@ def _block(stage: ResampleStage, box: Box, found: Footprint, size: int) -> tuple
         if fitting == extent:
             break
         wanted = max(fitting, ceil_div(least_cells(found.axes[loop]), step))
-        even = ceil_div(extent, ceil_div(extent, wanted))
-        block[loop] = min(ceil_div(even, ROWS) * ROWS if step == 1 and wanted >= ROWS else even, extent)
+        even = ceil_div(extent, example(ceil_div(extent, wanted)))
+        block[loop] = least(ceil_div(even, ROWS) * ROWS if step == 1 and wanted >= ROWS else even, extent)
         if held(loop, block[loop]) <= _OVERSIZE * size:
             break
     return tuple(block)
 
 
 def _cut(stage: ResampleStage, box: Box, found: Footprint, block: tuple[int, ...]) -> Strips:
-    counts = [ceil_div(extent, each) for extent, each in zip(box.extents, block)]
+    kind, lesser = (np.int64, np.minimum) if recording.get() is None else (object, np.frompyfunc(least, 2, 1))
+    counts = [_count(extent, each) for extent, each in zip(box.extents, block)]
     numbers = np.indices(counts, np.int64).reshape(len(counts), math.prod(counts)).T
-    starts = np.minimum(numbers * block, np.subtract(box.extents, block)).astype(np.int64)
-    result, origins = found.extents(block), np.tile(np.array(found.origin(block), np.int64), (len(starts), 1))
+    starts = lesser(numbers * np.array(block, kind), np.array(box.extents, kind) - np.array(block, kind))
+    result, origins = found.extents(block), np.tile(np.array(found.origin(block), kind), (len(starts), 1))
     for loop, (axis, step) in enumerate(zip(found.axes, found.steps)):
         origins[:, axis] += starts[:, loop] * step
     source, source_origins = list(result), origins.copy()
     for axis, band in stage.passes:
-        firsts, which = np.unique(origins[:, axis], return_inverse=True)
-        rows = firsts[:, None] + np.arange(result[axis])
-        low, high = band.cells.min(1)[rows].min(1), band.cells.max(1)[rows].max(1)
-        source[axis] = int((high - low).max()) + 1
-        source_origins[:, axis] = np.minimum(low, stage.source.extents[axis] - source[axis])[which]
+        low, high = band.reach(origins[:, axis], result[axis])
+        source[axis] = greatest(*(high - low).tolist()) + 1
+        source_origins[:, axis] = lesser(low, np.array(stage.source.extents[axis] - source[axis], kind))
     return Strips(box, found, block, starts, origins, source_origins, _shapes(stage, source, result))
+
+
+def _count(extent: int, block: int) -> int:
+    """Enough blocks to cover a loop. For other sizes than the example's, there may be one to spare."""
+    count = ceil_div(example(extent), example(block))
+    while count * block < extent:
+        count += 1
+    return count

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from restride._support.layout import reach
 from restride.plan.model import (
     LEAVES,
@@ -53,6 +55,8 @@ def verify(plan: Plan) -> None:
         for box in {box.expression: box for box in stage.boxes}.values():
             _check_expression(box, written)
         for box in stage.boxes:
+            if any(extent < 1 for extent in box.extents):
+                raise _faulty("a box is empty")
             low, high = box.span(box.dest)
             if isinstance(stage, AccumulateStage):
                 down, up = reach([axis.size for axis in stage.axes], [axis.dest_stride for axis in stage.axes])
@@ -90,9 +94,10 @@ def _check_filled(plan: Plan, stage: WriteStage) -> None:
 def _check_bands(plan: Plan, stage: ResampleStage) -> None:
     shape = list(stage.source.extents)
     for axis, band in stage.passes:
-        if band.cells.min() < 0 or band.cells.max() >= shape[axis]:
+        (low,), (high,) = band.reach(np.zeros(1, int), band.length)
+        if low < 0 or high >= shape[axis]:
             raise _faulty("a tap leaves its axis")
-        shape[axis] = len(band.cells)
+        shape[axis] = band.length
     if tuple(shape) != plan.buffers[stage.strip].shape:
         raise _faulty("the passes of a resize do not give its shape")
 

@@ -12,7 +12,7 @@ from restride._support.errors import RefusalError
 from restride.arrays import Device, Stored, View, aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
 from restride.plan import traffic
-from restride.plan.model import Plan, ReduceStage
+from restride.plan.model import Plan, ReduceStage, ResampleStage
 from restride.plan.verify import verify
 from restride.runtime import fetching
 from restride.runtime.settings import Settings, thread_count
@@ -23,7 +23,19 @@ Signature = tuple[tuple[int, ...], DType]
 
 # Below this, moving lines between the cores' caches costs more than a second core saves. Arithmetic counts extra.
 _THREADED_FROM_BYTES = 2 << 20
-_STEPS_PER_MOVE = 8
+_STEPS_PER_MOVE, _MOVES_PER_RESIZE = 8, 4
+
+
+def traffic_of(plan: Plan) -> int:
+    """Overlapping windows read each element many times, so a reduction's terms count as bytes where they are more."""
+    terms = sum(math.prod(b.extents) for s in plan.stages if isinstance(s, ReduceStage) for b in s.boxes)
+    return max(traffic.bytes_read(plan) + traffic.bytes_written(plan), terms)
+
+
+def is_worth_threads(plan: Plan, moved: int) -> bool:
+    steps = max((len(box.expression) for stage in plan.stages for box in stage.boxes), default=0)
+    resizes = any(isinstance(stage, ResampleStage) for stage in plan.stages)
+    return moved * (1 + steps // _STEPS_PER_MOVE + resizes * _MOVES_PER_RESIZE) >= _THREADED_FROM_BYTES
 
 
 class Executable:
@@ -41,12 +53,9 @@ class Executable:
         self._released = traffic.lifetimes(plan)
         self._runners: list[backends.StageRunner] | None = None
         self._threads = 1
-        # Overlapping windows read each element many times, so a reduction's terms count as bytes where they are more.
-        terms = sum(math.prod(b.extents) for s in plan.stages if isinstance(s, ReduceStage) for b in s.boxes)
-        self._traffic = max(traffic.bytes_read(plan) + traffic.bytes_written(plan), terms)
+        self._traffic = traffic_of(plan)
         expressions = frozenset(box.expression for stage in plan.stages for box in stage.boxes)
-        effort = 1 + max(map(len, expressions), default=0) // _STEPS_PER_MOVE
-        self._threaded = device is None and self._traffic * effort >= _THREADED_FROM_BYTES
+        self._threaded = device is None and is_worth_threads(plan, self._traffic)
         may_compile = device is None and settings.backend is None and plan.stages
         self._warmup = Warmup(self._traffic, expressions, settings.repeatable) if may_compile else None
         self._compile_if_warm()

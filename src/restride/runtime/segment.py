@@ -19,10 +19,12 @@ from restride.plan.tables import checked_starts, starts_of
 from restride.runtime import fetching, placement, warmup
 from restride.runtime.explanation import Explanation
 from restride.runtime.job import Bound, HostValue, Job, Layout, Shaped, copy_on_device, to_host
+from restride.runtime.new_sizes import NewSizes
 from restride.runtime.overlap import aliased_sources
 from restride.runtime.settings import Settings, current_settings
 
 PLANS_PER_SEGMENT = 32
+_MOST_SOURCES_OF_RECIPE = 64
 
 _ON_HOST = (None, "numpy", "llvm")
 
@@ -38,7 +40,7 @@ class Segment:
         self, outputs: Sequence[Node], inputs: Sequence[Source] = (), *, frozen: bool = False, repeatable: bool = False
     ) -> None:
         self.outputs = list(outputs)
-        leaves, deciding, self._symbolic = unknowns(outputs, inputs)
+        leaves, deciding, self.has_unknowns = unknowns(outputs, inputs)
         self.inputs = list(inputs)
         self.sources = list(dict.fromkeys([*inputs, *leaves]))
         self.held = [source.data for source in self.sources[len(inputs) :]]
@@ -48,6 +50,7 @@ class Segment:
         self._fixed = len(inputs) if frozen else None
         self._jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_SEGMENT)
         self._plain_jobs: BoundedCache[Job] = BoundedCache(PLANS_PER_SEGMENT)
+        self._new_sizes: NewSizes | None = None
 
     def bind(self, arrays: Sequence[Any]) -> Bound:
         """Check the arrays against the sources, and every rule that was waiting for them."""
@@ -55,7 +58,7 @@ class Segment:
         for source, array in zip(self.sources, arrays, strict=True):
             shape, dtype = array if isinstance(array, Shaped) else describe(array)
             _match(source, shape, dtype, symbols)
-        if not self._symbolic:
+        if not self.has_unknowns:
             return Bound(self.outputs, self.sources)
 
         def bound_sources() -> list[Source]:
@@ -110,6 +113,8 @@ class Segment:
         if job and (outs is None or _is_apart(outs, arrays)):
             return [*job.run(arrays, arrays, outs)]
         views = _views(arrays)
+        if outs is None and (made := self._run_without_plan(views, settings)) is not None:
+            return _adopted(made, arrays, views, None)
         if key and settings.backend in _ON_HOST and not self.deciding and all(map(operator.is_, views, arrays)):
             self._keep_plain_job(arrays, outs, settings, key)
         if outs is not None:
@@ -117,6 +122,17 @@ class Segment:
         device = placement.device_for(views, settings)
         results = self._job(arrays, views, settings, device).run(arrays, views, None, device, self._fixed)
         return _adopted(results, arrays, views, device)
+
+    def _run_without_plan(self, views: Sequence[Any], settings: Settings) -> list[Array] | None:
+        if settings.backend not in (None, "llvm") or self.deciding or len(views) > _MOST_SOURCES_OF_RECIPE:
+            return None
+        if not (layouts := _plain_key(views, None)) or (self._jobs and _job_key(views, settings) in self._jobs):
+            return None
+        self._new_sizes = self._new_sizes or NewSizes(self.has_unknowns)
+        return self._new_sizes.run(self.bind, views, layouts, settings)
+
+    def _has_no_plan_yet(self, arrays: Sequence[Array]) -> bool:
+        return self._new_sizes is not None and self._new_sizes.is_serving(_plain_key(arrays, None))
 
     def _keep_plain_job(
         self, arrays: Sequence[Array], outs: Sequence[Any] | None, settings: Settings, key: object
@@ -137,12 +153,14 @@ class Segment:
     def is_settled(self, arrays: Sequence[Array]) -> bool:
         """Whether a run on these NumPy inputs has moved to the backend that it stays on, and checks no index."""
         views = [*arrays, *self.held]
-        return self.is_on_host(arrays) and self._job(views, views, current_settings(), None).is_settled
+        if not self.is_on_host(arrays) or self._has_no_plan_yet(views):
+            return False
+        return self._job(views, views, current_settings(), None).is_settled
 
     def shortcut(self, arrays: Sequence[Array]) -> Callable[..., Array] | None:
         """A direct way to run again on NumPy inputs of the same layouts, under the same settings, if there is one."""
         views = [*arrays, *self.held]
-        if not self.is_on_host(arrays):
+        if not self.is_on_host(arrays) or self._has_no_plan_yet(views):
             return None
         return self._job(views, views, current_settings(), None).shortcut(self.held)
 
@@ -193,12 +211,8 @@ class Segment:
         aliases: tuple[Alias, ...] = (),
     ) -> Job:
         addressable = np.ndarray if device is None else DeviceView
-        kinds = [
-            None if view is None else (view.shape, view.dtype, type(view) is addressable and view.strides)
-            for view in (*views, *targets)
-        ]
         values = [to_host(arrays[position]).tobytes() for position in self.deciding]
-        key = (settings, device and (device.key, type(device)), aliases, *kinds, *values)
+        key = (*_job_key([*views, *targets], settings, device, aliases), *values)
         job = self._jobs.get(key)
         if job is not None:
             return job
@@ -215,6 +229,14 @@ class Segment:
                 if region.origin < len(self.inputs) and views[region.origin].shape:
                     raise BackendError(f"the arrays are on different devices: array {region.origin} is on the host")
         return self._jobs.add(key, job)
+
+
+def _job_key(
+    views: Sequence[Any], settings: Settings, device: Device | None = None, aliases: tuple[Alias, ...] = ()
+) -> tuple[object, ...]:
+    addressable = np.ndarray if device is None else DeviceView
+    kinds = [None if v is None else (v.shape, v.dtype, type(v) is addressable and v.strides) for v in views]
+    return settings, device and (device.key, type(device)), aliases, *kinds
 
 
 def _plain_key(arrays: Sequence[Any], outs: Sequence[Any] | None) -> object:

@@ -41,7 +41,7 @@ def is_compiler_ready() -> bool:
 
 
 @functools.cache
-def _can_compile() -> bool:
+def can_compile() -> bool:
     try:
         backends.load("llvm")
     except BackendError as error:
@@ -69,7 +69,7 @@ class Warmup:
     @property
     def is_over(self) -> bool:
         """Whether the next run is worth a compile, and can have one."""
-        return self._is_worth_compiling() and _can_compile()
+        return self._is_worth_compiling() and can_compile()
 
     def _is_worth_compiling(self) -> bool:
         when = occasion.get()

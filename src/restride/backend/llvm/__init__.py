@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from restride._support.dtypes import Array
 from restride._support.layout import address_of
+from restride._support.symbolic import greatest, unguarded
 from restride.backend import StageRunner
 from restride.backend.llvm import pool, staging
 from restride.backend.llvm.accumulate import Accumulator
@@ -38,24 +39,36 @@ def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner
     return _writer(plan, stage, threads) if isinstance(stage, WriteStage) else _accumulator(plan, stage, threads)
 
 
-def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
-    target = host()
-    tuning = tuning_for(target)
-    boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=target.native_half)]
-    boxes = [part for box in boxes for part in _in_whole_lines(box)] if stage.also else boxes
-    written = sum(box.bytes_written for box in boxes)  # of the first destination, by which blocks are measured
-    traffic = plan_traffic.stage_writes(plan, stage) + sum(plan_traffic.stage_reads(plan, stage).values())
-    balanced = written * 4 // 3 < traffic < written * 4  # reads and writes are each over a quarter of the traffic
-    if traffic < tuning.streams_from or not balanced:
-        # Small blocks let reads overlap streaming stores, and only cost calls unless there is much of both.
-        tuning = tuning._replace(staged_block=tuning.block)
+class Writing:
+    """What the tables of a write stage have in common, wherever its destination lies."""
 
-    @functools.cache
-    def table_for(misalignment: int | None) -> Table:
-        table = Table(max(written // (threads * tuning.chunks_per_thread), tuning.smallest_chunk * written // traffic))
-        scheduler = Scheduler(table, tuning, target.vector_bytes, stage.in_place, misalignment)
-        (scheduler.add_unblocked if traffic <= tuning.unblocked_up_to else scheduler.add_blocked)(boxes)
+    def __init__(self, plan: Plan, stage: WriteStage, threads: int) -> None:
+        self._target, self._threads, self._in_place = host(), threads, stage.in_place
+        boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=self._target.native_half)]
+        self._boxes = [part for box in boxes for part in _in_whole_lines(box)] if stage.also else boxes
+        tuning = tuning_for(self._target)
+        with unguarded():
+            written = sum(box.bytes_written for box in boxes)  # of the first destination, by which blocks are measured
+            traffic = plan_traffic.stage_writes(plan, stage) + sum(plan_traffic.stage_reads(plan, stage).values())
+            balanced = written * 4 // 3 < traffic < written * 4  # reads and writes are each over a quarter of it
+        self.streams = traffic >= tuning.streams_from and not stage.in_place
+        self.is_blocked = traffic > tuning.unblocked_up_to
+        # Small blocks let reads overlap streaming stores, and only cost calls unless there is much of both.
+        self._tuning = tuning if self.streams and balanced else tuning._replace(staged_block=tuning.block)
+        self._written, self._traffic = written, traffic
+
+    def table(self, misalignment: int | None) -> Table:
+        tuning, written, traffic = self._tuning, self._written, self._traffic
+        share = written // (self._threads * tuning.chunks_per_thread)
+        table = Table(greatest(share, tuning.smallest_chunk * written // traffic))
+        scheduler = Scheduler(table, tuning, self._target.vector_bytes, self._in_place, misalignment)
+        (scheduler.add_blocked if self.is_blocked else scheduler.add_unblocked)(self._boxes)
         return table.finish(tuning.round * written // traffic)
+
+
+def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
+    writing = Writing(plan, stage, threads)
+    table_for = functools.cache(writing.table)
 
     def run_streaming(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
         # One flag makes all of a kernel's stores stream, so several destinations must be aligned alike.
@@ -63,11 +76,11 @@ def _writer(plan: Plan, stage: WriteStage, threads: int) -> StageRunner:
         table_for(None if others and any([first, *others]) else first).run(arrays, threads)
 
     run = pool.run_alone(False)  # for a microsecond of work, taking the GIL back could cost far more
-    if traffic >= tuning.streams_from and not stage.in_place:
+    if writing.streams:
         table_for(0)  # new results are aligned, and the first run should find their kernels compiled
         return run_streaming
     table = table_for(None)
-    if traffic > tuning.unblocked_up_to:
+    if writing.is_blocked:
         return lambda arrays, tables: table.run(arrays, threads)
     return lambda arrays, tables: run(table.address, arrays, staging.local.scratch)
 

@@ -34,11 +34,15 @@ class BandKernel(NamedTuple):
     picks: bool
 
 
-def band_table(band: Band, sums: DType) -> Array:
-    """A row for each result: its number of taps, and then the cell and the weight of each."""
+def entry_type(sums: DType, size: int) -> DType:
+    """Of the table for an axis of `size` cells."""
     weight = np.dtype(sums if sums.itemsize >= 4 else np.float32)
-    cell = np.int32 if band.cells.max() < 2**31 else np.int64
-    table = np.zeros((len(band.cells), band.taps + 1), np.dtype([("cell", cell), ("weight", weight)], align=True))
+    return np.dtype([("cell", np.int32 if size < 2**31 else np.int64), ("weight", weight)], align=True)
+
+
+def band_table(band: Band, entry: DType) -> Array:
+    """A row for each result: its number of taps, and then the cell and the weight of each."""
+    table = np.zeros((band.length, band.taps + 1), entry)
     table["cell"][:, 0] = np.count_nonzero(band.weights, 1)
     table["cell"][:, 1:], table["weight"][:, 1:] = band.cells, band.weights
     return table

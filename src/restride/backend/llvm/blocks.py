@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from restride._support.layout import ceil_div
+from restride._support.symbolic import example, greatest, is_symbolic, least
 from restride.backend.groups import Group
 from restride.backend.llvm.target import LINE
 from restride.backend.llvm.tiles import Tile
@@ -63,8 +64,9 @@ class BlockShape:
         """Take at least `wanted` indices of a loop. True if that is all of it."""
         if loop >= self._group.shared:
             return True
-        block[loop] = min(max(block[loop], wanted), self._lead.extents[loop])
-        return block[loop] == self._lead.extents[loop]
+        extent = self._lead.extents[loop]
+        block[loop] = extent if max(block[loop], wanted) >= extent else greatest(block[loop], wanted)
+        return block[loop] == extent
 
     def _filled(self, block: list[int], size: int, order: Sequence[int] = ()) -> list[int]:
         for loop in order or reversed(range(len(block))):
@@ -99,7 +101,10 @@ class BlockShape:
     def _least_wasteful(self, loop: int, wanted: int) -> int:
         """A size near the wanted one that wastes little, since the last block is moved back over the one before."""
         extent, grain = self._lead.extents[loop], self._grain[loop]
-        count = max(round(extent / wanted), 1)
+        count = max(round(example(extent) / example(wanted)), 1)
+        if is_symbolic(extent):  # the best count for the example says nothing about other extents
+            count = count if count == 1 else greatest((2 * extent + wanted) // (2 * wanted), 1)
+            return extent if count == 1 else least(ceil_div(ceil_div(extent, count), grain) * grain, extent)
         fewest = max(count * 2 // 3, count - _MOST_EXTRA_BLOCKS, 1)
         most = min(count * 4 // 3, count + _MOST_EXTRA_BLOCKS)
         counts = sorted(range(fewest, most + 1), key=lambda n: abs(n - count))

@@ -39,8 +39,11 @@ def run_alone(release_gil: bool) -> Callable[[int, tuple[object, ...], object], 
     return prototype(_driver()["alone"])
 
 
-def run_together(table: int, arrays: tuple[object, ...], threads: int) -> None:
-    _pool().run(table, arrays, threads - 1)
+def run(table: int, arrays: tuple[object, ...], threads: int) -> None:
+    if threads > 1:
+        _pool().run(table, arrays, threads - 1)
+    else:
+        run_alone(True)(table, arrays, staging.local.scratch)
 
 
 class _Pool:

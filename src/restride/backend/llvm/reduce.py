@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from restride._support.symbolic import unguarded
 from restride.backend.llvm import prefetch, records
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import LINE, Target
@@ -79,7 +80,8 @@ class _Walk:
         else:
             tile = totals_tile(block, self._vector_bytes)
         outer, walked = _outer_loops(block, tile), _walked(whole, block)
-        ahead = [0, *prefetch.distances(whole, block, tile, outer, walked, self._tuning), *[0] * len(block.tables)]
+        with unguarded():
+            ahead = [0, *prefetch.distances(whole, block, tile, outer, walked, self._tuning), *[0] * len(block.tables)]
         block_strides = [[access.strides[loop] for loop in walked] for access in block.accesses]
         return self._table.call(tile, block, outer, block_strides, ahead)
 

@@ -5,13 +5,15 @@ All strips of a box have one shape, so their calls are made at once, with column
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from restride._support.dtypes import Array, DType
+from restride._support.dtypes import INT64, Array, DType
 from restride._support.layout import ceil_div, reach
+from restride._support.symbolic import greatest, unguarded
 from restride.arrays import aligned_empty
 from restride.backend import StageRunner
 from restride.backend.llvm import bands, records
@@ -52,19 +54,40 @@ class _Loop(NamedTuple):
     source: int
 
 
-def resampler(plan: Plan, stage: ResampleStage, every: list[Strips], target: Target, threads: int) -> StageRunner:
+class Resizing(NamedTuple):
+    """A table that takes a `workspace` as the strip buffer, and after the plan's buffers a table for each band."""
+
+    table: Table
+    share_bytes: int
+    entries: list[DType]
+
+
+def resizing(plan: Plan, stage: ResampleStage, every: list[Strips], target: Target, threads: int) -> Resizing:
     walk = _Walk(plan, stage, target, threads)
     for strips in every:
         walk.add(strips)
-    table, before, after = walk.table.finish(), stage.strip, stage.strip + 1
-    owners_bytes, band_tables = walk.owners_bytes, walk.band_tables
-    workspace_bytes = owners_bytes + min(threads, table.chunks) * walk.share_bytes
+    return Resizing(walk.table.finish(), walk.share_bytes, walk.entries)
+
+
+def workspace(share_bytes: int, threads: int) -> Array:
+    owners = _owners_bytes(threads) // WORD
+    words = aligned_empty((owners + threads * share_bytes // WORD,), INT64, 0)
+    words[:owners] = 0
+    words[0] = share_bytes
+    return words
+
+
+def _owners_bytes(threads: int) -> int:
+    return ceil_div((1 + threads) * WORD, LINE) * LINE
+
+
+def resampler(plan: Plan, stage: ResampleStage, every: list[Strips], target: Target, threads: int) -> StageRunner:
+    threads = min(threads, sum(len(strips.starts) for strips in every))
+    (table, share_bytes, entries), strip = resizing(plan, stage, every, target, threads), stage.strip
+    band_tables = [bands.band_table(band, entry) for (_, band), entry in zip(stage.passes, entries)]
 
     def run(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
-        workspace = aligned_empty((workspace_bytes,), _BYTE, 0)
-        workspace[:owners_bytes] = 0
-        workspace[:WORD].view(np.int64)[0] = walk.share_bytes
-        table.run((*arrays[:before], workspace, *arrays[after:], *band_tables), threads)
+        table.run((*arrays[:strip], workspace(share_bytes, threads), *arrays[strip + 1 :], *band_tables), threads)
 
     return run
 
@@ -75,8 +98,9 @@ class _Walk:
         self._order, self._dtype = memory_order(stage), stage.source.dtype
         self._sums = _BYTE if stage.picks else self._dtype
         self.table = Table(1)
-        self.band_tables = [bands.band_table(band, self._sums) for _, band in stage.passes]
-        self.owners_bytes, self.share_bytes = ceil_div((1 + threads) * WORD, LINE) * LINE, 0
+        cells = [stage.source.extents[axis] + band.first_cell for axis, band in stage.passes]
+        self.entries = [bands.entry_type(self._sums, size) for size in cells]
+        self._owners_bytes, self.share_bytes = _owners_bytes(threads), 0
         self._used = 0
 
     def add(self, strips: Strips) -> None:
@@ -89,7 +113,7 @@ class _Walk:
     def _add(self, strips: Strips, is_direct: bool) -> None:
         stage, self._used = self._stage, 0
         words: list[records.Word] = [_code(None).addresses[0], 0]
-        words += (stage.strip, len(self._plan.buffers) + len(stage.passes), self.owners_bytes)
+        words += (stage.strip, len(self._plan.buffers) + len(stage.passes), self._owners_bytes)
         if is_direct:
             values = self._in_source(strips)
         else:
@@ -99,10 +123,10 @@ class _Walk:
         for number in range(len(stage.passes)):
             values, call = self._pass(strips, number, values)
             words += call
-        words += self._box_calls(strips.reading(values.strides, int(values.offset)), strips.starts)
+        words += self._box_calls(strips.reading(values.strides, cast(int, values.offset)), strips.starts)
         words[records.SIZE] = len(words)
-        self.share_bytes = max(self.share_bytes, self._used)
-        calls = np.empty((len(strips.starts), len(words)), np.int64)
+        self.share_bytes = greatest(self.share_bytes, self._used)
+        calls = np.empty((len(strips.starts), len(words)), self.table.dtype)
         calls[:] = [0 if isinstance(word, np.ndarray) else word for word in words]
         for column, word in enumerate(words):
             if isinstance(word, np.ndarray):
@@ -111,7 +135,12 @@ class _Walk:
 
     def _in_source(self, strips: Strips) -> _Values:
         (read,), (dtype,) = self._stage.source.reads, self._stage.source.read_dtypes
-        return _Values(read.buffer, read.offset + strips.source_origins @ read.strides, read.strides, dtype)
+        return _Values(
+            read.buffer,
+            read.offset + strips.source_origins @ np.array(read.strides, self.table.dtype),
+            read.strides,
+            dtype,
+        )
 
     def _reads_directly(self, strips: Strips) -> Array:
         """For each strip, whether the first pass finds contiguous runs in the source, and stays inside it."""
@@ -145,7 +174,7 @@ class _Walk:
         return _Values(self._stage.strip, offset, tuple(strides), self._dtype)
 
     def _pass(self, strips: Strips, number: int, source: _Values) -> tuple[_Values, list[records.Word]]:
-        (axis, _), shape, table = self._stage.passes[number], strips.shapes[number + 1], self.band_tables[number]
+        (axis, band), shape, entry = self._stage.passes[number], strips.shapes[number + 1], self.entries[number]
         loads, sums = _BYTE if self._stage.picks else source.dtype, self._sums
         inner = self._inner_axes(shape, axis)
         whole_run = math.prod([shape[each] for each in inner]) * self._dtype.itemsize // sums.itemsize
@@ -154,7 +183,7 @@ class _Walk:
         dest = self._allocated(shape, signs, axis if overruns else None)
 
         dest_offset = dest.offset
-        source_offset = source.offset - strips.source_origins[:, axis] * source.strides[axis]
+        source_offset = source.offset - (strips.source_origins[:, axis] + band.first_cell) * source.strides[axis]
         run = self._dtype.itemsize // sums.itemsize
         loops: list[_Loop] = []
         for each in reversed(self._order):
@@ -176,10 +205,11 @@ class _Walk:
         else:
             lanes = _lanes(run) if run == whole_run else 1 << run.bit_length() - 1
             chunked, rows = lanes < run, ROWS if loops else 1
-        longest = max(loops, key=lambda loop: min(loop.extent, ROWS), default=_Loop(1, 0, 0))
+        with unguarded():
+            longest = max(loops, key=lambda loop: min(loop.extent, ROWS), default=_Loop(1, 0, 0))
         outer = [loop for loop in loops if loop is not longest]
-        kernel = BandKernel(loads, sums, table.dtype, rows, lanes, chunked, self._stage.picks)
-        still, pitch = [0] * len(outer), table.strides[0]
+        kernel = BandKernel(loads, sums, entry, rows, operator.index(lanes), chunked, self._stage.picks)
+        still, pitch = [0] * len(outer), (band.taps + 1) * entry.itemsize
         operands = [
             records.Operand(
                 dest.buffer, dest_offset, 0, (dest.strides[axis], longest.dest), (), [o.dest for o in outer]
@@ -188,9 +218,14 @@ class _Walk:
                 source.buffer, source_offset, 0, (source.strides[axis], longest.source), (), [o.source for o in outer]
             ),
             records.Operand(
-                len(self._plan.buffers) + number, strips.origins[:, axis] * pitch, 0, (pitch, 0), (), still
+                len(self._plan.buffers) + number,
+                (strips.origins[:, axis] + band.first_row) * pitch,
+                0,
+                (pitch, 0),
+                (),
+                still,
             ),
-            records.Operand(0, 0, 0, (run, self._stage.passes[number].band.bits), (), still),
+            records.Operand(0, 0, 0, (run, band.bits), (), still),
         ]
         extents = [loop.extent for loop in outer]
         return dest, records.call_words(_code(kernel).addresses[0], (shape[axis], longest.extent), extents, operands)
@@ -200,7 +235,7 @@ class _Walk:
         # Accesses that move alike get one number, which finds their buffer and their offsets again after lowering.
         kinds = list(dict.fromkeys([self._kind(access) for access in box.accesses]))
         numbered = [access._replace(buffer=kinds.index(self._kind(access))) for access in box.accesses]
-        shifts = [starts @ np.array(strides, np.int64) if strides else 0 for _, strides in kinds]
+        shifts = [starts @ np.array(strides, self.table.dtype) if strides else 0 for _, strides in kinds]
         words = []
         for part in map(
             canonical, lower(box.with_accesses(box.extents, numbered), native_half=self._target.native_half)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from restride._support.layout import ceil_div
+from restride._support.symbolic import allows, example, recording, unguarded
 from restride.backend.groups import Group, alone, group_boxes
 from restride.backend.llvm import pool, prefetch, records, staging
 from restride.backend.llvm.blocks import BlockShape
@@ -39,7 +40,8 @@ class Task(NamedTuple):
 
     @property
     def walked(self) -> list[int]:
-        return [loop for loop in self.order if self.block[loop] < self.group.boxes[0].extents[loop]]
+        extents = self.group.boxes[0].extents
+        return [loop for loop in self.order if example(self.block[loop]) < example(extents[loop])]
 
     @property
     def block_bytes(self) -> int:
@@ -72,10 +74,11 @@ class Scheduler(NamedTuple):
         tuning, small = self.tuning, []
         groups = map(alone, boxes) if self.in_place else group_boxes(boxes, tuning.largest_cell, tuning.staged_block)
         for group in groups:
-            if sum(box.bytes_written for box in group.boxes) <= tuning.small_group:
+            if example(sum(box.bytes_written for box in group.boxes)) <= tuning.small_group:
                 small += group.boxes
             else:
-                self._add_group(group._replace(boxes=sorted(group.boxes, key=lambda box: -box.bytes_written)))
+                largest_first = sorted(group.boxes, key=lambda box: -example(box.bytes_written))
+                self._add_group(group._replace(boxes=largest_first))
         self.add_unblocked(small, ceil_div(tuning.smallest_chunk, tuning.small_group))
 
     def _tile(self, box: Box) -> Tile:
@@ -101,19 +104,20 @@ class Scheduler(NamedTuple):
         return task
 
     def _stores(self, group: Group, tiles: list[Tile]) -> Stores:
-        if self.misalignment is None:
+        if (misalignment := self.misalignment) is None:
             return Stores.PLAIN
-        if all(_writes_whole_lines(box, tile, self.misalignment) for box, tile in zip(group.boxes, tiles)):
+        if allows(lambda: all(_writes_whole_lines(*pair, misalignment) for pair in zip(group.boxes, tiles))):
             return Stores.STREAMED
         run, _ = _dest_run(group, group.boxes[0].extents)
-        return Stores.STAGED if run >= self.tuning.shortest_flush else Stores.PLAIN
+        return Stores.STAGED if example(run) >= self.tuning.shortest_flush else Stores.PLAIN
 
     def _task(self, group: Group, tiles: list[Tile], stores: Stores) -> Task:
         lead, tuning = group.boxes[0], self.tuning
-        lagging = stores is not Stores.STREAMED and any(prefetch.lags(lead, range(len(lead.extents))))
-        size = tuning.lagging_block if lagging else tuning.staged_block if stores is Stores.STAGED else tuning.block
-        shape = BlockShape(group, tiles, tuning)
-        block = shape.choose(size)
+        with unguarded():
+            lagging = stores is not Stores.STREAMED and any(prefetch.lags(lead, range(len(lead.extents))))
+            size = tuning.lagging_block if lagging else tuning.staged_block if stores is Stores.STAGED else tuning.block
+            shape = BlockShape(group, tiles, tuning)
+            block = shape.choose(size)
         return Task(group, tiles, stores, block, shape.order, lagging)
 
     def _streaming_task(self, box: Box, tile: Tile) -> Task:
@@ -122,8 +126,9 @@ class Scheduler(NamedTuple):
         if halves is not None:
             box = factored(box, halves, box.extents[halves] // 2)
             tile = Tile(tile.kernel, (len(box.extents) - 1, halves))
-        shape = BlockShape(alone(box), [tile], self.tuning)
-        block = shape.following_source(self.tuning.block)
+        with unguarded():
+            shape = BlockShape(alone(box), [tile], self.tuning)
+            block = shape.following_source(self.tuning.block)
         if halves is not None:
             block[halves] = 2
         return Task(alone(box), [tile], Stores.STREAMED, block, shape.order, follows_source=True)
@@ -131,7 +136,11 @@ class Scheduler(NamedTuple):
     def _loop_to_halve(self, box: Box, tile: Tile) -> int | None:
         """Memory serves two distant streams faster than one, so short rows are taken from two halves by turns."""
         plain_rows = tile.loops == (len(box.extents) - 1, None)
-        if not plain_rows or box.extents[-1] * box.dest.strides[-1] > self.tuning.longest_alternating_row:
+        if (
+            not plain_rows
+            or recording.get() is not None
+            or box.extents[-1] * box.dest.strides[-1] > self.tuning.longest_alternating_row
+        ):
             return None
         spans = [abs(stride) * extent for extent, stride in zip(box.extents[:-1], box.reads[main_read(box)].strides)]
         wide = (loop for loop, span in enumerate(spans) if span >= self.tuning.largest_block)
@@ -147,7 +156,8 @@ class Scheduler(NamedTuple):
             if math.prod(tile.kernel.extents) == 1:
                 tile = thin_tile(box, self.vector_bytes)
             outer = _outer_loops(box, tile, task.follows_source)
-            ahead = [0, *prefetch.distances(whole, box, tile, outer, walked, self.tuning), *[0] * len(box.tables)]
+            with unguarded():
+                ahead = [0, *prefetch.distances(whole, box, tile, outer, walked, self.tuning), *[0] * len(box.tables)]
             if layout:
                 strides = (*layout.strides, *box.dest.strides[group.shared :])
                 box = box._replace(dest=Access(records.SCRATCH, box.dest.offset - group.cell_offset, strides))
@@ -163,10 +173,12 @@ class Scheduler(NamedTuple):
         lead, walked, rows = task.group.boxes[0], task.walked, layout.rows
         steps, row_steps = ([lead.dest.strides[loop] for loop in loops] for loops in (walked, rows))
         onward = steps[0] * task.block[walked[0]] if walked else 0
+        with unguarded():
+            following = prefetch.next_block(task.in_block(lead), walked, task.block_bytes)
         operands = [
             records.Operand(lead.dest.buffer, task.group.cell_offset, onward, (0, 0), steps, row_steps),
             records.Operand(records.SCRATCH, 0, 0, (0, 0), [0] * len(walked), [layout.strides[loop] for loop in rows]),
-            prefetch.next_block(task.in_block(lead), walked, task.block_bytes),
+            following,
         ]
         return records.call_words(pool.flush_address(), (layout.run, 1), [task.block[loop] for loop in rows], operands)
 
@@ -187,10 +199,10 @@ def _writes_whole_lines(box: Box, tile: Tile, misalignment: int) -> bool:
 
 
 def _outer_loops(box: Box, tile: Tile, follows_source: bool = False) -> list[int]:
-    loops = [loop for loop, extent in enumerate(box.extents) if extent > 1 and loop not in tile.loops][::-1]
+    loops = [loop for loop, extent in enumerate(box.extents) if loop not in tile.loops and extent > 1][::-1]
     if tile.kernel.transposes or follows_source:
         strides = box.reads[main_read(box)].strides
-        loops.sort(key=lambda loop: abs(strides[loop]) or math.inf)
+        loops.sort(key=lambda loop: abs(example(strides[loop])) or math.inf)
     return loops
 
 
@@ -217,6 +229,6 @@ def _staged_layout(task: Task) -> _StagedLayout | None:
     strides, size = [0] * task.group.shared, task.group.cell_bytes
     for loop in reversed(range(task.group.shared)):
         if rows and loop == rows[0]:
-            size = (ceil_div(size + LINE, LINE) | 1) * LINE  # with the spare line that the flush needs
+            size = (ceil_div(size + LINE, LINE) // 2 * 2 + 1) * LINE  # with the spare line that the flush needs
         strides[loop], size = size, size * task.block[loop]
     return _StagedLayout(run, rows, strides) if size <= staging.LARGEST_BLOCK and run >= LINE else None

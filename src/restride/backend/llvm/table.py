@@ -7,8 +7,9 @@ import numpy as np
 
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array
-from restride._support.layout import ceil_div
-from restride.backend.llvm import driver, pool, records, staging
+from restride._support.layout import address_of, ceil_div
+from restride._support.symbolic import all_fixed, greatest, least, recording
+from restride.backend.llvm import driver, pool, records
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.kernel import kernel_source
 from restride.backend.llvm.tiles import Kernel, Tile
@@ -24,7 +25,8 @@ class Table:
     """What one native call does. Work is dealt to threads in chunks that write about `chunk_bytes`."""
 
     def __init__(self, chunk_bytes: int) -> None:
-        self._chunk_bytes = max(chunk_bytes, 1)
+        self.dtype = np.dtype(np.int64 if recording.get() is None else object)
+        self._chunk_bytes = greatest(chunk_bytes, 1)
         self._tasks: list[Array] = []
         self._data: list[Array] = []
         self._length = self._bytes = 0
@@ -60,6 +62,7 @@ class Table:
         return records.call_words(self._address(tile.kernel), extents, outer_extents, operands, steps, streams)
 
     def _address(self, kernel: Kernel) -> int:
+        kernel = all_fixed(kernel) if self.dtype.hasobject else kernel
         code = self._code.get(kernel) or _kernels.get(kernel)
         self._code[kernel] = code or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
         return self._code[kernel].addresses[0]
@@ -76,36 +79,33 @@ class Table:
     ) -> None:
         """One task for each stretch of `words` between two `edges`. `loops` are (extent, block), innermost first."""
         blocks = math.prod([ceil_div(extent, block) for extent, block in loops])
-        chunks = min(ceil_div(blocks * block_bytes, self._chunk_bytes), blocks)
+        chunks = least(ceil_div(blocks * block_bytes, self._chunk_bytes), blocks)
         nest = [word for extent, block in loops for word in (ceil_div(extent, block), block, extent - block)]
-        tasks = np.empty((len(edges) - 1, driver.TASK_SIZE), np.int64)
+        tasks = np.empty((len(edges) - 1, driver.TASK_SIZE), self.dtype)
         tasks[:, : driver.BLOCKS] = chunks, chunks, 1, 1  # a bundle of one, with a round for each chunk
         tasks[:, driver.BLOCKS :] = blocks, self._length, self._length, len(loops), self._length + len(words)
         tasks[:, driver.CALLS] += edges[:-1]
         tasks[:, driver.CALLS_END] += edges[1:]
         self._tasks.append(tasks)
-        self._data += np.asarray(words, np.int64), np.array(nest, np.int64)
+        self._data += np.asarray(words, self.dtype), np.array(nest, self.dtype)
         self._length += len(words) + len(nest)
         self._bytes += len(tasks) * blocks * block_bytes
 
     def finish(self, round_bytes: int | None = None) -> "Table":
         """With `round_bytes`, the tasks advance together, so that the lines they share are still in cache."""
         tasks = np.concatenate(self._tasks)
-        if round_bytes and 1 < len(tasks) <= _LARGEST_BUNDLE:
+        if round_bytes is not None and 1 < len(tasks) <= _LARGEST_BUNDLE:
             chunks = ceil_div(self._bytes, self._chunk_bytes)
-            rounds = ceil_div(self._chunk_bytes, round_bytes)
+            rounds = ceil_div(self._chunk_bytes, greatest(round_bytes, 1))
             tasks[:, driver.CHUNKS_END] = 0
             tasks[0, : driver.BLOCKS] = chunks, chunks * rounds, rounds, len(tasks)
         tasks[:, driver.CHUNKS_END] = tasks[:, driver.CHUNKS_END].cumsum()
         tasks[:, driver.CALLS : driver.CALLS_END + 1] += 1 + tasks.size
         tasks[:, driver.LOOPS] += 1 + tasks.size
-        self._words = np.concatenate([tasks[-1:, driver.CHUNKS_END], tasks.reshape(-1), *self._data])
-        self.address, self.chunks = self._words.ctypes.data, int(self._words[0])
+        self.words = np.concatenate([tasks[-1:, driver.CHUNKS_END], tasks.reshape(-1), *self._data])
+        self.address, self.chunks = address_of(self.words), self.words.item(0)
         del self._tasks, self._data
         return self
 
     def run(self, arrays: tuple[object, ...], threads: int) -> None:
-        if threads > 1 and self.chunks > 1:
-            pool.run_together(self.address, arrays, min(threads, self.chunks))
-        else:
-            pool.run_alone(True)(self.address, arrays, staging.local.scratch)
+        pool.run(self.address, arrays, min(threads, self.chunks))

@@ -116,7 +116,7 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
         inner, run = inner - 1, run * extents[inner]
     narrowest = min([dtype.itemsize for dtype in (box.dtype, *box.read_dtypes)])
     length = _inner_length(run, run // box.dtype.itemsize * narrowest, vector_bytes if exact else LINE)
-    length = 1 if inner in looked_up else min(length, floor_power_of_two(extents[inner]))
+    length = 1 if inner in looked_up else floor_power_of_two(min(length, extents[inner]))
     if length * run < _LEAST_VECTOR_BYTES and not unrolled:
         return thin_tile(box, vector_bytes)
 
@@ -204,7 +204,7 @@ def _follow_source(box: Box, shape: _Shape, free: list[int], exact: bool) -> _Sh
         if not exact and stride == itemsize and fills_squares and rows == 1:
             wide = extent >= per_lane or (extent >= _LEAST_TRANSPOSED and skips_far)
             if wide and (skip > _FEW_CHANNELS * itemsize or extent > _FEW_CHANNELS):
-                height = min(max(per_lane, _LEAST_TRANSPOSED), floor_power_of_two(extent))
+                height = floor_power_of_two(min(max(per_lane, _LEAST_TRANSPOSED), extent))
                 return shape._replace(outer=loop, height=height)
         if not exact and skips_far and extent >= _MOST_PIXELS and stride < LANE_BYTES:
             channels = [(strides[channel], box.extents[channel] * itemsize) for channel in shape.unrolled]

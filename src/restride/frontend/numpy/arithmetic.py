@@ -9,6 +9,7 @@ import numpy as np
 
 from restride import ops
 from restride._support.errors import ShapeError
+from restride._support.symbolic import fixed
 from restride.frontend.numpy import masks
 from restride.frontend.numpy.values import (
     as_operand,
@@ -88,6 +89,7 @@ def _operator(function: np.ufunc, a: Any, b: Any, *, in_place: bool = False) -> 
     immutable = isinstance(a, Tensor) and (a._is_scalar or a._promotion is not None)
     out = a if in_place and not immutable else None
     if function is np.power and isinstance(a, Tensor) and not a._is_scalar:
+        b = fixed(b)
         shortcut = {(int, 2): np.square, (float, 0.5): np.sqrt, (int, -1): np.reciprocal}
         found = shortcut.get((type(b), b)) if type(b) in (int, float) else None
         if found is np.square or (found and a.dtype.kind in "fc"):

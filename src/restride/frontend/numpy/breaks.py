@@ -184,7 +184,8 @@ def run_between_segments(
 
 def from_register(running: NumpyTracer, register: int, kind: type[Tensor] = Tensor) -> Tensor:
     array = running.recorder.arrays[register]
-    view = View.owning(running.recorder.source(register), Layout(array.shape, array.strides, array.itemsize))
+    shape, strides = running.recorder.layout_of(register)
+    view = View.owning(running.recorder.source(register), Layout(shape, strides, array.itemsize))
     view.memory.register = register
     return kind(view)
 

@@ -211,6 +211,10 @@ def intercepted(function: Any) -> Callable[..., Any]:
             return creation.allocated(function, running is not None, *args, **kwargs)
         if running is None:
             return function(*args, **kwargs)
+        if function is np.arange and kwargs.keys() <= {"dtype"}:
+            counted = creation.counting(*args, **kwargs)
+            if counted is not None:
+                return counted
         result = running.watcher.run(function, args, kwargs)  # it may call the methods of its arguments
         is_new = function in creation.TABLE_MAKERS and kwargs.get("copy", True) is True
         return as_table(backed(result) if is_new or function in creation.LIKE else result, caller)

@@ -3,7 +3,7 @@
 import enum
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from restride.frontend.numpy.values import (
     write,
 )
 from restride.frontend.tensor import Tensor, call
-from restride.graph import Node, Source, dims, full, movement
+from restride.graph import Iota, Node, Source, dims, full, movement
 from restride.ops.arguments import integers
 
 _COPY_MODES: dict[Any, Any] = {np._CopyMode.ALWAYS: True, np._CopyMode.IF_NEEDED: None, np._CopyMode.NEVER: False}
@@ -166,8 +166,27 @@ def _backed_if_small(tensor: Tensor, value: int) -> Any:
 def is_small(shape: Any, dtype: Any) -> bool:
     """Whether a new array is made for real, which needs extents that are plain integers."""
     extents = shape if isinstance(shape, tuple | list | np.ndarray) else [shape]
-    known = all(isinstance(extent, int | np.integer) for extent in extents)
+    known = not varies(extents) and all(isinstance(extent, int | np.integer) for extent in extents)
     return known and math.prod(map(int, extents)) * np.dtype(dtype).itemsize <= BACKED_UP_TO_BYTES
+
+
+def varies(numbers: Iterable[object]) -> bool:
+    running = tracer()
+    return running is not None and running.recorder.variation is not None and running.recorder.variation.varies(numbers)
+
+
+def counting(*bounds: Any, dtype: Any = None) -> Tensor | None:
+    """`numpy.arange` of one or two integers, of which one is symbolic. None for any other call."""
+    if len(bounds) > 2 or any(bound.__class__ is not int for bound in bounds) or not varies(bounds):
+        return None
+    start, stop = (0, *bounds)[-2:]
+    # NumPy counts in the dtype itself, which only the wide ones do exactly.
+    if (
+        np.dtype(dtype or int).name not in ("int64", "float64", "int32", "float32")
+        or not -(2**23) < start < stop < 2**23
+    ):
+        return None
+    return call(ops.astype, call(ops.ufunc, "add", Iota((), stop - start), start), dtype or int)
 
 
 def _check_defaults(options: dict[str, Any]) -> None:

@@ -5,8 +5,6 @@ from typing import Any, NoReturn
 
 from restride.frontend.tensor import Tensor
 
-_DESCRIBING = ("mode", "size", "width", "height")
-
 
 def is_image(value: object) -> bool:
     return any((base.__module__, base.__name__) == ("PIL.Image", "Image") for base in type(value).__mro__)
@@ -16,7 +14,8 @@ class ImageStandIn:
     """Gives its pixels to `numpy.asarray`. `give_up` ends the trace at anything else that an image can do."""
 
     def __init__(self, image: Any, pixels: Tensor, give_up: Callable[[str, str], BaseException]) -> None:
-        vars(self).update({name: getattr(image, name) for name in _DESCRIBING})
+        self.mode, (self.height, self.width) = image.mode, pixels.shape[:2]
+        self.size = self.width, self.height
         self._kind, self._pixels, self._give_up = type(image), pixels, give_up
         pixels._view.writable = False
 

@@ -12,6 +12,7 @@ from restride.frontend.numpy.values import (
     as_operand,
     as_scalar,
     as_tensor,
+    check_copy_in_place,
     in_order,
     replace_contents,
     tracer,
@@ -51,21 +52,28 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         if found := masks.wholes((value,), mask, view.ndim):
             write(view, found[1][0], where=mask.spread(view.ndim))
             return
-    is_element = len(entries) == x.ndim and all(type(entry) is int for entry in entries)
+    is_element = len(entries) == x.ndim and all(entry.__class__ is int for entry in entries)
     if is_element and getattr(value, "shape", ()) != ():
         raise ValueError("setting an element with an array depends on the version of NumPy")
     if isinstance(value, Tensor):
         if value._view.memory is x._view.memory and value._view.layout and _views_the_same(x, entries, value):
             return  # as after `x[key] += y`
+        if value._view.memory is x._view.memory and _is_basic(entries):
+            check_copy_in_place(viewed(x, ops.getitem, entries), value)
     elif not is_array(value):
         given, value = value, np.empty(np.shape(value), x.dtype)
         value[...] = given
     replace_contents(x, call(ops.assign, x, entries, value)._node)
 
 
+def _is_basic(entries: tuple[Any, ...]) -> bool:
+    return all(entry is None or entry is Ellipsis or entry.__class__ in (int, np.int64, slice) for entry in entries)
+
+
 def _views_the_same(x: Tensor, entries: tuple[Any, ...], value: Tensor) -> bool:
-    basic = all(entry is None or entry is Ellipsis or type(entry) in (int, slice) for entry in entries)
-    return basic and x._view.writable and viewed(x, ops.getitem, entries)._view.layout == value._view.layout
+    return (
+        _is_basic(entries) and x._view.writable and viewed(x, ops.getitem, entries)._view.layout == value._view.layout
+    )
 
 
 def _entries(key: Any) -> tuple[Any, ...]:

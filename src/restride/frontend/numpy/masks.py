@@ -75,7 +75,7 @@ def split_at_mask(x: Tensor, entries: tuple[Any, ...]) -> tuple[Tensor, Mask] | 
     if not isinstance(cells, Tensor) or cells.dtype != BOOL or is_known(cells) or not cells.ndim:
         return None
     before, after = entries[: others[0]], entries[others[0] + 1 :]
-    if any(type(entry) is int for entry in entries) and any(type(entry) is not int for entry in before):
+    if any(entry.__class__ is int for entry in entries) and any(entry.__class__ is not int for entry in before):
         return None  # NumPy may move the mask's axis to the front
     view = viewed(x, ops.getitem, (*before, *[slice(None)] * cells.ndim, *after))
     axis = view.ndim - cells.ndim - len(after) if Ellipsis in before else sum(type(entry) is slice for entry in before)

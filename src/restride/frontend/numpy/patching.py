@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from restride._support.symbolic import all_fixed, greatest, least
 from restride._support.trees import leaves_of
+from restride.frontend.numbers import converted
 from restride.frontend.numpy import calls, creation
 from restride.frontend.numpy.tables import Indexable, as_table, indexable, is_about_to_index
 from restride.frontend.numpy.values import tracer
@@ -74,6 +76,50 @@ class _HasAttribute:
         return hasattr(value, name)
 
 
+class _StandInForNumbers(type):
+    """For `int` and `float`. Anything but a symbolic number, in any thread, meets the original's behaviour."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return converted(cls.__mro__[1], args[0]) if len(args) == 1 and not kwargs else cls.__mro__[1](*args, **kwargs)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls.__mro__[1])
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, cls.__mro__[1])
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__mro__[1]
+
+    def __hash__(cls) -> int:
+        return hash(cls.__mro__[1])
+
+
+class _Length:
+    def __call__(self, value: Any) -> Any:
+        return value.shape[0] if type(value) is Tensor and value.ndim and tracer() is not None else len(value)
+
+
+class _Extreme:
+    """`min` or `max`, which for symbolic integers need not know which is the greater."""
+
+    def __init__(self, builtin: Callable[..., Any], unguarded: Callable[..., Any]) -> None:
+        self._builtin, self._unguarded = builtin, unguarded
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or not args or tracer() is None:
+            return self._builtin(*args, **kwargs)
+        items = list(args[0]) if len(args) == 1 else args
+        return self._unguarded(*items) if items and all(n.__class__ is int for n in items) else self._builtin(items)
+
+
+_FOR_SYMBOLIC_NUMBERS = {
+    **{id(kind): _StandInForNumbers(kind.__name__, (kind,), {"dtype": np.dtype(kind)}) for kind in (int, float)},
+    **{id(len): _Length(), id(min): _Extreme(min, least), id(max): _Extreme(max, greatest)},
+}
+"""By the identity of the built-ins that would fix their values."""
+
+
 class _Swap(NamedTuple):
     frame: FrameType
     place: Variable
@@ -89,7 +135,8 @@ def _may_hold_tensors(value: object) -> bool:
 class Patches:
     """The stand-ins of one trace."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_symbolic_numbers: bool) -> None:
+        self._has_symbolic_numbers = has_symbolic_numbers
         self._swaps: list[_Swap] = []
         self._cached_calls: set[object] = set()
 
@@ -128,6 +175,9 @@ class Patches:
             self._swap(scope, _place_of(path, scope), _HasAttribute())
         elif line.paths.count(path) > sum(called == path for called, _ in line.calls):
             return  # the line may compare it or pass it on
+        elif id(callee) in _FOR_SYMBOLIC_NUMBERS:
+            if self._has_symbolic_numbers and len(path.names) == 1 and any(map(_may_hold_tensors, arguments)):
+                self._swap(scope, _place_of(path, scope), _FOR_SYMBOLIC_NUMBERS[id(callee)])
         elif type(callee) is CACHED_FUNCTION and callee.cache_info().maxsize != 0:
             self._swap(scope, _place_of(path, scope), self._guarded(callee))
         elif calls.is_numpy_function(callee) and not isinstance(callee, type | np.ufunc):
@@ -140,6 +190,7 @@ class Patches:
             running = tracer()
             if running is None:
                 return cached(*args, **kwargs)
+            args, kwargs = all_fixed((args, kwargs)) if self._has_symbolic_numbers else (args, kwargs)
             if any(map(running.is_stand_in, leaves_of((args, kwargs)))):
                 raise running.watcher.give_up(cached.__name__, "would keep an array in its cache; call it outside")
             result, key = cached(*args, **kwargs), (cached, args, *kwargs.items())

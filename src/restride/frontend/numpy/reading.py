@@ -15,6 +15,7 @@ from restride._support.trees import map_leaves
 from restride.arrays import is_array, library_of
 from restride.frontend.following import watched_by
 from restride.frontend.memory import Memory, Recipe, recipe
+from restride.frontend.numbers import Number
 from restride.frontend.numpy import breaks, images, results
 from restride.frontend.numpy.attributes import Flat
 from restride.frontend.numpy.patching import Patches
@@ -50,7 +51,7 @@ class NumpyTracer(Tracer):
         self.written: dict[int, Memory] = {}
         """The arguments that the function writes into, by register."""
         self._given: dict[int, Tensor] = {}
-        self._patches, self._tracing = Patches(), Tracing(None)
+        self._patches, self._tracing = Patches(recorder.variation is not None), Tracing(None)
 
     def stand_in(self, register: int, array: Any) -> Any:
         if isinstance(array, np.ndarray) and type(array) not in _PLAIN_CLASSES:
@@ -86,7 +87,7 @@ class NumpyTracer(Tracer):
     def on_error(self, error: BaseException) -> None:
         if self.can_run_plain and isinstance(error, TypeError | AttributeError):
             name = getattr(error, "name", None) if isinstance(error, AttributeError) else None
-            ours = any(word in str(error) for word in ("Tensor", "Scalar", "ImageStandIn"))
+            ours = any(word in str(error) for word in ("Tensor", "Scalar", "ImageStandIn", "Number"))
             if ours and (name is None or hasattr(np.ndarray, name)):
                 raise self.watcher.give_up(type(error).__name__, f"was raised while tracing: {error}")
 
@@ -112,7 +113,7 @@ class NumpyTracer(Tracer):
         return isinstance(value, Tensor | images.ImageStandIn) or is_array(value)
 
     def is_stand_in(self, value: object) -> bool:
-        return issubclass(type(value), Tensor | Indexable | images.ImageStandIn)
+        return issubclass(type(value), Tensor | Indexable | images.ImageStandIn | Number)
 
     def owns(self, tensor: Tensor) -> bool:
         """Whether a tensor depends on this call's arguments."""

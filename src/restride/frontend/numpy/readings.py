@@ -28,6 +28,8 @@ class OtherArrayError(Exception):
 
 
 class _OwnArrays(Reading):
+    generalises = True
+
     def key_of(self, value: Any) -> object:
         kind = type(value)
         if isinstance(value, np.ndarray):
@@ -37,6 +39,11 @@ class _OwnArrays(Reading):
         if is_array(value):
             raise OtherArrayError(value)
         return (kind, value.mode, value.size) if images.is_image(value) else None
+
+    def sizeless_key_of(self, value: Any) -> object:
+        if isinstance(value, np.ndarray):
+            return type(value), value.ndim, value.dtype
+        return (type(value), value.mode) if images.is_image(value) else None
 
     def context(self) -> Hashable:
         return _error_modes(float_errors())
@@ -54,7 +61,7 @@ class _OwnArrays(Reading):
 class _OtherArrays(Reading):
     """The function is NumPy code, which need not run on these arrays as it stands."""
 
-    can_run_plain = False
+    can_run_plain, generalises = False, True
 
     def key_of(self, value: Any) -> object:
         if isinstance(value, Tensor):
@@ -63,6 +70,13 @@ class _OtherArrays(Reading):
         if library is None or library is NUMPY:
             return OWN.key_of(value)
         return library.name, library.describe(value), library.promotion(value)
+
+    def sizeless_key_of(self, value: Any) -> object:
+        library = library_of(value)
+        if library is None or library is NUMPY:
+            return OWN.sizeless_key_of(value)
+        shape, dtype = library.describe(value)
+        return library.name, len(shape), dtype, library.promotion(value)
 
     def inputs(self, arrays: list[Any]) -> list[Any]:
         return [np.asarray(array) if images.is_image(array) else array for array in arrays]

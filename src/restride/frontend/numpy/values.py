@@ -94,7 +94,7 @@ def is_in_c_order(view: View) -> bool:
 
 def viewed(tensor: Tensor, operation: Callable[..., Any], *args: Any, writable: bool = True, **kwargs: Any) -> Any:
     """What an operation that gives views makes of a tensor."""
-    view = tensor._view
+    view = View.owning(tensor._node, tensor._view.layout) if tensor._is_scalar else tensor._view  # a scalar is copied
     # The memory's own node, and not a snapshot of its backing, is what later writes are carried through.
     results = call(operation, Tensor(view.node, tensor._promotion), *args, **kwargs)
 
@@ -169,12 +169,29 @@ def write(target: Any, value: Any, *, casting: Any = "unsafe", where: Any = True
         np.copyto(value, given, casting)
     elif not np.can_cast(value.dtype, target.dtype, casting):
         raise TypeError(f"cannot cast {value.dtype} to {target.dtype} by the rule {casting!r}")
+    if where is True:
+        check_copy_in_place(target, value)
     new = call(ops.assign, target, ..., value)
     if where is not True:
         mask = as_tensor(where).astype(bool, casting="safe")
         new = call(ops.where, call(ops.broadcast_to, mask, target.shape), new, target)
     replace_contents(target, new._node)
     return target
+
+
+def check_copy_in_place(target: Tensor, value: Any) -> None:
+    """Along one axis NumPy copies between views of one array with no temporary, and may read what it has written."""
+    if tracer() is None or not isinstance(value, Tensor) or value._view.memory is not target._view.memory:
+        return
+    dest, source = target._view.layout, value._view.layout
+    if dest is None or source is None or len(dest.shape) != 1 or source.shape[-1:] != dest.shape or dest.shape[0] < 2:
+        return
+    step, read_step, last = dest.strides[0], source.strides[-1], dest.shape[0] - 1
+    if step * read_step <= 0 or step == read_step:
+        return
+    lead = source.offset + min(read_step, 0) * last - dest.offset - min(step, 0) * last
+    if not (lead > abs(step) * last or (lead >= 0) == (abs(read_step) > abs(step)) or -lead > abs(read_step) * last):
+        raise AliasError("NumPy's result depends on the order in which it copies; copy the right-hand side first")
 
 
 def replace_contents(target: Tensor, node: Node) -> None:

@@ -1,0 +1,92 @@
+"""What a function gets for an extent or a scalar argument that varies between its calls."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from restride._support.symbolic import Symbolic, all_fixed, example, fixed, is_symbolic
+from restride.frontend.tracing import following
+from restride.frontend.variation import KINDS
+from restride.frontend.watching import purity
+
+_UFUNCS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.floor_divide: "floordiv", np.remainder: "mod"}
+_ROUNDINGS: dict[object, Callable[[Any], int]] = {np.floor: math.floor, np.ceil: math.ceil, np.rint: round}
+_OF_THE_TYPE = ("dtype", "shape", "ndim", "size", "itemsize")
+
+
+def _on_the_value(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    return lambda self, other, *_: self._with_foreign(name, other, reflected)
+
+
+class Number(Symbolic):
+    """It passes for a number of its example's type. Whatever is not recorded as arithmetic fixes its value."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.example)
+
+    def _combines_with(self, other: object) -> bool:
+        return type(other) in KINDS or type(other) in (bool, Number)
+
+    def _with_foreign(self, name: str, other: Any, reflected: bool) -> Any:
+        if type(other).__module__ == "restride":
+            return NotImplemented
+        operands = fixed(self), fixed(other)
+        return getattr(operator, f"__{name}__")(*operands[:: -1 if reflected else 1])
+
+    __pow__, __lshift__, __rshift__, __and__, __or__, __xor__ = map(
+        _on_the_value, ("pow", "lshift", "rshift", "and", "or", "xor")
+    )
+    __rpow__, __rlshift__, __rrshift__, __rand__, __ror__, __rxor__ = (
+        _on_the_value(name, reflected=True) for name in ("pow", "lshift", "rshift", "and", "or", "xor")
+    )
+
+    def __invert__(self) -> Any:
+        return ~fixed(self)
+
+    def __pos__(self) -> "Number":
+        return self
+
+    def __str__(self) -> str:
+        return str(fixed(self))
+
+    def __hash__(self) -> int:
+        package, tracer = purity.package_of(sys._getframe(1).f_globals.get("__name__")), following.get()
+        if package in purity.TRUSTED or (package != "restride" and tracer and tracer.watcher.reach.cached_code):
+            raise TypeError("a Number could stay in a cache, and outlive its trace")
+        return hash(fixed(self))
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return type(self.example), (fixed(self),)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(f"{type(self.example).__name__!r} object has no attribute {name!r}")
+        return getattr(self.example if name in _OF_THE_TYPE else fixed(self), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(fixed(self), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(type(value).__module__ == "restride" for value in (*inputs, *options.get("out", ()))):
+            return NotImplemented
+        if method == "__call__" and not options and all(map(self._combines_with, inputs)):
+            if ufunc in _UFUNCS and isinstance(inputs[0], np.integer):  # an operator, with NumPy's scalar on its left
+                return self.derivation.apply(_UFUNCS[ufunc], *inputs)
+            if ufunc in _ROUNDINGS and type(example(self)) is float and self >= 1 and self < math.inf:
+                fixed(_ROUNDINGS[ufunc](self))
+                return ufunc(example(self))
+        return getattr(ufunc, method)(*all_fixed(inputs), **options)
+
+
+def converted(kind: type, value: Any) -> Any:
+    """`int(value)` or `float(value)`, which Python does not let a symbolic number give."""
+    if not is_symbolic(value):
+        return kind(value)
+    return value if type(value.example) is kind else value.derivation.apply(kind.__name__, value, 0)

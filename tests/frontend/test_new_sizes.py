@@ -1,0 +1,182 @@
+"""Calls whose sizes and scalars never repeat: few traces and plans must serve them all, with the plain results."""
+
+import functools
+import math
+import random
+
+import differential
+import einops
+import numpy as np
+import pytest
+from oracle import assert_same
+from PIL import Image
+
+import restride as rs
+from restride._support.background import Task
+from restride.backend.llvm.recipe import Recipe
+from restride.frontend import pacing
+from restride.runtime import job
+
+CALLS = 30
+PHOTO = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
+MEAN = np.float32([120, 110, 100])
+
+
+def image(draw):
+    return PHOTO[: draw.randint(20, 40), : draw.randint(20, 40)].copy()
+
+
+def normalised(x):
+    return (x.transpose(2, 0, 1).astype(np.float32) - MEAN[:, None, None]) / 58
+
+
+def cropped(x, top, left):
+    return normalised(x[top : top + 32, left : left + 32])
+
+
+def letterboxed(x):
+    scale = min(48 / len(x), 48 / x.shape[1])
+    size = [int(round(extent * scale, None) * 1.0) for extent in x.shape[:2]]
+    canvas = np.full((50, 50, 3), 114, np.uint8)
+    canvas[1 : 1 + size[0], 1 : 1 + size[1]] = rs.resize(x, size, axis=(0, 1), method="nearest")
+    return {"pixels": canvas, "scale": scale, "size": size}
+
+
+def centre(picture):
+    left, top = ((extent - 16) // 2 for extent in picture.size)
+    return np.array(picture)[top : top + 16, left : left + 16] / 255
+
+
+SERVED = {
+    "corner": (cropped, lambda d: [PHOTO, d.randint(0, 8), d.randint(0, 8)]),
+    "numpy corner": (cropped, lambda d: [PHOTO, np.int64(d.randint(0, 8)), np.int32(d.randint(0, 8))]),
+    "corner in a dict": (lambda x, box: cropped(x, **box), lambda d: [PHOTO, {"left": d.randint(0, 8), "top": 2}]),
+    "extents": (normalised, lambda d: [image(d)]),
+    "letterbox": (letterboxed, lambda d: [image(d)]),
+    "picture": (centre, lambda d: [Image.fromarray(image(d))]),
+    "factor": (lambda a, b, f: f * a + (1 - f) * b, lambda d: [PHOTO, PHOTO[::-1], d.random()]),
+    "einops": (lambda x: einops.rearrange(x, "h w c -> c (h w)"), lambda d: [image(d)]),
+    "count": (lambda x: x[..., 0] * (np.arange(x.shape[1]) < 5) / math.prod(x.shape), lambda d: [image(d)]),
+}
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    made, make_plan = [], job.make_plan
+    monkeypatch.setattr(job, "make_plan", lambda *args: made.append(args) or make_plan(*args))
+    return made
+
+
+def compare(fused, function, arguments):
+    differential.compare(fused, function, lambda seed: arguments(random.Random(seed)), range(CALLS))
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_few_traces_and_plans_serve_all_calls(name, on_llvm, traces, plans):
+    function, arguments = SERVED[name]
+
+    def plain(*given):
+        with rs.config(backend="numpy"):
+            return function(*given)
+
+    compare(rs.fuse(function, strict=True), plain, arguments)
+    assert len(traces) <= 8
+    assert len(plans) <= 3 + CALLS * (name == "letterbox")  # whose plain self has a plan for each call
+
+
+@functools.cache
+def half_of(extent):
+    return extent // 2
+
+
+def catches(x, k):
+    try:
+        return x[40 // k]
+    except (ZeroDivisionError, IndexError):
+        return x[0]
+
+
+NEED_VALUES = [
+    lambda x, k: x[: sum(range(k))],
+    lambda x, k: x[half_of(len(x)) :],
+    lambda x, k: x[min(map(half_of, [len(x), k])) :],
+    lambda x, k: x[{0: 1, 1: 5}.get(k, 2) :],
+    lambda x, k: x[len(str(k * 4)) :],
+    lambda x, k: x[1:] if type(k) is int else x,
+    lambda x, k: x[1:] if int in map(type, [k]) else x,
+    lambda x, k: (x[1:], slice(k), {k: len(x)}),
+    lambda x, k: x + k * 50,
+    lambda x, k: x**k,
+    lambda x, k: x // (k + 1),
+    lambda x, k: x * np.float32(k / 7),
+    lambda x, k: np.where(x > 9, x, k),
+    lambda x, k: x * np.array(x.shape).sum(),
+    lambda x, k: x[int(np.ceil(len(x) / 8)) :],
+    lambda x, k: x[k << 1 & 6 :],
+    lambda x, k: np.rot90(x, k),
+    lambda x, k: x.reshape(k, -1),
+    catches,
+]
+
+
+@pytest.mark.parametrize("function", NEED_VALUES)
+def test_code_that_needs_the_values_is_right(function, without_compiling):
+    compare(rs.fuse(function), function, lambda draw: [image(draw), draw.randint(0, 7)])
+    assert all(type(half_of(extent)) is int for extent in range(41))
+
+
+def test_a_general_trace_sees_new_state(without_compiling):
+    state = {"shift": 1}
+    fused = rs.fuse(lambda x: x[state["shift"] :])
+    for size in range(4, 20):
+        state["shift"] = size // 8
+        assert_same(fused(np.arange(size)), np.arange(size // 8, size))
+
+
+def test_a_repeated_call_and_out_need_no_further_trace(on_llvm, traces):
+    fused, out = rs.fuse(cropped), np.empty((3, 32, 32), np.float32)
+    for corner in range(4):
+        fused(PHOTO, corner, corner)
+    del traces[:]
+    for _ in range(40):
+        assert_same(fused(PHOTO, 7, 5), cropped(PHOTO, 7, 5))
+    assert fused(PHOTO, 8, 0, out=out) is out and not traces
+    assert_same(out, cropped(PHOTO, 8, 0))
+
+
+def test_unknown_extents_and_operations_are_not_planned_for_each_size(on_llvm, plans):
+    padded = rs.pad(rs.input(("h", "w", 3), np.uint8, "x"), ((1, 2), (3, 4), (0, 0)), "reflect")
+    for x in map(image, [random.Random(0)] * CALLS):
+        assert_same(padded.compute(x=x), np.pad(x, ((1, 2), (3, 4), (0, 0)), "reflect"))
+        assert_same(rs.pad(x, 2, "wrap"), np.pad(x, 2, "wrap"))
+    assert len(plans) <= 6
+    with pytest.raises(rs.ShapeError, match="declared with shape"):
+        padded.compute(x=PHOTO[..., :2])
+
+
+def test_a_resize_of_a_new_crop_has_the_bits_of_its_own_plan(on_llvm):
+    def prepare(crop):
+        return normalised(rs.resize(crop, (28, 28), axis=(0, 1), antialias=True)[:, ::-1])
+
+    fused, draw = rs.fuse(prepare), random.Random(0)
+    for _ in range(CALLS):
+        crop = PHOTO[draw.randint(0, 25) :, draw.randint(0, 25) :]
+        result = fused(crop)
+        with rs.config(backend="numpy"):
+            assert_same(result, prepare(crop))
+
+
+def test_with_a_free_choice_recipes_are_made_in_the_background(monkeypatch, plans):
+    runs, run = [], Recipe.run
+    monkeypatch.setattr(Recipe, "run", lambda *args: runs.append(1) or run(*args))
+    monkeypatch.setattr(pacing.Pace, "spend", lambda *_: None)
+    monkeypatch.setattr(pacing.Pace, "may_invest", lambda *_: True)
+    monkeypatch.setattr(pacing.Timing, "is_slower", False)
+    monkeypatch.setattr(pacing, "_ALLOWANCE", 100.0)
+    monkeypatch.setattr(pacing, "_MOST_FUNDS", 100.0)
+    fused = rs.fuse(normalised)
+    for size in range(100, 100 + CALLS):
+        x = np.tile(PHOTO, (4, 3, 1))[:size]
+        assert_same(fused(x), normalised(x))
+        assert Task(lambda: None).wait(120)
+    assert len(runs) > CALLS // 2 and not plans
