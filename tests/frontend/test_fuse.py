@@ -28,7 +28,7 @@ def test_static_arguments_are_keyed_by_type_and_value(traces):
 
 
 def test_only_a_new_layout_traces_again(traces):
-    fused, arrays = rs.fuse(lambda x: x.T + 1, strict=True), [X, np.asfortranarray(X), X.astype(">i2"), X[:2]]
+    fused, arrays = rs.fuse(lambda x: x.T + 1, strict=True), [X, np.asfortranarray(X), X.astype(">i2"), X[0]]
     for x in [*arrays, X + 1]:
         for _ in range(6):
             assert_same(fused(x), x.T + 1)

@@ -1,12 +1,13 @@
 """One adapter for each array library: an array's buffer, a region of it, and a new result."""
 
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from restride._support.cache import BoundedCache
-from restride._support.dtypes import DType
+from restride._support.dtypes import Array, DType
 from restride.arrays.library import Device, DeviceView, Library, Promotion, Stored, View
 from restride.arrays.numpy import NUMPY, aligned_empty
 
@@ -19,6 +20,7 @@ __all__ = [
     "Stored",
     "View",
     "adapter",
+    "adopted",
     "aligned_empty",
     "describe",
     "is_array",
@@ -61,6 +63,14 @@ def adapter(array: Any) -> Library:
 
 def describe(array: Any) -> tuple[tuple[int, ...], DType]:
     return adapter(array).describe(array)
+
+
+def adopted(results: Sequence[Array], sources: Sequence[Any]) -> list[Any]:
+    """New host arrays, as arrays of the library that the sources belong to."""
+    for source in sources:
+        if type(source) is not np.ndarray and (library := adapter(source)).has_results:
+            return [library.adopt(result, source) for result in results]
+    return list(results)
 
 
 def _find(value: Any) -> Library | None:

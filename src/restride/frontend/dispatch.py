@@ -79,7 +79,7 @@ class Dispatcher:
         signature, self.replayed = self._signature(reading, arguments), None
         may_choose = out is None and self._may_choose(reading, signature)
         signature.calls += 1
-        if not signature.traces and reading.generalises and not signature.obstacle:
+        if not signature.traces and not signature.obstacle and reading.may_generalise(arguments):
             result = self._call_in_family(signature, reading, arguments, out, may_choose)
             if result is not _UNSERVED:
                 return result
@@ -165,14 +165,14 @@ class Dispatcher:
         if match is None:
             return _UNSERVED
         if out is not None or signature.calls >= _CALLS_BEFORE_OWN_TRACE:
-            signature.traces = [match.exact()]
+            signature.traces = match.exact()
             return _UNSERVED
-        if not may_choose:
-            try:
-                return match.result(match.run_by_recipe() or match.run_by_segment())
-            except IndexError:
-                return _UNSERVED
-        return self._paced_in_family(match, signature, reading, arguments)
+        try:
+            return (
+                self._paced_in_family(match, signature, reading, arguments) if may_choose else match.result(match.run())
+            )
+        except DivergedError:
+            return _UNSERVED
 
     def _paced_in_family(self, match: Match, signature: _Signature, reading: Reading, arguments: Arguments) -> Any:
         """Calls within a factor of two in size share a timing, to which each is scaled."""
@@ -180,16 +180,15 @@ class Dispatcher:
         timing, scale = match.family.timings[bits], (1 << bits) / max(signature.size, 1)
         if timing.wants_fused:
             start = perf_counter()
-            made = match.run_by_recipe()
+            made = match.run_if_ready()
             if made is not None:
                 seconds = perf_counter() - start + _FAMILY_SECONDS
                 timing.note_fused(seconds * scale)
                 self.pace.spend(seconds - timing.plain / scale if timing.plain != float("inf") else 0.0)
                 return match.result(made)
-            match.add_recipe(self.pace)
-            if self._pays_at_once(signature) or signature.timing.is_due:
-                signature.traces = [match.exact()]
-                return _UNSERVED
+            match.prepare(self.pace)
+            if self._pays_at_once(signature):
+                return match.result(match.run())
         result = self._plain_by_choice(signature, reading, arguments)
         timing.note_plain(scale * self.plain_call[1] if self.plain_call else 0.0, _FAMILY_SECONDS / OVERHEAD_SHARE)
         return result

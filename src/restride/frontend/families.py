@@ -4,62 +4,62 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from time import perf_counter, thread_time
-from typing import Any
+from typing import Any, NamedTuple
 
-from restride import targets
 from restride._support.background import Task
 from restride._support.cache import BoundedCache
 from restride.frontend.following import Trace
-from restride.frontend.generalising import GeneralTrace, SizelessArguments, generalised
+from restride.frontend.general import General
+from restride.frontend.generalising import SizelessArguments, generalised
 from restride.frontend.pacing import Pace, Timing
 from restride.frontend.reading import Options, Reading
 from restride.frontend.structure import Arguments
-from restride.runtime import current_settings
-from restride.runtime.general import Instance
 
 _FAMILIES, _TRACES_PER_FAMILY = 32, 32
 _LEAST_SIGNATURES = 3  # two sizes, as for training and for validation, are best served by a plan each
 _FREE_TRIES, _RUNS_PER_TRY = 6, 4
-_MOST_ARRAYS = 64
 
 
-class Match:
+class Match(NamedTuple):
     """A call, with the general trace that holds for it."""
 
-    __slots__ = ("_given", "_instance", "_sources", "family", "trace")
+    family: "Family"
+    general: General
+    instance: Any
+    given: Arguments
+    inputs: Sequence[Any]
 
-    def __init__(
-        self, family: "Family", trace: GeneralTrace, instance: Instance, given: Arguments, inputs: Sequence[Any]
-    ) -> None:
-        self.family, self.trace, self._instance, self._given = family, trace, instance, given
-        self._sources = [*[inputs[at] for at in trace.reads], *instance.held]
+    def run(self) -> list[Any]:
+        return self.run_if_ready() or self.general.run(self.instance, self.inputs)
 
-    def run_by_recipe(self) -> list[Any] | None:
-        settings = current_settings()
-        if not self.trace.is_on_host or settings.backend not in (None, "llvm"):
-            return None
-        return self.trace.segment.recipes.run(self._instance.numbers, self._sources, settings)
-
-    def run_by_segment(self) -> list[Any]:
-        segment = self.trace.segment.segment(self._instance)
-        return targets.run(segment, [*self._sources[: len(self.trace.reads)], *segment.held])
+    def run_if_ready(self) -> list[Any] | None:
+        return self.general.run_if_ready(self.instance, self.inputs)
 
     def result(self, made: list[Any]) -> Any:
-        return self.trace.result([*made, *self._instance.extras[::-1]], self._given)
+        return self.general.result([*made, *self.instance.extras[::-1]], self.given)
 
-    def exact(self) -> Trace:
-        return self.trace.exact(self._instance, len(self._given.arrays))
+    def exact(self) -> list[Trace]:
+        """A trace for this call's signature, made without running the function, if that is as good as any."""
+        program, build, extras = (
+            self.general.program(self.instance, len(self.inputs)),
+            self.general.result,
+            self.instance.extras[::-1],
+        )
 
-    def add_recipe(self, pace: Pace) -> None:
-        """In the background, if one is wanted and there is time to pay for it."""
-        recipes, family = self.trace.segment.recipes, self.family
+        def result(made: Sequence[Any], given: Arguments) -> Any:
+            return build([*made, *extras], given)
+
+        return [Trace(program, self.general.holds, None, result, len(program.results), [])] if program else []
+
+    def prepare(self, pace: Pace) -> None:
+        """In the background, if there is time to pay for it."""
+        family = self.family
         is_busy = family.compiling is not None and not family.compiling.wait()
-        if self.trace.is_on_host and not is_busy and pace.funds > 0 and recipes.may_add():
-            add = functools.partial(recipes.add, self._instance.numbers, self._sources, current_settings())
-            family.compiling = Task(functools.partial(_paid_for, add, pace))
+        if not is_busy and pace.funds > 0 and (work := self.general.preparation(self.instance, self.inputs)):
+            family.compiling = Task(functools.partial(_paid_for, work, pace))
 
 
-def _paid_for(work: Callable[[], None], pace: Pace) -> None:
+def _paid_for(work: Callable[[], object], pace: Pace) -> None:
     start = thread_time()
     work()
     pace.funds -= thread_time() - start
@@ -72,7 +72,7 @@ class Family:
         self.signatures = 0
         self.timings: defaultdict[int, Timing] = defaultdict(Timing)
         self.compiling: Task | None = None
-        self.traces: list[GeneralTrace] = []
+        self.traces: list[General] = []
         self._first: list[Any] | None = None
         self._varied: set[int] = set()
         self._tries = self._runs = self._misses = 0
@@ -81,7 +81,7 @@ class Family:
     def match(self, given: SizelessArguments, inputs: Sequence[Any]) -> Match | None:
         numbers = given.numbers(inputs)
         for trace in self.traces:
-            instance = trace.segment.instance(numbers)
+            instance = trace.instance(numbers)
             if instance is not None and trace.holds():
                 self._runs += 1
                 return Match(self, trace, instance, given, inputs)
@@ -114,9 +114,7 @@ class Families:
 
     def match(self, reading: Reading, arguments: Arguments, *, is_new: bool, may_trace: bool) -> Match | None:
         """`is_new` says that no earlier call had exactly this signature."""
-        if len(arguments.arrays) > _MOST_ARRAYS:
-            return None
-        given = SizelessArguments(arguments, reading)
+        given = SizelessArguments(arguments.args, arguments.kwargs, reading.sizeless_key_of)
         key = given.key, reading, reading.context()
         family = self._families.get(key) or self._families.add(key, Family(given))
         family.signatures += is_new

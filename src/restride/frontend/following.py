@@ -90,6 +90,7 @@ class Attempt:
         time_limit: float | None = None,
         variation: Variation | None = None,
     ) -> None:
+        reading.before_trace(arguments)
         self._function, self._arguments = function, arguments
         self.inputs = reading.inputs(arguments.arrays)
         self.recorder = Recorder(self.inputs)

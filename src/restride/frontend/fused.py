@@ -17,7 +17,7 @@ from restride._support.importing import imported
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
 from restride.frontend.pacing import Pace
-from restride.frontend.shortcuts import key_of, kinds_of
+from restride.frontend.shortcuts import dtypes_of, key_of, kinds_of
 from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
@@ -47,7 +47,7 @@ class Fused:
         self._pace = Pace()
         self._made_router: Router | None = None
         self._has_parameter_out: bool | None = None
-        self._plain_way: tuple[object, Any] = None, None
+        self._plain_way: tuple[Any, object, Any] = kinds_of, None, None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
@@ -69,11 +69,16 @@ class Fused:
             if shortcut and shortcut[0]():
                 return shortcut[1](*args, out=out)
         pace = self._pace
-        if pace.debt > 0 and (way := self._plain_way)[0] == kinds_of(args, kwargs):
+        if pace.debt > 0 and (way := self._plain_way)[1] == way[0](args, kwargs):
             start = perf_counter()
-            result = way[1]([self._function(*args, **kwargs)], self._options)
-            pace.debt -= perf_counter() - start
-            return result
+            try:
+                result = way[2]([self._function(*args, **kwargs)], self._options)
+            except Exception:
+                if way[0] is not dtypes_of:  # otherwise it has no effects, and may have met a line for NumPy alone
+                    raise
+            else:
+                pace.debt -= perf_counter() - start
+                return result
         return self._dispatched(args, kwargs)
 
     def _dispatched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -82,11 +87,12 @@ class Fused:
         dispatcher, out = router.dispatcher, self._own_out(kwargs)
         dispatcher.plain_call = dispatcher.shortcut = None
         start, is_new = perf_counter(), self._pace.is_new
-        kinds = None if out is not None or self._options.strict else kinds_of(args, kwargs)
+        may_choose = out is None and not self._options.strict and current_settings().backend is None
         result = router.call(args, kwargs, out)
         plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
-        if plain_call is not None and kinds is not None and current_settings().backend is None:
-            self._plain_way = kinds, plain_call[0].finished
+        if plain_call is not None and may_choose:
+            key = dtypes_of if plain_call[0].needs_same_dtypes else kinds_of
+            self._plain_way = key, key(args, kwargs), plain_call[0].finished
             self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1])
         if shortcut is not None and shortcut[0].args is args:
             named = [value for value in args if type(value) is not np.ndarray]  # some are in the key by identity

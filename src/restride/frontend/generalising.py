@@ -2,21 +2,19 @@
 
 from collections import deque
 from collections.abc import Callable, Container, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 
-from restride._support.cache import value_key
-from restride._support.symbolic import Derivation, fixed
+from restride._support.symbolic import Derivation, example, fixed
+from restride.arrays import is_array
 from restride.frontend.following import Attempt, OutOfTime, Trace
+from restride.frontend.general import Evidence, General
 from restride.frontend.numbers import Number
 from restride.frontend.reading import Options, Reading
-from restride.frontend.structure import Arguments, Build
+from restride.frontend.structure import Arguments
 from restride.frontend.variation import KINDS, Variation
 from restride.frontend.watching import CannotFollow
-from restride.graph.patterns import Pattern
-from restride.runtime.general import GeneralSegment, Instance, is_host_array
-from restride.runtime.program import Fusion, Program
 
 _TIME_LIMIT = 0.05
 
@@ -26,9 +24,9 @@ class SizelessArguments(Arguments):
 
     __slots__ = ("scalars",)
 
-    def __init__(self, arguments: Arguments, reading: Reading) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], key_of: Callable[[Any], object]) -> None:
         self.scalars: list[Any] = []
-        super().__init__(arguments.args, arguments.kwargs, reading.sizeless_key_of)
+        super().__init__(args, kwargs, key_of)
 
     def _walk(self, value: Any) -> object:
         if type(value) in KINDS:
@@ -44,28 +42,10 @@ class SizelessArguments(Arguments):
         return found
 
 
-class GeneralTrace(NamedTuple):
-    """A call that is one segment, whose inputs are the arrays at `reads`."""
-
-    segment: GeneralSegment
-    reads: tuple[int, ...]
-    holds: Callable[[], bool]
-    result: Build
-    is_on_host: bool
-
-    def exact(self, instance: Instance, arrays: int) -> Trace:
-        """The trace that the call of this instance would have left."""
-        segment = self.segment.segment(instance)
-        writes = tuple(range(arrays, arrays + len(segment.outputs)))
-        program = Program([Fusion(segment, self.reads, writes)], arrays + len(writes), writes)
-        build, extras = self.result, instance.extras[::-1]
-        return Trace(program, self.holds, None, lambda made, given: build([*made, *extras], given), len(writes), [])
-
-
 def generalised(
     function: Callable[..., Any], given: SizelessArguments, reading: Reading, options: Options, varied: Container[int]
-) -> GeneralTrace | None:
-    """A trace in which the numbers at the positions `varied` are symbolic, if the call is one segment with no effects.
+) -> General | None:
+    """A trace in which the numbers at the positions `varied` are symbolic, if the reading can make one.
 
     A function could tell a symbolic number from a plain one, as by its type. So it is traced on both, which must agree.
     """
@@ -79,21 +59,19 @@ def generalised(
     expected = found and _followed(function, given, reading, options, check)
     if not expected or not found:
         return None
-    (trace, extras), step, model = found, _only_step(found[0]), _only_step(expected[0])
-    general = GeneralSegment(step.segment, derivation, extras)
-    instance, pattern = general.instance(plain), Pattern(model.segment.outputs, model.segment.sources)
-    if instance is None or step.reads != model.reads:
+    (trace, returned), model = found, expected[0]
+    blanks = [np.empty(0) for _ in range(trace.returned)]
+    results = trace.result([*blanks, *map(example, returned[::-1])], given), model.result(blanks, given)
+    if trace.returned != model.returned or len({Arguments((r,), {}, _blank_key).key for r in results}) > 1:
         return None
-    if (general.pattern.key, [*instance.numbers]) != (pattern.key, pattern.numbers):
-        return None
-    if [*map(_contents, instance.held)] != [*map(_contents, model.segment.held)]:
-        return None
-    blanks = [np.empty(0) for _ in step.writes]
-    results = trace.result([*blanks, *instance.extras[::-1]], given), expected[0].result(blanks, given)
-    if len({Arguments((result,), {}, reading.sizeless_key_of).key for result in results}) > 1:
-        return None
-    is_on_host = general.holds_host_arrays and all(map(is_host_array, inputs))
-    return GeneralTrace(general, step.reads, trace.holds, trace.result, is_on_host)
+    general = reading.general(Evidence(trace.program, model.program, derivation, plain, returned, inputs))
+    if general is not None:
+        general.holds, general.result = trace.holds, trace.result
+    return general
+
+
+def _blank_key(value: object) -> object:
+    return id(value) if is_array(value) else None
 
 
 def _dealt(given: SizelessArguments, inputs: Sequence[Any], values: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
@@ -110,24 +88,13 @@ def _dealt(given: SizelessArguments, inputs: Sequence[Any], values: Sequence[Any
 def _followed(
     function: Callable[..., Any], given: Arguments, reading: Reading, options: Options, variation: Variation
 ) -> tuple[Trace, list[Any]] | None:
-    attempt = Attempt(function, given, reading, options._replace(strict=True), _TIME_LIMIT, variation)
-    attempt.recorder.repeatable = options.strict  # the trace is strict only so that it ends at a break
+    attempt = Attempt(function, given, reading, options, _TIME_LIMIT, variation)
     try:
         trace = attempt.follow()
     except (CannotFollow, OutOfTime, Exception):
         return None
     finally:
         attempt.roll_back()
-    program = trace.program
-    if attempt.unrepeatable or trace.admits or trace.changes or trace.returned != len(program.results):
+    if attempt.unrepeatable or trace.admits or trace.changes or trace.returned != len(trace.program.results):
         return None
-    is_simple = len(program.steps) == 1 and program.makes_results_last and _only_step(trace).segment.frozen
-    return (trace, attempt.returned_numbers) if is_simple and not _only_step(trace).segment.has_unknowns else None
-
-
-def _only_step(trace: Trace) -> Fusion:
-    return cast("Fusion", trace.program.steps[0])
-
-
-def _contents(data: object) -> object:
-    return value_key(data) if isinstance(data, np.ndarray) else id(data)
+    return trace, attempt.returned_numbers

@@ -70,6 +70,11 @@ class Number(Symbolic):
             raise AttributeError(f"{type(self.example).__name__!r} object has no attribute {name!r}")
         return getattr(self.example if name in _OF_THE_TYPE else fixed(self), name)
 
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        """With this, PyTorch's argument parser lets a number through to the recorder without asking for its value."""
+        return function(*all_fixed(args), **all_fixed(kwargs or {}))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(fixed(self), dtype)
 

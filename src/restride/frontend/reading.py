@@ -5,8 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from restride.frontend.general import Evidence, General
 from restride.frontend.options import Options
 from restride.frontend.recording import Recorder
+from restride.frontend.structure import Arguments
 from restride.frontend.watching import Observer, Watcher
 from restride.runtime.program import Break, Program
 
@@ -60,12 +62,22 @@ class Tracer(Observer, ABC):
 class Reading(ABC):
     can_run_plain = True
     """Whether the function as it stands gives what this reading gives."""
-    generalises = False
-    """Whether its tracer can follow a function on symbolic sizes."""
+    needs_same_dtypes = False
+    """Whether that is so only for arrays of the dtypes and ranks that it has met."""
 
     @abstractmethod
     def key_of(self, value: Any) -> object:
         """All that a trace depends on in an array that is traced, or None for any other value."""
+
+    def may_generalise(self, arguments: Arguments) -> bool:
+        """Whether a general trace might serve a call."""
+        return False
+
+    def general(self, evidence: Evidence) -> General | None:
+        return None
+
+    def before_trace(self, arguments: Arguments) -> None:  # noqa: B027
+        """May raise, to send the call another way."""
 
     def sizeless_key_of(self, value: Any) -> object:
         """`key_of`, without the extents and strides that a general trace takes as numbers."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
+from restride._support.trees import leaves_of
 from restride.runtime import current_settings
 
 float_errors = _extobj_contextvar.get
@@ -35,6 +36,14 @@ def kinds_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     if not _CONTAINERS.isdisjoint(kinds):
         kinds += [_kinds_within(value) for value in args if type(value) in _CONTAINERS]
     return current_settings(), kinds
+
+
+def dtypes_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """`kinds_of`, with the dtype and the rank of each array."""
+    if len(args) == 1 and not kwargs and type(x := args[0]) not in _CONTAINERS:
+        return current_settings(), type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)
+    leaves = leaves_of((args, kwargs)) if kwargs or not _CONTAINERS.isdisjoint(map(type, args)) else args
+    return current_settings(), [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in leaves]
 
 
 def _kinds_within(container: Any) -> Any:

@@ -77,10 +77,11 @@ class Arguments:
     by value where they have one, and otherwise by identity.
     """
 
-    __slots__ = ("_key_of", "_places", "args", "arrays", "containers", "key", "kwargs", "objects")
+    __slots__ = ("_key_of", "_places", "args", "arrays", "containers", "has_integers", "key", "kwargs", "objects")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], key_of: Callable[[Any], object]) -> None:
         self.args, self.kwargs, self._key_of = args, kwargs, key_of
+        self.has_integers = False
         self.arrays: list[Any] = []
         self.containers: list[Any] = []
         self.objects: list[object] = []
@@ -89,7 +90,10 @@ class Arguments:
 
     def _walk(self, value: Any) -> object:
         kind = type(value)
-        if kind is int or kind is str or value is None:
+        if kind is int:
+            self.has_integers = True
+            return value
+        if kind is str or value is None:
             return value
         if kind is bool or kind is float:
             return kind, repr(value)
@@ -109,6 +113,7 @@ class Arguments:
             self.containers.append(value)
             return (kind, kind is list or value_key(tuple(items)), *map(self._walk, items.values()))
         self.objects.append(value)
+        self.has_integers |= kind in KINDS
         package = purity.package_of(kind.__module__)
         if isinstance(value, _BY_VALUE) or (
             isinstance(value, Hashable) and (purity.is_standard(package) or package == "torch")

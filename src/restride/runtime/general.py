@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from restride._support.cache import BoundedCache, value_key
+from restride._support.dtypes import Array
 from restride._support.formulas import as_function
 from restride._support.symbolic import Derivation, is_symbolic
-from restride.arrays import NUMPY
 from restride.graph.patterns import Pattern
 from restride.runtime.recipes import recipes_for
 from restride.runtime.segment import Segment
+from restride.runtime.settings import current_settings
 
 _SEGMENTS_KEPT = 16
 
@@ -36,7 +37,6 @@ class GeneralSegment:
         scalars = [self._held[at] for at, _ in self._computed]
         for at, _ in self._computed:
             self._held[at] = None
-        self.holds_host_arrays = all(data is None or is_host_array(data) for data in self._held)
         self._evaluate = as_function(derivation.formulas([*self.pattern.numbers, *scalars, *extras]))
         self._sizes, self._extras = len(self.pattern.numbers), len(self.pattern.numbers) + len(scalars)
         self._segments: BoundedCache[Segment] = BoundedCache(_SEGMENTS_KEPT)
@@ -56,6 +56,10 @@ class GeneralSegment:
                 return None
         return Instance(values[: self._sizes], held, values[self._extras :])
 
+    def by_recipe(self, instance: Instance, views: Sequence[Array]) -> list[Array] | None:
+        settings = current_settings()
+        return self.recipes.run(instance.numbers, views, settings) if settings.backend in (None, "llvm") else None
+
     def segment(self, instance: Instance) -> Segment:
         key = instance.numbers, *[value_key(instance.held[at]) for at, _ in self._computed]
         segment = self._segments.get(key)
@@ -64,8 +68,3 @@ class GeneralSegment:
             segment = Segment(outputs, sources[: self._inputs], frozen=True, repeatable=self._repeatable)
             self._segments.add(key, segment)
         return segment
-
-
-def is_host_array(value: object) -> bool:
-    """Whether a kernel can read a value as it stands."""
-    return type(value) is np.ndarray and NUMPY.view(value) is value

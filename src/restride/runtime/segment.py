@@ -11,7 +11,7 @@ from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array, DType
 from restride._support.errors import BackendError, ShapeError
 from restride._support.layout import is_dense
-from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter, describe
+from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter, adopted, describe
 from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
 from restride.plan.aliasing import Alias
 from restride.plan.bound import shape_of
@@ -261,11 +261,7 @@ def _adopted(results: Sequence[Any], arrays: Sequence[Any], views: Sequence[View
         if DeviceView in map(type, views):
             return [result.array for result in results]
         results = [device.download(result) for result in results]
-    for array in arrays:
-        library = adapter(array)
-        if library.has_results:
-            return [library.adopt(result, array) for result in results]
-    return list(results)
+    return adopted(results, arrays)
 
 
 def _match(source: Source, shape: tuple[int, ...], dtype: DType, symbols: dict[str, int]) -> None:

@@ -13,7 +13,8 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from restride.arrays import library_of
+from restride._support.dtypes import Array
+from restride.arrays import adapter, adopted, library_of
 from restride.graph import Extent
 from restride.runtime import Segment
 
@@ -51,6 +52,27 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None = No
         elif library.takes_part(array):
             return _runner(library.name)(segment, arrays, outs)
     return _runner("torch")(segment, arrays, outs) if tensors else segment.run(arrays, outs)
+
+
+def host_views(arrays: Sequence[Any]) -> list[Array] | None:
+    """Buffers that a CPU kernel can read as they stand, unless a framework must take part in the call."""
+    views = []
+    for array in arrays:
+        library = adapter(array)
+        view = None if library.takes_part(array) else library.view(array)
+        if type(view) is not np.ndarray:
+            return None
+        views.append(view)
+    return views
+
+
+def run_on_host(
+    kernel: Callable[[Any, list[Array]], list[Array] | None], argument: Any, arrays: Sequence[Any]
+) -> list[Any] | None:
+    """What a kernel makes of the `host_views`, as arrays of the same library. None if it gives none."""
+    views = host_views(arrays)
+    results = None if views is None else kernel(argument, views)
+    return results and adopted(results, arrays)
 
 
 @functools.cache

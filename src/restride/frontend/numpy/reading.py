@@ -47,7 +47,7 @@ class NumpyTracer(Tracer):
         self.has_swapped_bytes = any(type(a) is np.ndarray and not a.dtype.isnative for a in recorder.arrays)
         self.differentiates = False
         """Whether the running code is there for its gradient, which a break would lose."""
-        self.allows_breaks = True
+        self.allows_breaks = recorder.variation is None
         self.written: dict[int, Memory] = {}
         """The arguments that the function writes into, by register."""
         self._given: dict[int, Tensor] = {}

@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 
 from restride.arrays import NUMPY, is_array, library_of
+from restride.frontend.general import Evidence, General
 from restride.frontend.numpy import images, plain
+from restride.frontend.numpy.general import general_of
 from restride.frontend.numpy.reading import NumpyTracer
 from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.recording import OuterTensorError, Recorder
 from restride.frontend.shortcuts import float_errors
+from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
+
+_MOST_ARRAYS = 64
 
 
 @functools.lru_cache(16)
@@ -27,9 +32,15 @@ class OtherArrayError(Exception):
     """An argument is an array of another library, which has another reading."""
 
 
-class _OwnArrays(Reading):
-    generalises = True
+class _NumpyCode(Reading):
+    def may_generalise(self, arguments: Arguments) -> bool:
+        return len(arguments.arrays) <= _MOST_ARRAYS
 
+    def general(self, evidence: Evidence) -> General | None:
+        return general_of(evidence)
+
+
+class _OwnArrays(_NumpyCode):
     def key_of(self, value: Any) -> object:
         kind = type(value)
         if isinstance(value, np.ndarray):
@@ -58,10 +69,10 @@ class _OwnArrays(Reading):
         return plain.as_results(holder, options.views)
 
 
-class _OtherArrays(Reading):
+class OtherArrays(_NumpyCode):
     """The function is NumPy code, which need not run on these arrays as it stands."""
 
-    can_run_plain, generalises = False, True
+    can_run_plain = False
 
     def key_of(self, value: Any) -> object:
         if isinstance(value, Tensor):
@@ -85,4 +96,4 @@ class _OtherArrays(Reading):
         return NumpyTracer(recorder, options, can_run_plain=False)
 
 
-OWN, FOREIGN = _OwnArrays(), _OtherArrays()
+OWN, FOREIGN = _OwnArrays(), OtherArrays()

@@ -5,9 +5,9 @@
 `reading` puts the recorder under the watcher for `fuse`, and `compiler` puts it behind `torch.compile`.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 
@@ -15,10 +15,12 @@ from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError
 from restride.arrays.torch import is_tracing
 from restride.frontend.dispatch import SIGNATURES_PER_FUNCTION, Dispatcher
+from restride.frontend.generalising import SizelessArguments
 from restride.frontend.numpy.readings import FOREIGN
 from restride.frontend.options import Options
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
+from restride.frontend.torch.agreeing import AgreeingReading, Disagreement
 from restride.frontend.torch.ambient import saved_tensors_are_hooked, surroundings
 from restride.frontend.torch.choosing import Choice, choose
 from restride.frontend.torch.reading import NeedsCopies, TorchReading
@@ -41,9 +43,11 @@ class _Known:
         self.choices: BoundedCache[Choice] = BoundedCache(SIGNATURES_PER_FUNCTION)
         self.ways: BoundedCache[TorchReading | None] = BoundedCache(SIGNATURES_PER_FUNCTION)
         """For signatures that do not go the usual way: another reading, or None where the plain function is faster."""
+        self.agreeing: BoundedCache[AgreeingReading | None] = BoundedCache(SIGNATURES_PER_FUNCTION)
+        """By family: the reading, if its calls have given the same both ways."""
 
 
-_known: WeakKeyDictionary[Dispatcher, _Known] = WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[Dispatcher, _Known] = weakref.WeakKeyDictionary()
 
 
 def call(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
@@ -59,8 +63,12 @@ def is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs:
     return not _reads_as_numpy(Dispatcher(function, Options()), args, kwargs)
 
 
+def _known_of(dispatcher: Dispatcher) -> _Known:
+    return _known.get(dispatcher) or _known.setdefault(dispatcher, _Known(dispatcher))
+
+
 def _reads_as_numpy(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    known = _known.get(dispatcher) or _known.setdefault(dispatcher, _Known(dispatcher))
+    known = _known_of(dispatcher)
     return (known.settled or _choice(dispatcher, known, Arguments(args, kwargs, _kind_of))).is_numpy
 
 
@@ -72,9 +80,11 @@ def _routed(
     as_numpy: Callable[..., Any],
     as_torch: Callable[[Dispatcher, _Known, Arguments, Any], Any],
 ) -> Any:
+    known = _known_of(dispatcher)
+    if known.settled is None and (result := _if_agreeing(dispatcher, known, args, kwargs, out, as_numpy)):
+        return result[0]
     if _reads_as_numpy(dispatcher, args, kwargs):
         return as_numpy(FOREIGN, Arguments(args, kwargs, FOREIGN.key_of), out)
-    known = _known[dispatcher]
     try:
         return as_torch(dispatcher, known, Arguments(args, kwargs, _TORCH.key_of), out)
     except (AttributeError, TypeError, ValueError) as error:
@@ -89,6 +99,43 @@ def _routed(
             raise error from None
     known.settled = Choice(is_numpy=True)
     return result
+
+
+def _if_agreeing(
+    dispatcher: Dispatcher,
+    known: _Known,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    out: Any,
+    as_numpy: Callable[..., Any],
+) -> list[Any]:
+    """The result, in a list that is empty if the call needs another reading."""
+    if surroundings() is not None or is_tracing():
+        return []
+    owner = weakref.proxy(dispatcher)
+
+    def agrees(arguments: Arguments) -> bool:
+        return _choice(owner, known, Arguments(arguments.args, arguments.kwargs, _kind_of)).agrees
+
+    family = SizelessArguments(args, kwargs, _family_of)
+    if family.key not in known.agreeing:
+        known.agreeing.add(family.key, AgreeingReading(agrees) if agrees(family) else None)
+    reading = known.agreeing.get(family.key)
+    try:
+        return [] if reading is None else [as_numpy(reading, Arguments(args, kwargs, FOREIGN.key_of), out)]
+    except Disagreement:
+        known.agreeing.add(family.key, None)
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        if agrees(family):  # otherwise it has come to a line that only NumPy can run
+            raise
+        known.agreeing.add(family.key, None)
+    return []
+
+
+def _family_of(value: Any) -> object:
+    if not isinstance(value, torch.Tensor):
+        return _TORCH.key_of(value)
+    return type(value), value.dtype, value.layout, value.is_nested or value.ndim
 
 
 def _may_be_numpy_spelling(error: Exception) -> bool:

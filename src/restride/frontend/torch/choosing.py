@@ -53,6 +53,8 @@ class Choice(NamedTuple):
     by_spelling: bool = False
     warning: str | None = None
     holds: Callable[[], bool] = lambda: True
+    agrees: bool = False
+    """Whether it is read as NumPy code, has no effects, and gives the same values and dtypes as it stands."""
 
 
 class _Difference(enum.IntEnum):
@@ -97,6 +99,7 @@ class _TrialReading(TorchReading):
 class _Run(NamedTuple):
     leaves: list[Any]
     holds: Callable[[], bool]
+    is_pure: bool
 
 
 def choose(function: Callable[..., Any], arguments: Arguments, options: Options) -> Choice:
@@ -131,7 +134,7 @@ def choose(function: Callable[..., Any], arguments: Arguments, options: Options)
         warning = f"promotes dtypes in another way as PyTorch code, and is read as NumPy code; {_HOW}"
         return Choice(True, warning=warning, holds=as_torch.holds)
     keeps_more = options.views or any(why_not_ordinary(tensor) for tensor in tensors if _has_values(tensor))
-    return Choice(not keeps_more, holds=as_torch.holds)
+    return Choice(not keeps_more, holds=as_torch.holds, agrees=as_torch.is_pure and not keeps_more)
 
 
 @contextmanager
@@ -164,7 +167,8 @@ def _run(function: Callable[..., Any], probes: Arguments, reading: Reading) -> _
         attempt.roll_back()
     others = [leaf for leaf in leaves_of(trace.result([None] * len(results), arguments)) if leaf is not None]
     numbers = [number for leaf in others for number in (leaf if isinstance(leaf, torch.Size) else [leaf])]
-    return _Run([*results[: trace.returned], *[n for n in numbers if isinstance(n, int | float | str)]], trace.holds)
+    leaves = [*results[: trace.returned], *[n for n in numbers if isinstance(n, int | float | str)]]
+    return _Run(leaves, trace.holds, is_pure=not attempt.unrepeatable and not trace.changes)
 
 
 def _runs(function: Callable[..., Any], arguments: Arguments) -> bool:

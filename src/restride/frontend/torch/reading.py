@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from restride._support.symbolic import is_symbolic
 from restride.frontend import recording
+from restride.frontend.general import Evidence, General
 from restride.frontend.reading import Options, Reading, Tracer
+from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
 from restride.frontend.torch import guards
 from restride.frontend.torch.ambient import modes, saved_tensors_hidden, surroundings
+from restride.frontend.torch.moving import general_of
 from restride.frontend.torch.recorder import Recorder, why_not_ordinary
 from restride.frontend.torch.replay import Replay
 from restride.frontend.torch.tape import Site, Tape, Value
@@ -47,6 +51,12 @@ class TorchReading(Reading):
             raise recording.OuterTensorError
         return (np.ndarray, value.shape, value.dtype) if isinstance(value, np.ndarray) else None
 
+    def may_generalise(self, arguments: Arguments) -> bool:
+        return arguments.has_integers and not self._on_copies and surroundings() is not False
+
+    def general(self, evidence: Evidence) -> General | None:
+        return general_of(evidence)
+
     def context(self) -> Hashable:
         return modes(), surroundings(), current_settings().backend is None
 
@@ -64,7 +74,7 @@ class TorchTracer(Tracer):
     def __init__(self, recorder: recording.Recorder, options: Options, on_copies: bool, always_fuses: bool) -> None:
         super().__init__(recorder, options)
         self._on_copies, self._always_fuses = on_copies, always_fuses
-        self._recorder = Recorder(self)
+        self._recorder = Recorder(self, recorder.variation)
         self._given: list[Any] = []
         self._found: dict[int, torch.Tensor] = {}
         self._namespaces = guards.Namespaces()
@@ -122,7 +132,7 @@ class TorchTracer(Tracer):
         return isinstance(value, torch.Tensor | np.ndarray | Tensor)
 
     def is_stand_in(self, value: object) -> bool:
-        return isinstance(value, torch.Tensor) and self._recorder.has_made(value)
+        return self._recorder.has_made(value) if isinstance(value, torch.Tensor) else is_symbolic(value)
 
     def give_up(self, site: Site, reason: str, error: Exception | None = None) -> BaseException:
         cause = self.watcher.cause(site.function, reason)

@@ -19,10 +19,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from restride import targets
+from restride._support.symbolic import Symbolic, example, fixed
 from restride.frontend.torch import schemas
+from restride.frontend.torch.moving import with_slices_taken
 from restride.frontend.torch.tape import (
     Blank,
     Operation,
+    Position,
     SegmentCall,
     Site,
     Storage,
@@ -36,6 +39,7 @@ from restride.frontend.torch.tape import (
     substituted,
 )
 from restride.frontend.torch.undo import Undo, generator_states
+from restride.frontend.variation import Variation
 from restride.runtime import Segment
 from restride.runtime.placement import check_count
 
@@ -74,9 +78,9 @@ def why_not_ordinary(tensor: torch.Tensor) -> str | None:
 class Recorder:
     """`undo` takes back the writes and the draws of the recorded call."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, variation: Variation | None = None) -> None:
         self.tape, self.undo = Tape(), Undo()
-        self._listener = listener
+        self._listener, self._variation = listener, variation
         self._values: dict[torch.Tensor, Value] = WeakIdKeyDictionary()
         self._storages: dict[StorageWeakRef, Storage] = {}
         self._borrowed: dict[Storage, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -139,6 +143,9 @@ class Recorder:
         name = self._function = schemas.spelling(function)
         try:
             self._listener.on_function(function, name)
+            if self._variation is not None:
+                args = with_slices_taken(name, args, kwargs, self._variation, self._narrowed)
+                args, kwargs = substituted((args, kwargs), (Symbolic, slice), _with_plain_numbers)
             if name in schemas.METADATA:
                 return function(*args, **kwargs)
             if reason := schemas.why_unfollowable(function, name, kwargs):
@@ -156,6 +163,14 @@ class Recorder:
             return result
         finally:
             self._function, self._unseen = None, {}
+
+    def _narrowed(self, tensor: torch.Tensor, axis: int, start: Any, length: int) -> torch.Tensor:
+        self._unseen = {}
+        result = aten.slice.Tensor(tensor, axis, example(start), example(start) + length)
+        operation, positions = self.tape.operations[-1], (Position(start), Position(start + length))
+        operation.args, operation.moves = (operation.args[0], axis, *positions), True
+        self.tape.positions += positions
+        return result
 
     def _check_unseen(self, name: str, result: Any) -> None:
         """A tensor that went into a call, and reached no operator and no result, was read directly."""
@@ -314,6 +329,10 @@ class Recorder:
             self.tape.differentiable.add(storage)
         value = self._values[tensor] = Value(layout_of(tensor), tensor.storage_offset(), storage)
         return value
+
+
+def _with_plain_numbers(item: Any) -> Any:
+    return slice(*map(fixed, (item.start, item.stop, item.step))) if type(item) is slice else fixed(item)
 
 
 def _memory(tensor: torch.Tensor) -> StorageWeakRef:

@@ -1,5 +1,6 @@
 """A tape as a program, which runs it again on new arguments."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeGuard
@@ -32,9 +33,10 @@ class Replay(Program):
 
     def __init__(self, tape: Tape, *, always_fuses: bool, pinned: dict[int, torch.Tensor] | None = None) -> None:
         super().__init__([], 0, range(len(tape.results)))
-        self._tape, self._pinned = simplified(tape), pinned or {}
+        self.recorded, self.tape, self._pinned = tape if tape.positions else None, simplified(tape), pinned or {}
+        self._starts: Sequence[int] = ()
         with torch._C._DisableAutocast():
-            steps, self.breaks, self.pays = scheduled(self._tape, always_fuses=always_fuses)
+            steps, self.breaks, self.pays = scheduled(self.tape, always_fuses=always_fuses)
         self._fused = {position: step for position, step in enumerate(steps) if isinstance(step, FusedStep)}
         self._checks = {
             position: step.operation.expected
@@ -59,11 +61,12 @@ class Replay(Program):
         Raises DivergedError, with nothing changed, if the values lead another way than the recorded one.
         """
         if start:
-            return list(arrays[len(self._tape.arguments) :])
+            return list(arrays[len(self.tape.arguments) :])
         if self._pinned and any(arrays[position] is not tensor for position, tensor in self._pinned.items()):
             raise DivergedError([])
-        tensors, undo, position = self._tape.captured.copy(), Undo(), 0
-        tensors.update(zip(self._tape.arguments, arrays))
+        tensors: Tensors = dict(self.tape.captured.items())
+        undo, position = Undo(), 0
+        tensors.update(zip([*self.tape.arguments, *self.tape.positions], [*arrays, *self._starts]))
         try:
             with torch._C._DisableAutocast():  # its casts are on the tape
                 for position, (run, undoable, dead) in enumerate(self._steps):  # noqa: B007
@@ -84,7 +87,13 @@ class Replay(Program):
             # The function may catch it, and a segment's IndexError is not always what PyTorch raises.
             undo.restore()
             raise DivergedError([outcome for at, outcome in self._checks.items() if at < position]) from None
-        return [tensors[value] for value in self._tape.results]
+        return [tensors[value] for value in self.tape.results]
+
+    def at(self, starts: Sequence[int]) -> "Replay":
+        """One that supplies its tape's positions itself. Otherwise they follow the arrays of each run."""
+        other = copy.copy(self)
+        other._starts = starts
+        return other
 
     def explain(self, *_: object, **__: object) -> list[Explanation]:
         return [step.explain() for step in self._fused.values()]

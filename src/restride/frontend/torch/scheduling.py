@@ -95,7 +95,7 @@ class _Scheduler:
             raise UnsupportedError("draws random numbers")
         if operation.expected is not None and not self._has_known_shape(operation):
             raise UnsupportedError("gives a shape or a branch that depends on the values")
-        if is_empty:
+        if is_empty or operation.moves:
             return self._run_now(operation)
         if operation.is_view:
             return self._defer_view(operation)

@@ -1,6 +1,7 @@
 """Shortens a tape: what depends on no input is computed now, and what nothing uses is dropped."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -14,7 +15,8 @@ _LARGEST_FILL = 1 << 12  # a larger one is cheaper to compute in place than to r
 
 def simplified(tape: Tape) -> Tape:
     constants = _constant_storages(tape)
-    tensors, kept = dict(tape.captured), []
+    tensors: dict[Any, torch.Tensor] = dict(tape.captured)
+    kept = []
     for operation in tape.operations:
         if _is_constant(operation, constants):
             with torch._C._DisableAutocast():
@@ -34,7 +36,11 @@ def _changed(operation: Operation) -> list[Value]:
 def _is_constant(operation: Operation, constants: set[Storage]) -> bool:
     touched = [*operation.inputs, *_changed(operation)]
     deterministic = operation.is_aten or not isinstance(operation.function, torch._ops.OpOverload)
-    return deterministic and not operation.is_random and all(value.storage in constants for value in touched)
+    return (
+        deterministic
+        and not (operation.is_random or operation.moves)
+        and all(value.storage in constants for value in touched)
+    )
 
 
 def _constant_storages(tape: Tape) -> set[Storage]:

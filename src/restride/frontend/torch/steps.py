@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import torch
 
-from restride.frontend.torch.tape import Blank, Mode, Operation, Value, flattened, instances, observed, substituted
+from restride.frontend.torch.tape import (
+    Blank,
+    Mode,
+    Operation,
+    Position,
+    Value,
+    flattened,
+    instances,
+    observed,
+    substituted,
+)
 from restride.runtime.program import DivergedError
 
-Tensors: TypeAlias = dict[Value, torch.Tensor]
+Tensors: TypeAlias = dict[Value | Position, Any]
 
 
 class Step(Protocol):
@@ -31,8 +41,8 @@ class OperatorStep:
         self.inputs, self.results = operation.inputs, operation.results
         # `x.data` shows as `detach`, but has a version counter of its own.
         self._function = attrgetter("data") if operation.site.function == "data" else operation.function
-        self._places = [(at, item) for at, item in enumerate(operation.args) if isinstance(item, Value)]
-        self._nested = len(instances((operation.args, operation.kwargs), (Value, Blank))) > len(self._places)
+        self._places = [(at, item) for at, item in enumerate(operation.args) if isinstance(item, Value | Position)]
+        self._nested = len(instances((operation.args, operation.kwargs), (Value, Position, Blank))) > len(self._places)
 
     def run(self, tensors: Tensors) -> None:
         operation = self.operation

@@ -83,6 +83,13 @@ class Blank:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
+@dataclass(eq=False)
+class Position:
+    """The start of a slice that each replay supplies. `start` is the symbolic number that it was recorded with."""
+
+    start: Any
+
+
 class Mode(NamedTuple):
     grad: bool
     inference: bool
@@ -123,6 +130,8 @@ class Operation:
     written: list[Value] = field(default_factory=list)
     expected: object = None
     is_random: bool = False
+    moves: bool = False
+    """Whether it is a slice at a `Position`."""
 
     @property
     def name(self) -> str:
@@ -158,6 +167,7 @@ class Tape:
     """
 
     arguments: list[Value] = field(default_factory=list)
+    positions: list[Position] = field(default_factory=list)
     captured: dict[Value, torch.Tensor] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
