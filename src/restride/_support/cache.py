@@ -2,7 +2,6 @@
 
 import struct
 from collections import OrderedDict
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -19,9 +18,11 @@ class BoundedCache(OrderedDict[object, Value], Generic[Value]):
 
     def add(self, key: object, value: Value) -> Value:
         self[key] = value
-        with suppress(KeyError):  # another thread may evict at the same time
-            while len(self) > self.capacity:
-                self.popitem(last=False)
+        while len(self) > self.capacity:
+            try:
+                self.popitem(False)
+            except KeyError:  # another thread has evicted at the same time
+                break
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:

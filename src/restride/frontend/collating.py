@@ -19,6 +19,7 @@ from restride.runtime import placement
 from restride.runtime.collating import Parts, Slots, write_batch, write_mask
 
 _STATIC = int | float | complex | str | bytes | np.generic | np.ndarray | None
+_BY_VALUE = frozenset({int, str, type(None)})
 _shape, _dtype = attrgetter("shape"), attrgetter("dtype")
 _parsed: BoundedCache[tuple[list[AxisRule], Array]] = BoundedCache(64)
 
@@ -90,7 +91,7 @@ def _numpy_parts(arrays: Sequence[Any], kinds: set[type]) -> Parts | None:
 def _options(given: tuple[Any, Any, Any, Any], ndim: int, dtype: DType) -> tuple[list[AxisRule], Array] | None:
     """The rule for each axis and the fill, or None if one of them is not a plain value."""
     try:
-        key = (ndim, dtype, *map(value_key, given))
+        key = (ndim, dtype, *(given if _BY_VALUE.issuperset(map(type, given)) else map(value_key, given)))
     except TypeError:
         return None
     found = _parsed.get(key)

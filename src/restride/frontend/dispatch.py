@@ -12,7 +12,7 @@ from restride import targets
 from restride._support.background import Task
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError, FusionWarning
-from restride.frontend.families import Families, Match
+from restride.frontend.families import CALLS_BEFORE_OWN_TRACE, Families, Match
 from restride.frontend.following import Attempt, OutOfTime, Trace
 from restride.frontend.pacing import OVERHEAD_SHARE, Pace, Timing
 from restride.frontend.reading import Options, Reading
@@ -29,7 +29,7 @@ TRACES_PER_SIGNATURE = 8
 _HUGE_BYTES = 512 << 20  # so much takes longer than any compile, and the plain function's temporaries may not fit
 _LARGE_BYTES = 1 << 20
 _LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 1.5e-6  # what comes before a replay, by the long way and by the short
-_FAMILY_SECONDS, _CALLS_BEFORE_OWN_TRACE = 3e-5, 8
+_FAMILY_SECONDS = 3e-5
 _SHORT_SECONDS, _PLAIN_SHORTCUT_CALLS = 2e-4, 5000
 _UNSERVED: Any = object()
 
@@ -68,6 +68,8 @@ class Dispatcher:
         """The trace that served the latest call, if it can serve others."""
         self.shortcut: tuple[Arguments, Callable[[], bool], Callable[..., Any]] | None = None
         """The latest call's arguments, a guard and a direct call, if like calls need no more thought."""
+        self.family_shortcut: tuple[Arguments, Callable[..., list[Any] | None]] | None = None
+        """The latest call's arguments and `Family.shortcut`, if calls of other sizes can take that."""
         self.plain_call: tuple[Reading, float] | None = None
         """The reading and the time of the latest call, if that ran plain."""
         self._signatures: BoundedCache[_Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
@@ -164,9 +166,11 @@ class Dispatcher:
         match = self._families.match(reading, arguments, is_new=signature.calls == 1, may_trace=may_trace)
         if match is None:
             return _UNSERVED
-        if out is not None or signature.calls >= _CALLS_BEFORE_OWN_TRACE:
+        if out is not None or signature.calls >= CALLS_BEFORE_OWN_TRACE:
             signature.traces = match.exact()
             return _UNSERVED
+        if arguments.arrays and is_simple(arguments) and tuple not in map(type, arguments.args):
+            self.family_shortcut = arguments, functools.partial(match.family.shortcut, may_choose)
         try:
             return (
                 self._paced_in_family(match, signature, reading, arguments) if may_choose else match.result(match.run())

@@ -15,6 +15,9 @@ from restride.frontend.pacing import Pace, Timing
 from restride.frontend.reading import Options, Reading
 from restride.frontend.structure import Arguments
 
+CALLS_BEFORE_OWN_TRACE = 8
+"""A signature that has come so often gets a program of its own, which is quicker to start."""
+_SIGNATURES_COUNTED, _NO_ARGUMENTS = 64, Arguments((), {}, id)
 _FAMILIES, _TRACES_PER_FAMILY = 32, 32
 _LEAST_SIGNATURES = 3  # two sizes, as for training and for validation, are best served by a plan each
 _FREE_TRIES, _RUNS_PER_TRY = 6, 4
@@ -75,6 +78,7 @@ class Family:
         self.traces: list[General] = []
         self._first: list[Any] | None = None
         self._varied: set[int] = set()
+        self._repeats: BoundedCache[int] = BoundedCache(_SIGNATURES_COUNTED)
         self._tries = self._runs = self._misses = 0
         self._objects = given.objects  # the key names these by identity
 
@@ -87,6 +91,23 @@ class Family:
                 return Match(self, trace, instance, given, inputs)
         self._first, self._misses = self._first or numbers, self._misses + 1
         self._varied.update([at for at, (now, then) in enumerate(zip(numbers, self._first)) if now != then])
+        return None
+
+    def shortcut(self, is_paced: bool, numbers: list[Any], arrays: list[Any]) -> list[Any] | None:
+        """For a call on NumPy arrays and scalars: its result in a list, unless it needs the dispatcher's thought."""
+        if is_paced:
+            timing = self.timings.get(sum([array.nbytes for array in arrays]).bit_length())
+            if timing is None or not timing.is_measured or timing.is_slower:
+                return None
+        key = hash((*numbers,))
+        if self._repeats.add(key, self._repeats.get(key, 0) + 1) >= CALLS_BEFORE_OWN_TRACE:
+            return None
+        for trace in self.traces:
+            instance = trace.instance(numbers)
+            if instance is not None and trace.holds():
+                made = trace.run_if_ready(instance, arrays)
+                self._runs += 1
+                return made and [trace.result([*made, *instance.extras[::-1]], _NO_ARGUMENTS)]
         return None
 
     @property

@@ -3,10 +3,12 @@
 import sys
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple, cast
 
 from restride._support.system import at_fork
 from restride.frontend.reading import Options, Reading, Tracer
@@ -15,10 +17,13 @@ from restride.frontend.structure import Arguments, Build, OpaqueResultError, Out
 from restride.frontend.tracing import following
 from restride.frontend.variation import Variation
 from restride.frontend.watching import Watcher
+from restride.frontend.watching.bytecode import analysis_of
+from restride.frontend.watching.scope import Scope
 from restride.frontend.watching.state import Elements
 from restride.runtime.program import Break, Program
 
 _FREE_REPEATS = 100
+_TURNS_BEFORE_JUDGING, _LEAST_TURN_SECONDS = 3, 5e-5
 
 # A trace puts stand-ins where other threads could see them, so those wait before they trace.
 _lock = threading.RLock()
@@ -66,16 +71,32 @@ class _Deadline:
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._end = seconds, 0.0
-        self._lines: set[tuple[object, int]] = set()
+        self._lines: Counter[tuple[int, int]] = Counter()
+        self._turns: dict[tuple[int, int], int] = {}
         self._repeats_left = _FREE_REPEATS
 
     def __call__(self) -> None:
         frame = sys._getframe(2)  # past the watcher
         self._end = self._end or perf_counter() + self._seconds
-        self._repeats_left -= (frame.f_code, frame.f_lineno) in self._lines
-        self._lines.add((frame.f_code, frame.f_lineno))
-        if self._repeats_left < 0 and perf_counter() > self._end:
+        line = id(frame.f_code), frame.f_lineno
+        visits = self._lines[line] = self._lines[line] + 1
+        self._repeats_left -= visits > 1
+        if visits == 1:
+            self._turns[line] = _length_of_range(frame)
+        is_long = visits == _TURNS_BEFORE_JUDGING and self._turns[line] * _LEAST_TURN_SECONDS > self._seconds
+        if is_long or (self._repeats_left < 0 and perf_counter() > self._end):
             raise OutOfTime
+
+
+def _length_of_range(frame: FrameType) -> int:
+    """Of the `range` that the running line makes, where its bounds are at hand. Otherwise 0."""
+    line = analysis_of(frame).lines.get(frame.f_lineno)
+    for path, arguments in line.calls if line else ():
+        if path.names == ("range",):
+            bounds = [Scope(frame).value_of(argument) for argument in arguments[:2]]
+            if len(arguments) < 3 and bounds and all(type(bound) is int for bound in bounds):
+                return cast(int, bounds[-1]) - cast(int, [0, *bounds][-2])
+    return 0
 
 
 class Attempt:

@@ -14,10 +14,11 @@ import numpy as np
 from restride import targets
 from restride._support.cache import BoundedCache
 from restride._support.importing import imported
+from restride._support.system import at_fork
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
 from restride.frontend.pacing import Pace
-from restride.frontend.shortcuts import dtypes_of, key_of, kinds_of
+from restride.frontend.shortcuts import dtypes_of, family_of, key_of, kinds_of
 from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
@@ -37,6 +38,7 @@ class Fused:
             raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options or Options()
+        _import_tracer_before_fork()
         self._capturable = True
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
             from restride.targets.torch import dynamo
@@ -44,6 +46,8 @@ class Fused:
             self._capturable = not dynamo.is_closure(function)
         self._shortcuts: BoundedCache[tuple[Callable[[], bool], Callable[..., Any], list[object]]]
         self._shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
+        self._family_shortcuts: BoundedCache[tuple[Callable[..., list[Any] | None], list[object]]]
+        self._family_shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
         self._pace = Pace()
         self._made_router: Router | None = None
         self._has_parameter_out: bool | None = None
@@ -64,6 +68,10 @@ class Fused:
             shortcut = self._shortcuts and self._shortcuts.get(key_of(args))
             if shortcut and shortcut[0]():
                 return shortcut[1](*args)
+            if self._family_shortcuts:
+                key, numbers, arrays = family_of(args)
+                if (family := self._family_shortcuts.get(key)) and (found := family[0](numbers, arrays)):
+                    return found[0]
         elif len(kwargs) == 1 and type(out := kwargs.get("out")) is np.ndarray:
             shortcut = self._shortcuts.get(("out", key_of(args)))
             if shortcut and shortcut[0]():
@@ -85,17 +93,20 @@ class Fused:
         """The long way, which leaves a shorter one for the next call where it can."""
         router = self._router
         dispatcher, out = router.dispatcher, self._own_out(kwargs)
-        dispatcher.plain_call = dispatcher.shortcut = None
+        dispatcher.plain_call = dispatcher.shortcut = dispatcher.family_shortcut = None
         start, is_new = perf_counter(), self._pace.is_new
         may_choose = out is None and not self._options.strict and current_settings().backend is None
         result = router.call(args, kwargs, out)
         plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
+        family, dispatcher.family_shortcut = dispatcher.family_shortcut, None
         if plain_call is not None and may_choose:
             key = dtypes_of if plain_call[0].needs_same_dtypes else kinds_of
             self._plain_way = key, key(args, kwargs), plain_call[0].finished
             self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1])
+        named = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
+        if family is not None and family[0].args is args:
+            self._family_shortcuts.add(family_of(args)[0], (family[1], named))  # the key has some by identity
         if shortcut is not None and shortcut[0].args is args:
-            named = [value for value in args if type(value) is not np.ndarray]  # some are in the key by identity
             self._shortcuts.add(key_of(args) if out is None else ("out", key_of(args)), (*shortcut[1:], named))
         return result
 
@@ -132,6 +143,18 @@ class Fused:
 
     def __repr__(self) -> str:
         return f"fuse({self._function!r})"
+
+
+@functools.cache
+def _import_tracer_before_fork() -> None:
+    """Otherwise each worker of a data loader would import it again, in every epoch."""
+
+    def load() -> None:
+        imported("restride.frontend.routing")
+        if "torch" in sys.modules:
+            imported("restride.frontend.torch")
+
+    at_fork(before=load)
 
 
 def _is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

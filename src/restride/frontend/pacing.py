@@ -8,7 +8,7 @@ from time import perf_counter
 
 from restride._support.background import Task
 
-OVERHEAD_SHARE = 0.1
+OVERHEAD_SHARE = 0.04
 """Of the plain function's time, what may go to looking up, tracing and planning."""
 
 _INVESTED_SHARE, _MOST_FUNDS = 0.05, 1.0

@@ -6,6 +6,7 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from restride._support.trees import leaves_of
+from restride.frontend.variation import KINDS
 from restride.runtime import current_settings
 
 float_errors = _extobj_contextvar.get
@@ -24,6 +25,23 @@ def key_of(args: tuple[Any, ...]) -> object:
         (a.shape, a.strides, a.dtype) if type(a) is _ndarray else a if type(a) in _BY_VALUE else (id(a),) for a in args
     ]
     return current_settings(), float_errors(), len(set(map(id, args))), *keys
+
+
+def family_of(args: tuple[Any, ...]) -> tuple[object, list[Any], list[Any]]:
+    """`key_of` apart from sizes and scalars. Also the numbers that it leaves out, and the NumPy arrays."""
+    key, scalars, sizes, arrays = [current_settings(), float_errors()], [], [], []
+    for value in args:
+        kind = type(value)
+        if kind is _ndarray:
+            key += value.ndim, value.dtype
+            sizes += value.shape + value.strides
+            arrays.append(value)
+        elif kind in KINDS:
+            key.append(kind)
+            scalars.append(value)
+        else:
+            key.append(value if kind is str else (id(value),))
+    return (*key, len(set(map(id, arrays)))), scalars + sizes, arrays
 
 
 def kinds_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:

@@ -118,11 +118,16 @@ def _summed(x: Node, axis: int, band: Band) -> Node:
     return total.node
 
 
-def rounded_to(x: Node, dtype: DType) -> Node:
-    """Floats in another dtype. Integers round to nearest, and saturate."""
+def rounded_to(x: Node, dtype: DType, *, is_near_range: bool = False) -> Node:
+    """Floats in another dtype. Integers round to nearest, and saturate.
+
+    Values that are known to be finite and `is_near_range` can be clamped as integers, which is quicker.
+    """
     if dtype.kind not in "iu":
         return cast(x, dtype)
     limits, value = np.iinfo(dtype), Term(x).apply("rint")
+    if is_near_range and dtype.itemsize <= 2:
+        return value.cast(np.dtype("int32")).apply("maximum", limits.min).apply("minimum", limits.max).cast(dtype).node
     ceiling = float(limits.max) if float(limits.max) == limits.max else np.nextafter(float(limits.max), 0)
     result = value.apply("maximum", limits.min).apply("minimum", ceiling).cast(dtype)
     return (result if ceiling == limits.max else result.replaced(value > ceiling, limits.max)).node

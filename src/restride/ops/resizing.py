@@ -51,7 +51,8 @@ def resampled(x: Node, axes: Sequence[Resized], op: str, order: Extent = 0) -> N
         return Resample((x,), tuple(axes)) if axes else x
     if not is_number(x.dtype) or x.dtype.kind == "b":
         raise TypeError(f"{op}: {x.dtype} elements cannot be interpolated; only nearest moves them")
-    return cast(rounded_to(weighted(x, axes, order), native(x.dtype)), x.dtype)
+    is_standard = all(isinstance(each.filter, Standard) for each in axes)
+    return cast(rounded_to(weighted(x, axes, order), native(x.dtype), is_near_range=is_standard), x.dtype)
 
 
 def resampled_bytes(x: Node, axes: Sequence[Resized], op: str, order: Extent) -> Node:

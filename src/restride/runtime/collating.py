@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -25,8 +25,8 @@ from restride.runtime.warmup import is_compiler_ready
 
 # Up to this size of a slot, filling the whole batch first costs less than the calls that would fill only the borders.
 _FILLED_WHOLE_UP_TO = 1 << 14
-# A smaller batch is written before the kernel's table would be.
-_KERNEL_FROM_BYTES = 1 << 19
+# A smaller batch of fewer parts is written before the kernel's table would be.
+_KERNEL_FROM_BYTES, _KERNEL_FROM_PARTS = 1 << 18, 12
 _THREADED_FROM_BYTES = 3 << 19
 _COMPILE_AFTER_BYTES = 16 << 20
 
@@ -105,7 +105,8 @@ _kernel = _Kernel()
 
 def write_batch(batch: Array, parts: Parts, slots: Slots, fill: Array) -> None:
     """`batch` must share no memory with the parts."""
-    suits_kernel = batch.nbytes >= _KERNEL_FROM_BYTES and batch.flags.c_contiguous and not has_gaps(batch.dtype)
+    is_enough = batch.nbytes >= _KERNEL_FROM_BYTES or (len(batch) >= _KERNEL_FROM_PARTS and batch.nbytes > 0)
+    suits_kernel = is_enough and batch.flags.c_contiguous and not has_gaps(batch.dtype)
     if not suits_kernel or not (addresses := parts.dense_addresses()):
         _write_uncompiled(batch, parts, slots, fill)
         return
@@ -150,11 +151,9 @@ def _write_slot(batch: Array, box: tuple[int | slice, ...], array: Array, fill: 
 def _copy_runs(batch: Array, addresses: Sequence[int], slots: Slots) -> None:
     """Where only their first axis is padded, each part is one run of bytes in the batch."""
     row = math.prod(batch.shape[2:]) * batch.itemsize
-    memory, target = _MEMORY, batch.reshape(-1).view(np.uint8).data
-    places: Iterator[int] = itertools.count(0, batch.shape[1] * row)
+    first, pitch, memory = address_of(batch) - 1, batch.shape[1] * row, _MEMORY
+    places: Iterable[int] = itertools.count(first, pitch)
     if slots.starts[0] is not None:
-        places = (place + start * row for place, start in zip(places, slots.starts[0]))
-    for place, address, extent in zip(places, addresses, slots.extents[0]):
-        size = extent * row
-        address -= 1
-        target[place : place + size] = memory[address : address + size]
+        places = map(operator.add, places, map(row.__mul__, slots.starts[0]))
+    for place, address, size in zip(places, addresses, map(row.__mul__, slots.extents[0])):
+        memory[place : place + size] = memory[address - 1 : address - 1 + size]

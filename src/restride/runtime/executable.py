@@ -12,7 +12,7 @@ from restride._support.errors import RefusalError
 from restride.arrays import Device, Stored, View, aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
 from restride.plan import traffic
-from restride.plan.model import Plan, ReduceStage, ResampleStage
+from restride.plan.model import Plan, ReduceStage
 from restride.plan.verify import verify
 from restride.runtime import fetching
 from restride.runtime.settings import Settings, thread_count
@@ -23,7 +23,7 @@ Signature = tuple[tuple[int, ...], DType]
 
 # Below this, moving lines between the cores' caches costs more than a second core saves. Arithmetic counts extra.
 _THREADED_FROM_BYTES = 2 << 20
-_STEPS_PER_MOVE, _MOVES_PER_RESIZE = 8, 4
+_STEPS_PER_MOVE = 8
 
 
 def traffic_of(plan: Plan) -> int:
@@ -34,8 +34,7 @@ def traffic_of(plan: Plan) -> int:
 
 def is_worth_threads(plan: Plan, moved: int) -> bool:
     steps = max((len(box.expression) for stage in plan.stages for box in stage.boxes), default=0)
-    resizes = any(isinstance(stage, ResampleStage) for stage in plan.stages)
-    return moved * (1 + steps // _STEPS_PER_MOVE + resizes * _MOVES_PER_RESIZE) >= _THREADED_FROM_BYTES
+    return moved * (1 + steps // _STEPS_PER_MOVE) >= _THREADED_FROM_BYTES
 
 
 class Executable:

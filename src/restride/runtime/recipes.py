@@ -63,12 +63,14 @@ class Recipes:
             filled = self._filled(numbers)
             inputs = array.array("q", _inputs(numbers, arrays, filled)).tobytes()
             envelopes = tuple([band.envelope for band in filled])
-            for recipe in self._recipes:
+            for place, recipe in enumerate(recipes := self._recipes):
                 words = recipe.evaluate(inputs, envelopes)
                 if words is not None:
                     threads = 1 if recipe.threads is None else thread_count(settings)
                     if threads <= (recipe.threads or 1):
                         self._runs += 1
+                        if place:  # so those that serve most come to be tried first
+                            self._recipes = [*recipes[: place - 1], recipe, recipes[place - 1], *recipes[place + 1 :]]
                         return recipe.run(words, arrays, filled, threads)
         self._misses += 1
         return None
@@ -102,7 +104,7 @@ class Recipes:
             return
         finally:
             symbolic.recording.reset(token)
-        self._recipes = [recipe, *self._recipes[: _RECIPES_PER_PATTERN - 1]]
+        self._recipes = [*self._recipes[: _RECIPES_PER_PATTERN - 1], recipe]
 
     def _recorded(
         self, derivation: Derivation, numbers: Sequence[int], arrays: Sequence[Array], settings: Settings

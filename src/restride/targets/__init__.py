@@ -58,6 +58,9 @@ def host_views(arrays: Sequence[Any]) -> list[Array] | None:
     """Buffers that a CPU kernel can read as they stand, unless a framework must take part in the call."""
     views = []
     for array in arrays:
+        if type(array) is np.ndarray and array.dtype.isnative and not array.dtype.hasobject:
+            views.append(array)
+            continue
         library = adapter(array)
         view = None if library.takes_part(array) else library.view(array)
         if type(view) is not np.ndarray:
@@ -93,8 +96,7 @@ def gradients_recorded() -> Iterator[None]:
 
 def dynamo_is_tracing() -> bool:
     """Whether a call must go to `dynamo.call`, as under `torch.compile`, or on fake tensors. Needs PyTorch imported."""
-    import torch
-
+    torch = sys.modules["torch"]
     if torch.compiler.is_dynamo_compiling():
         return True
     if not torch._C._len_torch_dispatch_stack():

@@ -9,9 +9,13 @@ from restride._support.dtypes import Array, DType
 from restride._support.layout import ARRAY_DATA
 from restride.backend.llvm import records
 from restride.backend.llvm.ir import WORD, Function, Vector, module
+from restride.backend.llvm.permuting import Permuting
+from restride.backend.llvm.target import LINE
 
 DEST, SOURCE, BAND, RUN = range(4)
 """The operands of a pass. Its inner loop is over results, and its outer loop over rows. `RUN` only holds numbers."""
+
+_AHEAD = 4 * LINE  # each tap is a stream of its own, which the processor follows too late
 
 # A strip's call holds further calls. Before them are the workspace's position among the arrays, the number of arrays,
 # and where in the workspace the threads' shares begin. It starts with the bytes of a share, and the owner of each.
@@ -32,6 +36,8 @@ class BandKernel(NamedTuple):
     lanes: int
     chunked: bool
     picks: bool
+    permuted: tuple[int, int] | None = None
+    """The lanes and the elements of a cell for `permuting`, which a call chooses by an offset of 0 or more in `RUN`."""
 
 
 def entry_type(sums: DType, size: int) -> DType:
@@ -43,8 +49,10 @@ def entry_type(sums: DType, size: int) -> DType:
 def band_table(band: Band, entry: DType) -> Array:
     """A row for each result: its number of taps, and then the cell and the weight of each."""
     table = np.zeros((band.length, band.taps + 1), entry)
-    table["cell"][:, 0] = np.count_nonzero(band.weights, 1)
-    table["cell"][:, 1:], table["weight"][:, 1:] = band.cells, band.weights
+    used = band.weights != 0
+    table["cell"][:, 0] = used.sum(1)
+    # An unused tap names the row's last cell, which keeps the cells of neighbouring rows close together.
+    table["cell"][:, 1:], table["weight"][:, 1:] = np.where(used, band.cells, band.cells.max(1)[:, None]), band.weights
     return table
 
 
@@ -64,7 +72,14 @@ def band_source(kernel: BandKernel) -> str:
                 [code.offset(pointers[each], code.op("mul", row, call.tile_stride(each, 1))) for row in rows]
                 for each in (DEST, SOURCE)
             )
+            written = code.new_label()
+            if kernel.permuted:
+                with code.when(code.test("sge", call.operand_field(RUN, records.OFFSET), 0)):
+                    permuting = Permuting(code, *kernel.permuted)
+                    permuting.write(call, dests, sources, pointers[BAND], call.tile_stride(BAND, 0))
+                    code.jump(written)
             _Results(code, kernel, call).write(dests, sources, pointers[BAND])
+            code.enter(written)
     return module(code)
 
 
@@ -111,7 +126,11 @@ class _Results:
             entry = code.offset(code.offset(taps, tap), size)
             distance = code.op("mul", self._cell(entry), self._cell_stride)
             weight = code.let(f"load {element}, ptr {code.offset(entry, size // 2)}")
-            values = self._values([code.offset(source, distance) for source in sources])
+            places = [code.offset(source, distance) for source in sources]
+            if kernel.chunked and kernel.loads != kernel.sums:  # only a pass that reads the source itself converts
+                for ahead in range(_AHEAD, _AHEAD + kernel.lanes * kernel.loads.itemsize, LINE):
+                    code.prefetch(code.offset(places[0], ahead))
+            values = self._values(places)
             product = code.let(f"{prefix}mul {kind} {values}, {self._splat(weight)}")
             total.set(code.let(f"{prefix}add {kind} {total.get()}, {product}"))
         return total.get() if prefix else self._as_byte(total.get())
@@ -128,7 +147,7 @@ class _Results:
 
     def _values(self, places: list[str]) -> str:
         """The rows side by side, in the type of the sums."""
-        code, (loads, sums, _, rows, lanes, _, _) = self._code, self._kernel
+        code, (loads, sums, _, rows, lanes, *_) = self._code, self._kernel
         element, row_bytes = _element(loads), lanes * loads.itemsize
         narrow = f"<{rows * lanes} x {element}>"
         if row_bytes <= WORD:  # as one integer for each row, which a single instruction loads and inserts
@@ -173,6 +192,9 @@ def strip_source() -> str:
         code.jump_if(code.test("eq", owner, thread), claimed)
         share.advance(1)
     start = code.op("add", code.word("%call", SHARES), code.op("mul", share.get(), code.word(workspace)))
+    start = code.op(
+        "add", start, code.op("and", code.op("sub", 0, code.let(f"ptrtoint ptr {workspace} to i64")), LINE - 1)
+    )
     stand_in = code.allocate(f"[{ARRAY_DATA + WORD} x i8]")
     code.set_word(code.offset(stand_in, ARRAY_DATA), 0, code.offset(workspace, start), "ptr")
     arrays = code.let(f"alloca ptr, i64 {count}")

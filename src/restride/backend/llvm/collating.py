@@ -7,7 +7,7 @@ import ctypes
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from restride._support.layout import address_of, ceil_div
 from restride.backend.llvm import pool, records
 from restride.backend.llvm.ir import Function, Variable, module
 from restride.backend.llvm.jit import Code
-from restride.backend.llvm.table import Table
+from restride.backend.llvm.table import run_one_task
 from restride.backend.llvm.target import LINE, host
 from restride.backend.llvm.tuning import tuning_for
 
@@ -48,10 +48,11 @@ def write_batch(
     """The batch is not empty, and it and the parts are in C order. Axes beyond those in `extents` have no padding."""
     tuning, count, rank = tuning_for(host()), len(addresses), len(extents)
     unit = math.prod(batch.shape[rank + 1 :]) * batch.itemsize
-    shape, fields = [], [addresses]
+    shape: list[int] = []
+    fields: list[Iterable[int]] = [addresses]
     for axis in reversed(range(rank)):
         shape.append(batch.shape[axis + 1] * unit)
-        fields += ([value * unit for value in values] for values in (starts[axis] or [0] * count, extents[axis]))
+        fields += map(unit.__mul__, starts[axis] or [0] * count), map(unit.__mul__, extents[axis])
         unit = 1
     while len(shape) < 2:
         shape.append(unit)
@@ -64,13 +65,13 @@ def write_batch(
     block = tuning.staged_block // LINE * LINE if streams else ceil_div(_DIRECT_BLOCK, batch.itemsize) * batch.itemsize
     byte, *others = set(fill.tobytes())
     pattern = np.full(_PATTERN_ELEMENTS, fill, batch.dtype) if others else fill
-    words: list[records.Word] = [load().addresses[0], 0, streams, address_of(batch), batch.nbytes, block]
+    words: list[int] = [load().addresses[0], 0, streams, address_of(batch), batch.nbytes, block]
     words += -1 if others else byte, address_of(pattern), pattern.nbytes, *_LIBC, len(shape), *shape
     words += itertools.chain.from_iterable(zip(*fields))
     words[records.SIZE] = len(words)
-    table = Table(max(batch.nbytes // (threads * tuning.chunks_per_thread), tuning.smallest_chunk))
-    table.add_task(words, [(ceil_div(batch.nbytes, block), 1)], block)
-    table.finish().run((), threads)
+    blocks = ceil_div(batch.nbytes, block)
+    chunks = min(ceil_div(batch.nbytes, tuning.smallest_chunk), threads * tuning.chunks_per_thread, blocks)
+    run_one_task(words, blocks, chunks, threads)
 
 
 def _kernel() -> Function:

@@ -31,7 +31,7 @@ class Evaluator:
         words = [word for op, a, b in steps for word in (_OPS.index(op), a, b)]
         self._program = np.array([len(steps), len(outputs), *words, *outputs], np.int64)
         self._address, self._size = address_of(self._program), 1 + len(outputs) + len(steps)
-        self._evaluate = _interpreter()
+        self._evaluate = interpreter()
 
     def __call__(self, inputs: bytes, tables: tuple[Array, ...]) -> Array | None:
         """The outputs, from position 1 on. None if a guard fails, or a step overflows or divides by 0."""
@@ -41,7 +41,7 @@ class Evaluator:
 
 
 @functools.cache
-def _interpreter() -> Callable[[int, bytes, tuple[Array, ...], Array], None]:
+def interpreter() -> Callable[[int, bytes, tuple[Array, ...], Array], None]:
     code = Code(module(_source()), ["evaluate"])
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     parameters = ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object, ctypes.py_object

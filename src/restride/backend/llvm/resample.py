@@ -6,17 +6,17 @@ All strips of a box have one shape, so their calls are made at once, with column
 import functools
 import math
 import operator
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from restride._support.dtypes import INT64, Array, DType
+from restride._support.dtypes import FLOAT32, Array, DType
 from restride._support.layout import ceil_div, reach
 from restride._support.symbolic import greatest, unguarded
-from restride.arrays import aligned_empty
 from restride.backend import StageRunner
-from restride.backend.llvm import bands, records
+from restride.backend.llvm import bands, formulas, permuting, records
 from restride.backend.llvm.bands import BandKernel
 from restride.backend.llvm.ir import WORD
 from restride.backend.llvm.jit import Code
@@ -36,6 +36,7 @@ _OVERRUN = _LEAST_RUN * WORD
 
 @functools.cache  # there are a few hundred kernels at most
 def _code(kernel: BandKernel | None) -> Code:
+    formulas.interpreter()  # now, so that no later size waits for the compiler
     return Code(bands.strip_source() if kernel is None else bands.band_source(kernel), ["kernel"])
 
 
@@ -70,11 +71,10 @@ def resizing(plan: Plan, stage: ResampleStage, every: list[Strips], target: Targ
 
 
 def workspace(share_bytes: int, threads: int) -> Array:
-    owners = _owners_bytes(threads) // WORD
-    words = aligned_empty((owners + threads * share_bytes // WORD,), INT64, 0)
-    words[:owners] = 0
-    words[0] = share_bytes
-    return words
+    owners = _owners_bytes(threads)
+    memory = np.empty(owners + threads * share_bytes + LINE, np.uint8)
+    struct.pack_into(f"q{owners - WORD}x", memory.data, 0, share_bytes)
+    return memory
 
 
 def _owners_bytes(threads: int) -> int:
@@ -148,11 +148,11 @@ class _Walk:
         if not only_reads(stage.source) or (stage.picks and len(stage.source.expression) > 1):
             return never
         values, shape, itemsize = self._in_source(strips), strips.shapes[0], stage.source.read_dtypes[0].itemsize
-        run, sign = 1, 0
+        run = 1
         for axis in reversed(self._inner_axes(shape, stage.passes[0].axis)):
-            if abs(values.strides[axis]) != run * itemsize or values.strides[axis] * sign < 0:
+            if abs(values.strides[axis]) != run * itemsize:
                 return never | (run >= _LEAST_RUN)
-            run, sign = run * shape[axis], values.strides[axis]
+            run *= shape[axis]
         run, unit = (run * itemsize, 1) if stage.picks else (run, itemsize)
         beyond = (_lanes(run) - run) * unit if run < _LEAST_RUN else 0
         buffer = self._plan.buffers[values.buffer]
@@ -178,7 +178,8 @@ class _Walk:
         loads, sums = _BYTE if self._stage.picks else source.dtype, self._sums
         inner = self._inner_axes(shape, axis)
         whole_run = math.prod([shape[each] for each in inner]) * self._dtype.itemsize // sums.itemsize
-        overruns = whole_run < _LEAST_RUN and whole_run != _lanes(whole_run)
+        permutes = self._permutes(number, source, whole_run)
+        overruns = permutes or (whole_run < _LEAST_RUN and whole_run != _lanes(whole_run))
         signs = [1 if each == axis else stride for each, stride in enumerate(source.strides)]
         dest = self._allocated(shape, signs, axis if overruns else None)
 
@@ -209,6 +210,10 @@ class _Walk:
             longest = max(loops, key=lambda loop: min(loop.extent, ROWS), default=_Loop(1, 0, 0))
         outer = [loop for loop in loops if loop is not longest]
         kernel = BandKernel(loads, sums, entry, rows, operator.index(lanes), chunked, self._stage.picks)
+        wide = permuting.permuted_lanes(self._target)
+        kernel = kernel._replace(permuted=(wide, operator.index(run))) if permutes and run == whole_run else kernel
+        # Permuting pays while a result is under three quarters of a vector from the next.
+        nearness = band.length * wide * 3 // 4 - self._stage.source.extents[axis] * run
         still, pitch = [0] * len(outer), (band.taps + 1) * entry.itemsize
         operands = [
             records.Operand(
@@ -225,10 +230,19 @@ class _Walk:
                 (),
                 still,
             ),
-            records.Operand(0, 0, 0, (run, band.bits), (), still),
+            records.Operand(0, nearness, 0, (run, band.bits), (), still),
         ]
         extents = [loop.extent for loop in outer]
         return dest, records.call_words(_code(kernel).addresses[0], (shape[axis], longest.extent), extents, operands)
+
+    def _permutes(self, number: int, source: _Values, run: int) -> bool:
+        """Whether a pass reads short cells that lie side by side in the workspace."""
+        axis, lanes = self._stage.passes[number].axis, permuting.permuted_lanes(self._target)
+        if self._sums != FLOAT32 or self.entries[number].itemsize != permuting.ENTRY_BYTES:
+            return False
+        if source.buffer != self._stage.strip or run * permuting.LEAST_RESULTS > lanes:
+            return False
+        return source.strides[axis] == run * FLOAT32.itemsize
 
     def _box_calls(self, box: Box, starts: Array) -> list[records.Word]:
         """The calls that run a box from each row of `starts`. Its accesses to the workspace stay where they are."""

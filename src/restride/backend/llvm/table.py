@@ -1,5 +1,6 @@
 """Collecting tasks into a table, and keeping alive the kernels that it points to."""
 
+import array
 import math
 from collections.abc import Sequence
 
@@ -19,6 +20,14 @@ _KERNELS_KEPT = 512
 _LARGEST_BUNDLE = 64  # every round visits every task of its bundle
 
 _kernels: BoundedCache[Code] = BoundedCache(_KERNELS_KEPT)
+
+
+def run_one_task(words: Sequence[int], blocks: int, chunks: int, threads: int) -> None:
+    """Calls that take no arrays, on one loop of blocks. For a table that is used once, this skips building a `Table`."""
+    first = 1 + driver.TASK_SIZE
+    task = chunks, chunks, 1, 1, blocks, first, first + len(words), 1, first + len(words)
+    table = array.array("q", (chunks, *task, *words, blocks, 1, blocks - 1))
+    pool.run(table.buffer_info()[0], (), min(threads, chunks))
 
 
 class Table:

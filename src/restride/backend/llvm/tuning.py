@@ -1,5 +1,6 @@
 """The scheduler's cost model: the sizes that decide how a stage is walked, derived from the target."""
 
+import functools
 from typing import NamedTuple
 
 from restride.backend.llvm.target import LINE, PAGE, Target
@@ -45,6 +46,7 @@ class Tuning(NamedTuple):
     chunks_per_thread: int
 
 
+@functools.cache
 def tuning_for(target: Target) -> Tuning:
     level2 = min(target.level2_bytes, 2 << 20)  # a larger one is shared by a cluster of cores
     return Tuning(
