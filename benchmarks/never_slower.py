@@ -24,9 +24,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 import restride as rs
 from benchmarks import race
+from restride._support.background import Task
+from restride._support.trees import leaves_of
 from tests.real.case import SMALL
 from tests.support.vision import import_torchvision
 
+FREE_SECONDS = 0.05
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
@@ -142,7 +145,7 @@ def race_calls(plain, ours, make_arguments, calls, rounds):
     """Seconds a call, plain and ours. Each round has new arguments, and nothing is excused but the first 50 ms."""
     numbers = itertools.count()
     start = time.perf_counter()
-    while time.perf_counter() - start < 0.05:
+    while time.perf_counter() - start < FREE_SECONDS:
         ours(*make_arguments(next(numbers)))
     plain(*make_arguments(0))
     times = {plain: [], ours: []}
@@ -243,30 +246,59 @@ def new_sizes():
     return sizes
 
 
-def race_case(suite, case, size_of_call, calls, rounds):
-    plain, ours = case.with_options(suite.load(case)), case.with_options(rs.fuse(suite.load(case)))
-    return race_calls(plain, ours, lambda number: suite.arguments(case, size_of_call(number), number), calls, rounds)
+def race_case(suite, case, size_of_call, seconds):
+    """The plain function's time for a sequence of calls, ours from its very first call, and the number of calls."""
+
+    def arguments(number):
+        return suite.arguments(case, size_of_call(number), number)
+
+    plain = case.with_options(suite.load(case))
+    ours = case.with_options(rs.fuse(suite.load(case), views=gives_views(plain, arguments(0))))
+
+    def timed(function, numbers):
+        total = 0.0
+        for first in numbers[::batch]:
+            calls = [arguments(number) for number in range(first, min(first + batch, numbers.stop))]
+            start = time.perf_counter()
+            for given in calls:
+                function(*given)
+            total += time.perf_counter() - start
+        return total
+
+    batch, start = 3, time.perf_counter()
+    each = timed(plain, range(3)) / 3
+    with_arguments = (time.perf_counter() - start) / 3
+    count, batch = max(int(min(seconds / each, 4 * seconds / with_arguments)), 4), max(int(0.002 / each), 1)
+    before, our_time = timed(plain, range(count // 2)), timed(ours, range(count))
+    Task(lambda: None).wait(60)  # a compile that is still running would slow the plain calls
+    return before + timed(plain, range(count // 2, count)), our_time, count
+
+
+def gives_views(function, arguments):
+    """Without `views=True`, such results of NumPy code are copied, which the rule does not cover."""
+    given = [leaf for leaf in leaves_of(arguments) if isinstance(leaf, np.ndarray)]
+    results = [leaf for leaf in leaves_of(function(*arguments)) if isinstance(leaf, np.ndarray)]
+    return any(not x.flags.c_contiguous or any(np.may_share_memory(x, other) for other in given) for x in results)
 
 
 def report_suite(options, name):
     suite, sizes = importlib.import_module(f"tests.real.{name}_cases"), new_sizes()
     shapes = {
-        "small": (lambda _: SMALL, 40),
-        "large": (lambda _: (options.large, options.large), 3),
-        "never repeating": (lambda number: sizes[number % len(sizes)], 8),
+        "small": lambda _: SMALL,
+        "large": lambda _: (options.large, options.large),
+        "never repeating": lambda number: sizes[number % len(sizes)],
     }
-    print("Our time over the plain function's. A star marks a time above 1.2x plus 3 us a call.\n")
+    print("Our time less 50 ms, over the plain function's. A star marks a time above 1.2x plus 3 us a call.\n")
     race.print_row("function", *shapes, header=True)
-    rows, slower = [], 0
+    rows, slower = [], []
     for case in suite.CASES:
         if chosen(case.name, options) and not case.raises:
-            times = [race_case(suite, case, *shape, options.rounds) for shape in shapes.values()]
-            rows.append([ours / plain for plain, ours in times])
-            stars = [ours > 1.2 * plain + 3e-6 for plain, ours in times]
-            slower += sum(stars)
-            race.print_row(case.name, *(f"{ratio:.2f}{' *' * star}" for ratio, star in zip(rows[-1], stars)))
-    race.print_row("geometric mean", *map(statistics.geometric_mean, zip(*rows)))
-    print(f"\n{slower} of {len(rows) * len(shapes)} races break the rule.")
+            races = [race_case(suite, case, shape, options.seconds) for shape in shapes.values()]
+            rows.append([max(ours - FREE_SECONDS, 0) / plain for plain, ours, _ in races])
+            slower.append([ours > FREE_SECONDS + 1.2 * plain + 3e-6 * calls for plain, ours, calls in races])
+            race.print_row(case.name, *(f"{ratio:.2f}{' *' * star}" for ratio, star in zip(rows[-1], slower[-1])))
+    race.print_row("median", *map(statistics.median, zip(*rows)))
+    race.print_row(f"of {len(rows)}, break the rule", *map(sum, zip(*slower)))
 
 
 PARTS = {
@@ -284,6 +316,7 @@ def main():
     parser.add_argument("--only", nargs="+", help="parts of the names of jobs and functions")
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--large", type=int, default=768, help="the side of a large image, a multiple of 8")
+    parser.add_argument("--seconds", type=float, default=0.25, help="of plain calls, in each race of a suite")
     parser.add_argument("--photos", type=int, default=512)
     options = race.parse_options(parser)
     warnings.simplefilter("ignore", rs.FusionWarning)

@@ -155,7 +155,7 @@ def main():
         for peer, call in peers.items():  # the libraries round differently, by a level or two
             error = abs(np.asarray(call()) - result).mean()
             assert error < 0.01 * np.ptp(result), f"{name}: {peer} differs by {error} on average"
-        race.warm_up(ours)
+        race.warm_up(ours, 3.0 / options.shrink)  # long enough for most sizes of a crop to have come once
         ratios, seconds = race.race(peers, ours, options.rounds)
         race.print_row(name, seconds * 1e3, *[ratios.get(peer, "-") for peer in PEERS])
 

@@ -116,12 +116,21 @@ NEED_VALUES = [
     lambda x, k: np.rot90(x, k),
     lambda x, k: x.reshape(k, -1),
     catches,
+    lambda x, k: (x[1:], 1 / k)[0],
+    lambda x, k: (x[1:], x + k * 50)[0],
 ]
 
 
+@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
 @pytest.mark.parametrize("function", NEED_VALUES)
 def test_code_that_needs_the_values_is_right(function, without_compiling):
-    compare(rs.fuse(function), function, lambda draw: [image(draw), draw.randint(0, 7)])
+    for first in (0, 3):  # the value with which the general trace is made
+        values = [1, 2, first, *range(8)] * 2
+
+        def arguments(call, values=values):
+            return image(random.Random(call)), values[call]
+
+        differential.compare(rs.fuse(function), function, arguments, range(len(values)))
     assert all(type(half_of(extent)) is int for extent in range(41))
 
 
@@ -170,7 +179,7 @@ def test_with_a_free_choice_recipes_are_made_in_the_background(monkeypatch, plan
     runs, run = [], Recipe.run
     monkeypatch.setattr(Recipe, "run", lambda *args: runs.append(1) or run(*args))
     monkeypatch.setattr(pacing.Pace, "spend", lambda *_: None)
-    monkeypatch.setattr(pacing.Pace, "may_invest", lambda *_: True)
+    monkeypatch.setattr(pacing.Pace, "may_generalise", lambda *_: True)
     monkeypatch.setattr(pacing.Timing, "is_slower", False)
     monkeypatch.setattr(pacing, "_ALLOWANCE", 100.0)
     monkeypatch.setattr(pacing, "_MOST_FUNDS", 100.0)

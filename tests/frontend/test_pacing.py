@@ -62,7 +62,8 @@ def test_a_plan_that_measures_slower_is_dropped(monkeypatch, replays):
 
 def test_small_shapes_that_never_repeat_are_not_traced(traces, monkeypatch):
     monkeypatch.setattr(pacing.Timing, "is_due", False)
-    monkeypatch.setattr(pacing.Pace, "expected", lambda *_: 0.0)
+    monkeypatch.setattr(pacing.Pace, "pays_at_once", lambda *_: False)
+    monkeypatch.setattr(pacing.Pace, "may_generalise", lambda *_: False)
     fused = rs.fuse(scaled)
     for rows in range(1, 50):
         assert_same(fused(LARGE[:rows, :9]), scaled(LARGE[:rows, :9]))

@@ -42,6 +42,7 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "abs": lambda a, _: abs(a),
 }
 _COMMUTING = ("add", "mul", "min", "max", "gcd", "equal")
+_DIVISIONS, _ROUNDINGS = ("floordiv", "mod", "truediv"), ("floor", "ceil", "round", "int")
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
 _WITH_ITSELF = {"sub": 0, "less": 0, "at_most": 1, "equal": 1}
 
@@ -89,7 +90,11 @@ class Derivation:
         """A plain number where the result is known to be one."""
         a_varies, b_varies = self._varies(a), self._varies(b)
         x, y = example(a), example(b)
-        value = OPERATIONS[op](x, y)
+        try:
+            value = OPERATIONS[op](x, y)
+        except (ArithmeticError, ValueError):  # which may be caught
+            all_fixed((a, b))
+            raise
         if not (a_varies or b_varies):
             return value
         if type(x) is int and type(y) is int:
@@ -118,12 +123,12 @@ class Derivation:
                     number.is_fixed = True
         return bool(outcome.example)
 
-    def formulas(self, outputs: Sequence[Any]) -> Formulas:
-        """Ends the derivation."""
+    def formulas(self, outputs: Sequence[Any], *, keeps_errors: bool = True) -> Formulas:
+        """Ends the derivation. With `keeps_errors`, a step that could raise stays, though nothing uses it."""
         wanted, self.is_guarding = [self._position(number) for number in outputs], False
         needed = set(wanted)
         for position, step in reversed(list(enumerate(self._steps))):
-            if step.op == "guard" or position in needed:
+            if step.op == "guard" or position in needed or (keeps_errors and self._may_raise(step)):
                 needed.update((position, *step.operands))
         places = {position: place for place, position in enumerate(sorted(needed))}
         steps = []
@@ -131,6 +136,9 @@ class Derivation:
             operands = [places[operand] for operand in step.operands]
             steps.append(Step(step.op, *operands, *step[1 + len(operands) :]))
         return Formulas(steps, [places[position] for position in wanted])
+
+    def _may_raise(self, step: Step) -> bool:
+        return step.op in _ROUNDINGS or (step.op in _DIVISIONS and self._steps[step.b].op != "constant")
 
     def _varies(self, number: Any) -> bool:
         return type(number) is self._kind and number.derivation is self and not number.is_fixed

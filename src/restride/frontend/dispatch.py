@@ -12,6 +12,7 @@ from restride import targets
 from restride._support.background import Task
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError, FusionWarning
+from restride.frontend import traced
 from restride.frontend.families import CALLS_BEFORE_OWN_TRACE, Families, Match
 from restride.frontend.following import Attempt, OutOfTime, Trace
 from restride.frontend.pacing import OVERHEAD_SHARE, Pace, Timing
@@ -49,6 +50,8 @@ class _Signature:
         self.obstacle: _Obstacle | None = None
         self.timing, self.calls = Timing(), 0
         self.compiling: Task | None = None
+        self.awaits_second_call = False
+        """Whether its trace is still to be compiled. Sizes that never repeat would pay for that in vain."""
         self.size = sum([getattr(array, "nbytes", 0) for array in arguments.arrays])
         self.must_fuse = self.size >= _HUGE_BYTES
         self.direct: tuple[Trace, object, Callable[..., Any]] | None = None
@@ -85,6 +88,12 @@ class Dispatcher:
             result = self._call_in_family(signature, reading, arguments, out, may_choose)
             if result is not _UNSERVED:
                 return result
+        if signature.awaits_second_call:
+            signature.awaits_second_call = False
+            if may_choose:
+                signature.compiling = self.pace.in_background(
+                    functools.partial(_prepare, signature.traces[0], reading.inputs(arguments.arrays), 0)
+                )
         if not may_choose or self._should_replay(signature):
             result = self._replay(signature, reading, arguments, out, may_choose)
             if result is not _UNSERVED:
@@ -96,7 +105,9 @@ class Dispatcher:
         if signature.obstacle and signature.obstacle.holds():
             self._report(reading, signature.obstacle.cause)
             return self.run_plain(reading, arguments, out)
-        if may_choose and not (self.pace.is_new or signature.timing.is_due or self._pays_at_once(signature)):
+        if may_choose and not (
+            self.pace.is_new or self.pace.may_trace(signature.timing) or self._pays_at_once(signature)
+        ):
             return self._plain_by_choice(signature, reading, arguments)
         return self._trace(signature, reading, arguments, out, may_choose)
 
@@ -104,6 +115,9 @@ class Dispatcher:
         signature = self._signature(reading, arguments)
         may_choose = out is None and self._may_choose(reading, signature)
         note = _way(signature) if may_choose else ""
+        if not signature.traces and reading.may_generalise(arguments):
+            match = self._families.match(reading, arguments, is_new=False, may_trace=False)
+            note = note if match is None else _way_in_family(match, signature, may_choose)
         known = next((t for t in signature.traces if not t.program.breaks and not t.admits and t.holds()), None)
         if known is not None and all(outcome is None for outcome in known.program.outcomes):
             parts = known.program.explain(reading.inputs(arguments.arrays), targets.run, outs_of(known, arguments, out))
@@ -162,7 +176,7 @@ class Dispatcher:
         self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, may_choose: bool
     ) -> Any:
         """Where a general trace holds, the function is not traced again."""
-        may_trace = not may_choose or self.pace.may_invest(signature.size)
+        may_trace = not may_choose or self.pace.may_generalise(signature.size)
         match = self._families.match(reading, arguments, is_new=signature.calls == 1, may_trace=may_trace)
         if match is None:
             return _UNSERVED
@@ -208,7 +222,7 @@ class Dispatcher:
     def _pays_at_once(self, signature: _Signature) -> bool:
         """Whether a call is so long that a trace and a plan for it alone are worth their time."""
         is_first = signature.timing.plain == float("inf") and not signature.traces
-        return is_first and warmup.is_compiler_ready() and self.pace.expected(signature.size) > 3 * self.pace.setup > 0
+        return is_first and warmup.is_compiler_ready() and self.pace.pays_at_once(signature.size)
 
     def _replay(self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, timed: bool) -> Any:
         start, inputs = perf_counter(), reading.inputs(arguments.arrays) if signature.traces else []
@@ -254,6 +268,7 @@ class Dispatcher:
             self.pace.spend(seconds - timing.plain)
 
     def _plain_by_choice(self, signature: _Signature, reading: Reading, arguments: Arguments) -> Any:
+        traces_before = traced.traces_made
         try:
             result = self.run_plain(reading, arguments)
         except (TypeError, ValueError, AttributeError):
@@ -265,6 +280,8 @@ class Dispatcher:
         seconds = self.plain_call[1] if self.plain_call else 0.0
         signature.timing.note_plain(seconds, _LOOKUP_SECONDS / OVERHEAD_SHARE)
         self.pace.note_plain(seconds, signature.size)
+        if traced.traces_made != traces_before:  # restride's own operations in it are traced for each size anyway
+            self.pace.earn(seconds / OVERHEAD_SHARE)
         return result
 
     def _plain_for_a_while(self, reading: Reading, timing: Timing) -> tuple[Callable[[], bool], Callable[..., Any]]:
@@ -294,6 +311,7 @@ class Dispatcher:
                 trace = attempt.follow()
         except OutOfTime:
             attempt.roll_back()
+            self.pace.invest(perf_counter() - start)
             timing.trace_limit *= 4
             timing.postpone()
             return self._plain_by_choice(signature, reading, arguments)
@@ -304,6 +322,7 @@ class Dispatcher:
             found = trace.admits and trace.admits(attempt.inputs)
             if not found:
                 self.pace.note_trace(perf_counter() - start, is_new)
+                self.pace.steps = max(len(trace.program.steps), 1)
                 self._keep(signature, attempt, trace, is_new)
                 return self._finish(signature, reading, arguments, out, attempt, trace, at_once)
             attempt.roll_back()
@@ -311,6 +330,7 @@ class Dispatcher:
             self._report(reading, found)
             return self.run_plain(reading, arguments, out)
         obstacle = _Obstacle(cause, attempt.watcher.state.guard())
+        self.pace.note_trace(perf_counter() - start, is_new)
         # An error of the function's own comes first, and says nothing about other data.
         timing.postpone()
         result = self.run_plain(reading, arguments, out)
@@ -351,9 +371,13 @@ class Dispatcher:
         """The result of the call that was traced. Unless it is fused `at_once`, the compile goes on behind it."""
         recorder, at_once = attempt.recorder, at_once or signature.must_fuse
         if not at_once and attempt.unrepeatable is None:
-            if signature.size >= _LARGE_BYTES or signature.timing.is_due or len(signature.traces) > 1:
+            if not trace.program.pays:
+                signature.timing.give_up()
+            elif signature.timing.is_due or len(signature.traces) > 1:
                 prepare = functools.partial(_prepare, trace, list(recorder.arrays), recorder.steps_run)
-                signature.compiling = Task(prepare)
+                signature.compiling = self.pace.in_background(prepare)
+            elif signature.size >= _LARGE_BYTES:
+                signature.awaits_second_call = True
             else:  # it was traced for its warnings, and may never be called again
                 signature.traces = []
         if not at_once and not recorder.steps_run:
@@ -385,9 +409,20 @@ def _prepare(trace: Trace, registers: list[Any], steps_run: int) -> None:
         trace.program.explain(registers, targets.run, (), steps_run)
 
 
+def _way_in_family(match: Match, signature: _Signature, may_choose: bool) -> str:
+    timing = match.family.timings.get(signature.size.bit_length())
+    if may_choose and timing is not None and timing.is_slower:
+        return "one trace serves many sizes, but calls of this size run as the plain function, which measured faster"
+    if may_choose and (timing is None or not timing.trials):
+        return "one trace serves many sizes, and calls run as the plain function until its plan is compiled"
+    return "one trace serves many sizes and scalars, these among them"
+
+
 def _way(signature: _Signature) -> str:
     """Why the next call would run plain, if it would."""
     timing = signature.timing
+    if signature.awaits_second_call:
+        return "calls run as the plain function until these sizes repeat"
     if not signature.traces:
         return "" if signature.size >= _LARGE_BYTES else "small calls run as the plain function until they repeat"
     if signature.compiling is not None and not signature.compiling.wait():

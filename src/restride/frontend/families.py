@@ -1,9 +1,8 @@
 """Calls that differ only in sizes and scalars, and seldom repeat exactly. General traces and recipes serve them."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from restride._support.background import Task
@@ -59,13 +58,7 @@ class Match(NamedTuple):
         family = self.family
         is_busy = family.compiling is not None and not family.compiling.wait()
         if not is_busy and pace.funds > 0 and (work := self.general.preparation(self.instance, self.inputs)):
-            family.compiling = Task(functools.partial(_paid_for, work, pace))
-
-
-def _paid_for(work: Callable[[], object], pace: Pace) -> None:
-    start = thread_time()
-    work()
-    pace.funds -= thread_time() - start
+            family.compiling = pace.in_background(work)
 
 
 class Family:

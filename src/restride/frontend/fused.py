@@ -18,7 +18,7 @@ from restride._support.system import at_fork
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
 from restride.frontend.pacing import Pace
-from restride.frontend.shortcuts import dtypes_of, family_of, key_of, kinds_of
+from restride.frontend.shortcuts import CONTAINERS, dtypes_of, family_of, key_of, kinds_of
 from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from restride.frontend.routing import Router
 
 SHORTCUTS_PER_FUNCTION = 128
+# After a call as short as this has run plain, so many more are not even timed.
+_SHORT_SECONDS, _UNWATCHED_CALLS = 1e-4, 31
 
 
 class Fused:
@@ -51,7 +53,9 @@ class Fused:
         self._pace = Pace()
         self._made_router: Router | None = None
         self._has_parameter_out: bool | None = None
-        self._plain_way: tuple[Any, object, Any] = kinds_of, None, None
+        self._plain_way: tuple[Any, object, Any, object] = kinds_of, None, None, None
+        self._unwatched = 0
+        self._unwatched_kinds: object = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
@@ -65,6 +69,9 @@ class Fused:
         if following.get() is not None:
             return self._router.call(args, kwargs, self._own_out(kwargs))
         if not kwargs:
+            if self._unwatched > 0 and self._unwatched_kinds == (current_settings(), *map(type, args)):
+                self._unwatched -= 1
+                return self._function(*args)
             shortcut = self._shortcuts and self._shortcuts.get(key_of(args))
             if shortcut and shortcut[0]():
                 return shortcut[1](*args)
@@ -85,7 +92,11 @@ class Fused:
                 if way[0] is not dtypes_of:  # otherwise it has no effects, and may have met a line for NumPy alone
                     raise
             else:
-                pace.debt -= perf_counter() - start
+                seconds = perf_counter() - start
+                if seconds < _SHORT_SECONDS and way[3] and not kwargs:
+                    self._unwatched, self._unwatched_kinds = _UNWATCHED_CALLS, way[3]
+                    seconds *= _UNWATCHED_CALLS + 1
+                pace.debt -= seconds
                 return result
         return self._dispatched(args, kwargs)
 
@@ -101,9 +112,13 @@ class Fused:
         family, dispatcher.family_shortcut = dispatcher.family_shortcut, None
         if plain_call is not None and may_choose:
             key = dtypes_of if plain_call[0].needs_same_dtypes else kinds_of
-            self._plain_way = key, key(args, kwargs), plain_call[0].finished
+            kinds = (current_settings(), *map(type, args))
+            is_bare = (
+                plain_call[0].keeps_results and not kwargs and not self._shortcuts and CONTAINERS.isdisjoint(kinds[1:])
+            )
+            self._plain_way = key, key(args, kwargs), plain_call[0].finished, is_bare and kinds
             self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1])
-        named = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
+        named: list[object] = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
         if family is not None and family[0].args is args:
             self._family_shortcuts.add(family_of(args)[0], (family[1], named))  # the key has some by identity
         if shortcut is not None and shortcut[0].args is args:

@@ -1,94 +1,113 @@
 """Whether to trace, to replay or to run plain, by what each has been measured to cost.
 
 All that `fuse` spends on a function is paid for out of the time of its plain calls and the savings of its fused ones.
-While it is in debt, calls go straight to the plain function.
+There are two accounts. Looking at calls runs up a *debt*, and while that lasts they go straight to the plain function.
+Tracing and compiling, which only later calls gain by, come out of *funds* that must be there first.
 """
 
-from time import perf_counter
+from collections.abc import Callable
+from time import perf_counter, thread_time
 
 from restride._support.background import Task
 
-OVERHEAD_SHARE = 0.04
-"""Of the plain function's time, what may go to looking up, tracing and planning."""
+OVERHEAD_SHARE, _INVESTED_SHARE = 0.03, 0.1
+"""Of the plain function's time, what may go to looking at calls, and what to tracing and compiling."""
 
-_INVESTED_SHARE, _MOST_FUNDS = 0.05, 1.0
-_LEAST_TIME_WORTH_GENERALISING = 2e-4
-_MOST_SAVED = 0.1  # seconds of savings that are remembered, and that a change of workload can then lose
-_ALLOWANCE = 0.04  # seconds that a function may spend on tracing and on waiting for the compiler before it must pay
+_MOST_SAVED, _MOST_FUNDS = 0.1, 1.0  # seconds that are remembered, and that a change of workload can then lose
+_ALLOWANCE = 0.045  # the funds that a function starts with, and how long it may wait for the compiler in all
+_COMPILE_SECONDS, _RECIPE_SECONDS = 0.012, 0.05  # about what each keeps from other threads
 _LEAST_TIME_WORTH_WAITING = 0.001
 _LEAST_PLAIN_TIME = 0.002  # that calls of one signature take, before they are traced
+_LEAST_FUSED_TIME, _LEAST_STEP_TIME, _LEAST_GENERAL_TIME = 8e-6, 4e-5, 4e-5  # no replay is quicker
 _FIRST_TRACE_TIME = 0.02
 _TRIALS = 4
 _NOISE_FACTOR, _NOISE_SECONDS = 1.05, 1e-6
 
 
 class Pace:
-    """The account of one function, in seconds."""
+    """The accounts of one function, in seconds."""
 
     def __init__(self) -> None:
         self.debt = 0.0
         """The time that plain calls must still take, before another is looked at."""
-        self.is_new = True
-        self.setup = 0.0
-        """What the latest trace and its plan took."""
         self.funds = _ALLOWANCE
-        """What may still go to general traces and recipes, which only later calls gain by."""
-        self.plain_seconds = 0.0
-        """About what all plain calls have taken."""
+        self.is_new = True
+        self.trace_seconds = 0.0
+        """What the latest trace took."""
+        self.steps = 1
+        """Of the latest trace's program."""
         self._seconds_per_byte = 0.0
-        self._allowance, self._excused = _ALLOWANCE, 0.0
+        self._patience, self._excused = _ALLOWANCE, 0.0
 
     def spend(self, seconds: float) -> None:
-        """Negative `seconds` were saved."""
-        self.funds = min(self.funds - min(seconds, 0.0), _MOST_FUNDS)
+        """On a fused call, beyond what a plain one takes. Negative `seconds` were saved."""
         self.debt = max(self.debt + seconds / OVERHEAD_SHARE, -_MOST_SAVED / OVERHEAD_SHARE)
+        self.earn(max(-seconds, 0.0))
 
     def spend_in_vain(self, seconds: float) -> None:
         """On a call that then ran plain. Earlier savings fade, so a run of such calls soon stops being looked at."""
+        seconds, self._excused = max(seconds - self._excused, 0.0), 0.0
         self.debt = max(self.debt, self.debt / 2)
-        self.spend(max(seconds - self._excused, 0.0))
-        self._earn(max(seconds - self._excused, 0.0) / OVERHEAD_SHARE)  # by the calls that will pay for it
-        self._excused = 0.0
+        self.spend(seconds)
+        self.earn(seconds / OVERHEAD_SHARE * _INVESTED_SHARE)  # by the calls that will pay the debt
+
+    def earn(self, seconds: float) -> None:
+        self.funds = min(self.funds + seconds, _MOST_FUNDS)
 
     def invest(self, seconds: float) -> None:
         self.funds -= seconds
         self._excused += seconds
 
-    def _earn(self, plain_seconds: float) -> None:
-        self.plain_seconds += plain_seconds
-        self.funds = min(self.funds + plain_seconds * _INVESTED_SHARE, _MOST_FUNDS)
+    def in_background(self, work: Callable[[], object]) -> Task:
+        """Python in another thread holds up this one, so its time is paid for too."""
 
-    def may_invest(self, size: int) -> bool:
-        """Short calls gain little from a general trace, so many of them must come first."""
-        is_long = self._seconds_per_byte * size >= _LEAST_TIME_WORTH_GENERALISING
-        return self.funds > 0 and self.plain_seconds >= (_LEAST_PLAIN_TIME if is_long else _MOST_FUNDS)
+        def paid_for() -> None:
+            start = thread_time()
+            work()
+            self.funds -= thread_time() - start
 
-    def excuse(self, seconds: float) -> None:
-        """Time that is about to be spent comes out of the allowance, as far as that goes."""
-        excused = min(seconds, self._allowance)
-        self._allowance -= excused
-        self._excused += excused
+        return Task(paid_for)
 
     def note_trace(self, seconds: float, is_first: bool) -> None:
-        """The first one may also import the tracer, and is free."""
-        self.setup = min(2 * seconds, _FIRST_TRACE_TIME / 4) if is_first else 2 * seconds
-        self.excuse(0.0 if is_first else seconds)
+        """The first one also imports modules and reads bytecode, and so overstates the others."""
+        self.trace_seconds = seconds / 3 if is_first else seconds
+        self.invest(min(seconds, _FIRST_TRACE_TIME) if is_first else seconds)
 
     def note_plain(self, seconds: float, size: int) -> None:
         self._seconds_per_byte = seconds / max(size, 1)
-        self._earn(seconds)
+        self.earn(seconds * _INVESTED_SHARE)
 
-    def expected(self, size: int) -> float:
-        """The plain time for arguments of `size` bytes, by the latest plain call. Small calls overstate it."""
-        return min(self._seconds_per_byte, 2e-8) * size
+    @property
+    def _setup_seconds(self) -> float:
+        """To trace, plan and compile."""
+        return 4 * self.trace_seconds + self.steps * _COMPILE_SECONDS
+
+    def may_trace(self, timing: "Timing") -> bool:
+        """Whether to trace and compile a signature that has repeated."""
+        if not timing.is_due or timing.plain < _LEAST_FUSED_TIME + (self.steps - 1) * _LEAST_STEP_TIME:
+            return False
+        is_long = timing.plain >= max(self.trace_seconds, _LEAST_TIME_WORTH_WAITING)
+        return self.funds >= (0.0 if is_long else self._setup_seconds)
+
+    def may_generalise(self, size: int) -> bool:
+        is_long_enough = self._seconds_per_byte * max(size, 1) >= _LEAST_GENERAL_TIME
+        return is_long_enough and self.steps == 1 and self.funds >= self._setup_seconds + _RECIPE_SECONDS
+
+    def pays_at_once(self, size: int) -> bool:
+        """Whether a call is so long that a trace and a plan for it alone are worth their time.
+
+        Its plain time is judged by that of the latest plain call, which overstates it if that was a small one.
+        """
+        return min(self._seconds_per_byte, 2e-8) * size > 2 * self._setup_seconds and self.funds > 0
 
     def is_ready(self, task: Task, plain_seconds: float) -> bool:
         """Whether a compile is done. A long call waits a little, since it is likely to save more than that."""
         if task.wait() or plain_seconds < _LEAST_TIME_WORTH_WAITING:
             return task.wait()
         start = perf_counter()
-        is_done = task.wait(self._allowance)
-        self.excuse(perf_counter() - start)
+        is_done = task.wait(self._patience)
+        self._patience -= perf_counter() - start
+        self._excused += perf_counter() - start
         return is_done
 
 
@@ -112,6 +131,10 @@ class Timing:
         self.fused, self.trials = min(self.fused, seconds), self.trials + 1
         if self.is_slower:
             self.postpone()
+
+    def give_up(self) -> None:
+        """For a trace that is known to be no faster than the function."""
+        self.plain, self.trials, self._next_try = min(self.plain, 1.0), _TRIALS, float("inf")
 
     def postpone(self) -> None:
         self._next_try = 4 * max(self._plain_total, self._next_try)

@@ -62,8 +62,10 @@ class Tracer(Observer, ABC):
 class Reading(ABC):
     can_run_plain = True
     """Whether the function as it stands gives what this reading gives."""
+    keeps_results = False
+    """Whether `finished` changes nothing."""
     needs_same_dtypes = False
-    """Whether that is so only for arrays of the dtypes and ranks that it has met."""
+    """Whether it can run plain only on arrays of the dtypes and ranks that it has met."""
 
     @abstractmethod
     def key_of(self, value: Any) -> object:

@@ -13,7 +13,7 @@ float_errors = _extobj_contextvar.get
 """What `np.errstate` sets, without the microsecond that `np.geterr` takes."""
 
 _BY_VALUE = (int, str)
-_CONTAINERS = frozenset({tuple, list, dict})
+CONTAINERS = frozenset({tuple, list, dict})
 _ndarray = np.ndarray
 
 
@@ -48,25 +48,25 @@ def kinds_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     """Equal for calls that the plain function can take alike: it may not run on another library's arrays."""
     if kwargs:
         return *kwargs, kinds_of((*args, *kwargs.values()), {})
-    if len(args) == 1 and (kind := type(args[0])) not in _CONTAINERS:
+    if len(args) == 1 and (kind := type(args[0])) not in CONTAINERS:
         return current_settings(), kind
     kinds = [*map(type, args)]
-    if not _CONTAINERS.isdisjoint(kinds):
-        kinds += [_kinds_within(value) for value in args if type(value) in _CONTAINERS]
+    if not CONTAINERS.isdisjoint(kinds):
+        kinds += [_kinds_within(value) for value in args if type(value) in CONTAINERS]
     return current_settings(), kinds
 
 
 def dtypes_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     """`kinds_of`, with the dtype and the rank of each array."""
-    if len(args) == 1 and not kwargs and type(x := args[0]) not in _CONTAINERS:
+    if len(args) == 1 and not kwargs and type(x := args[0]) not in CONTAINERS:
         return current_settings(), type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)
-    leaves = leaves_of((args, kwargs)) if kwargs or not _CONTAINERS.isdisjoint(map(type, args)) else args
+    leaves = leaves_of((args, kwargs)) if kwargs or not CONTAINERS.isdisjoint(map(type, args)) else args
     return current_settings(), [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in leaves]
 
 
 def _kinds_within(container: Any) -> Any:
     items = container.values() if type(container) is dict else container
     kinds: set[Any] = set(map(type, items))
-    if not _CONTAINERS.isdisjoint(kinds):
-        kinds.update(*[_kinds_within(item) for item in items if type(item) in _CONTAINERS])
+    if not CONTAINERS.isdisjoint(kinds):
+        kinds.update(*[_kinds_within(item) for item in items if type(item) in CONTAINERS])
     return kinds

@@ -23,6 +23,7 @@ from restride.graph import Source
 from restride.runtime import Explanation, current_settings
 
 TRACES_PER_FUNCTION = 128
+traces_made = 0
 
 
 class Traced:
@@ -82,9 +83,11 @@ class Traced:
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], arrays: list[Any]) -> Trace:
         """The trace for these arguments. Their arrays are appended to `arrays`."""
+        global traces_made
         key = _signature(args, arrays), _signature(kwargs, arrays) if kwargs else None
         trace = self._traces.get(key)
         if trace is None:
+            traces_made += 1
             with targets.gradients_recorded():
                 trace = traced(self._function, args, kwargs)
             if not any(adapter(data).is_transient(data) for data in trace.program.held):

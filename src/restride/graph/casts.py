@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +30,15 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Cast((x,), dtype)
 
 
+def _surely_holds(dtype: DType, number: Any) -> bool:
+    if dtype.kind in "iu":
+        return dtype.isnative and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+    return dtype.isnative and dtype.kind in "fc"
+
+
 def constant(value: object, dtype: DType | None = None) -> Node:
     """Known data. Every source is in native byte order, so a `dtype` that is not takes a cast."""
-    if dtype is not None and dtype.isnative and is_symbolic(value):  # each call makes the array
+    if dtype is not None and is_symbolic(value) and _surely_holds(dtype, value):  # each call makes the array
         return Source((), (), dtype, data=value)
     array = np.asarray(value, dtype)
     source = Source((), array.shape, native(array.dtype), data=array.astype(native(array.dtype), copy=False))

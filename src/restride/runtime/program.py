@@ -73,6 +73,9 @@ class DivergedError(Exception):
 class Program:
     """The arguments are in the first registers, and `results` names those that the caller gets."""
 
+    pays = True
+    """Whether it may be faster than the function that it was traced from."""
+
     def __init__(self, steps: Sequence[Step], registers: int, results: Sequence[int]) -> None:
         self.steps, self.results = list(steps), list(results)
         calls = [step for step in steps if isinstance(step, Call)]

@@ -70,8 +70,8 @@ def test_integers_that_do_more_are_right(function, without_compiling):
 @pytest.mark.parametrize("function", [lambda x: x[1:] * 2, lambda x: x[1:], lambda x: x, lambda x: (x + 1).T])
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_code_that_reads_alike_both_ways_runs_plain_on_new_sizes(function, mode, traces, monkeypatch):
-    monkeypatch.setattr(pacing.Pace, "may_invest", lambda *_: False)
-    monkeypatch.setattr(pacing.Pace, "expected", lambda *_: 0.0)
+    monkeypatch.setattr(pacing.Pace, "may_generalise", lambda *_: False)
+    monkeypatch.setattr(pacing.Pace, "pays_at_once", lambda *_: False)
     monkeypatch.setattr(pacing.Timing, "is_due", False)
     fused = rs.fuse(function)
     with mode():

@@ -89,7 +89,7 @@ class Recipe:
             words += run.table.words.tolist()
             del run.table.words  # the table stays for the sake of its kernels
         self._header_size = len(self._header)
-        self.evaluate = Evaluator(derivation.formulas(words))
+        self.evaluate = Evaluator(derivation.formulas(words, keeps_errors=False))
         del self._header
 
     def _noted(self, *numbers: int) -> slice:

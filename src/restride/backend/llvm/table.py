@@ -23,7 +23,7 @@ _kernels: BoundedCache[Code] = BoundedCache(_KERNELS_KEPT)
 
 
 def run_one_task(words: Sequence[int], blocks: int, chunks: int, threads: int) -> None:
-    """Calls that take no arrays, on one loop of blocks. For a table that is used once, this skips building a `Table`."""
+    """Calls that take no arrays, on one loop of blocks. For a table that is used once, this builds no `Table`."""
     first = 1 + driver.TASK_SIZE
     task = chunks, chunks, 1, 1, blocks, first, first + len(words), 1, first + len(words)
     table = array.array("q", (chunks, *task, *words, blocks, 1, blocks - 1))

@@ -27,8 +27,14 @@ _ONE_HOLDER, _ONE_VIEW = _references([np.empty(1)], 0), _base_references([np.emp
 
 def as_results(holder: list[Any], views: bool, renew: Renew | None = None) -> Any:
     """`holder` has what the function returned. What nothing else refers to is new already, and is not copied."""
-    if type(holder[0]) is np.ndarray and (views or _is_new_array(holder, 0)):
-        return holder[0]
+    if type(holder[0]) is np.ndarray:
+        if views:
+            return holder[0]
+        if sys.getrefcount(holder[0]) == _ONE_HOLDER and holder[0].base is None:
+            array = holder[0]
+            if array.flags.carray and array.dtype.isnative:
+                return array
+            del array
     return _as_result(holder, 0, views, renew)
 
 

@@ -32,6 +32,8 @@ class AgreeingReading(OtherArrays):
             raise Disagreement
 
     def finished(self, holder: list[Any], options: Options) -> Any:
+        if type(holder[0]) is torch.Tensor:
+            return _as_new(is_alone=sys.getrefcount(holder[0]) == _ONE_HOLDER, value=holder[0])
         return plain.as_results(holder, False, _as_new)
 
 
@@ -40,6 +42,7 @@ def _base_references(tensor: torch.Tensor) -> int:
 
 
 with torch.inference_mode(False):
+    _ONE_HOLDER = sys.getrefcount((_sample := [torch.empty(1, device="cpu")])[0])
     _ONE_VIEW = _base_references(torch.empty(1, device="cpu")[:])
 
 
