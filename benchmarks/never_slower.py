@@ -290,15 +290,17 @@ def report_suite(options, name):
     }
     print("Our time less 50 ms, over the plain function's. A star marks a time above 1.2x plus 3 us a call.\n")
     race.print_row("function", *shapes, header=True)
-    rows, slower = [], []
+    rows, slower, excess = [], [], []
     for case in suite.CASES:
         if chosen(case.name, options) and not case.raises:
             races = [race_case(suite, case, shape, options.seconds) for shape in shapes.values()]
             rows.append([max(ours - FREE_SECONDS, 0) / plain for plain, ours, _ in races])
-            slower.append([ours > FREE_SECONDS + 1.2 * plain + 3e-6 * calls for plain, ours, calls in races])
+            excess.append([ours - FREE_SECONDS - 1.2 * plain - 3e-6 * calls for plain, ours, calls in races])
+            slower.append([seconds > 0 for seconds in excess[-1]])
             race.print_row(case.name, *(f"{ratio:.2f}{' *' * star}" for ratio, star in zip(rows[-1], slower[-1])))
     race.print_row("median", *map(statistics.median, zip(*rows)))
     race.print_row(f"of {len(rows)}, break the rule", *map(sum, zip(*slower)))
+    race.print_row("by at most, ms", *[round(max(0, *column) * 1e3) for column in zip(*excess)])
 
 
 PARTS = {

@@ -14,10 +14,10 @@ from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError, FusionWarning
 from restride.frontend import traced
 from restride.frontend.families import CALLS_BEFORE_OWN_TRACE, Families, Match
-from restride.frontend.following import Attempt, OutOfTime, Trace
+from restride.frontend.following import Attempt, Trace
 from restride.frontend.pacing import OVERHEAD_SHARE, Pace, Timing
 from restride.frontend.reading import Options, Reading
-from restride.frontend.recording import OuterTensorError
+from restride.frontend.recording import OuterTensorError, OutOfTime
 from restride.frontend.replaying import copied_to, direct_call, is_simple, outs_of, replay
 from restride.frontend.structure import Arguments
 from restride.frontend.watching import CannotFollow
@@ -29,7 +29,7 @@ TRACES_PER_SIGNATURE = 8
 
 _HUGE_BYTES = 512 << 20  # so much takes longer than any compile, and the plain function's temporaries may not fit
 _LARGE_BYTES = 1 << 20
-_LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 1.5e-6  # what comes before a replay, by the long way and by the short
+_LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 3e-6  # what comes before a replay, by the long way and by the short
 _FAMILY_SECONDS = 3e-5
 _SHORT_SECONDS, _PLAIN_SHORTCUT_CALLS = 2e-4, 5000
 _UNSERVED: Any = object()
@@ -306,6 +306,8 @@ class Dispatcher:
         at_once = not may_choose or self._pays_at_once(signature)
         attempt = Attempt(self.function, arguments, reading, self.options, timing.trace_limit if may_choose else None)
         is_new, self.pace.is_new = self.pace.is_new, False
+        # The first trace is for its warnings. On large arrays, going on past a break would cost several plain calls.
+        attempt.recorder.may_run = at_once or not is_new or signature.size < _LARGE_BYTES
         try:
             with warmup.compiling("when warm" if at_once else "if loaded"):
                 trace = attempt.follow()
@@ -313,7 +315,8 @@ class Dispatcher:
             attempt.roll_back()
             self.pace.invest(perf_counter() - start)
             timing.trace_limit *= 4
-            timing.postpone()
+            if attempt.recorder.may_run:
+                timing.postpone()
             return self._plain_by_choice(signature, reading, arguments)
         except BaseException as error:
             attempt.roll_back()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from restride._support.system import at_fork
 from restride.frontend.reading import Options, Reading, Tracer
-from restride.frontend.recording import Recorder
+from restride.frontend.recording import OutOfTime, Recorder
 from restride.frontend.structure import Arguments, Build, OpaqueResultError, Outcome
 from restride.frontend.tracing import following
 from restride.frontend.variation import Variation
@@ -60,10 +60,6 @@ class Trace(NamedTuple):
     result: Build
     returned: int
     changes: list[Build]
-
-
-class OutOfTime(BaseException):
-    """Ends a trace that has gone round in loops for longer than it may."""
 
 
 class _Deadline:

@@ -8,10 +8,11 @@ import numpy as np
 
 from restride._support.symbolic import Derivation, example, fixed
 from restride.arrays import is_array
-from restride.frontend.following import Attempt, OutOfTime, Trace
+from restride.frontend.following import Attempt, Trace
 from restride.frontend.general import Evidence, General
 from restride.frontend.numbers import Number
 from restride.frontend.reading import Options, Reading
+from restride.frontend.recording import OutOfTime
 from restride.frontend.structure import Arguments
 from restride.frontend.variation import KINDS, Variation
 from restride.frontend.watching import CannotFollow

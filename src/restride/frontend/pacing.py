@@ -18,10 +18,11 @@ _ALLOWANCE = 0.045  # the funds that a function starts with, and how long it may
 _COMPILE_SECONDS, _RECIPE_SECONDS = 0.012, 0.05  # about what each keeps from other threads
 _LEAST_TIME_WORTH_WAITING = 0.001
 _LEAST_PLAIN_TIME = 0.002  # that calls of one signature take, before they are traced
-_LEAST_FUSED_TIME, _LEAST_STEP_TIME, _LEAST_GENERAL_TIME = 8e-6, 4e-5, 4e-5  # no replay is quicker
+_LEAST_STEP, _LEAST_GENERAL = 0.8, 2  # a replay's step and a general call take as long as so many looks, or longer
 _FIRST_TRACE_TIME = 0.02
+_LONGEST_LOOK = 4e-5
 _TRIALS = 4
-_NOISE_FACTOR, _NOISE_SECONDS = 1.05, 1e-6
+_NOISE_FACTOR = 1.05
 
 
 class Pace:
@@ -36,7 +37,7 @@ class Pace:
         """What the latest trace took."""
         self.steps = 1
         """Of the latest trace's program."""
-        self._seconds_per_byte = 0.0
+        self._seconds_per_byte, self._look = 0.0, _LONGEST_LOOK
         self._patience, self._excused = _ALLOWANCE, 0.0
 
     def spend(self, seconds: float) -> None:
@@ -46,6 +47,7 @@ class Pace:
 
     def spend_in_vain(self, seconds: float) -> None:
         """On a call that then ran plain. Earlier savings fade, so a run of such calls soon stops being looked at."""
+        self._look = min(self._look, seconds or self._look)
         seconds, self._excused = max(seconds - self._excused, 0.0), 0.0
         self.debt = max(self.debt, self.debt / 2)
         self.spend(seconds)
@@ -84,13 +86,13 @@ class Pace:
 
     def may_trace(self, timing: "Timing") -> bool:
         """Whether to trace and compile a signature that has repeated."""
-        if not timing.is_due or timing.plain < _LEAST_FUSED_TIME + (self.steps - 1) * _LEAST_STEP_TIME:
+        if not timing.is_due or timing.plain < self.steps * _LEAST_STEP * self._look:
             return False
         is_long = timing.plain >= max(self.trace_seconds, _LEAST_TIME_WORTH_WAITING)
         return self.funds >= (0.0 if is_long else self._setup_seconds)
 
     def may_generalise(self, size: int) -> bool:
-        is_long_enough = self._seconds_per_byte * max(size, 1) >= _LEAST_GENERAL_TIME
+        is_long_enough = self._seconds_per_byte * max(size, 1) >= _LEAST_GENERAL * self._look
         return is_long_enough and self.steps == 1 and self.funds >= self._setup_seconds + _RECIPE_SECONDS
 
     def pays_at_once(self, size: int) -> bool:
@@ -159,4 +161,4 @@ class Timing:
 
     @property
     def is_slower(self) -> bool:
-        return self.is_measured and self.fused > self.plain * _NOISE_FACTOR + _NOISE_SECONDS
+        return self.is_measured and self.fused > self.plain * _NOISE_FACTOR

@@ -20,6 +20,10 @@ class OuterTensorError(Exception):
     """A call involves a tensor from outside, so it has no program of its own, and joins that tensor's graph."""
 
 
+class OutOfTime(BaseException):
+    """Ends a trace that would take longer than it may."""
+
+
 class Recorder:
     """`arrays` holds each register's array for the call that is being traced, or None until its step has run."""
 
@@ -31,6 +35,8 @@ class Recorder:
         """Whether the data that segments hold never changes."""
         self.repeatable = False
         """Whether every call must give the same bits, whichever backend is the quickest to start."""
+        self.may_run = True
+        """Whether a break may have segments planned and run for it."""
         self.variation: Variation | None = None
         self._sources: dict[int, Source] = {}
         self._registers: dict[Node, int] = {}
@@ -105,6 +111,8 @@ class Recorder:
         """Run the steps that have not run."""
         everything = range(len(self.arrays))
         if self.steps_run < len(self.steps):
+            if not self.may_run:
+                raise OutOfTime
             rest = Program(self.steps[self.steps_run :], len(everything), everything)
             self.arrays, self.steps_run = rest.run(self.arrays, targets.run), len(self.steps)
 
