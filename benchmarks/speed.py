@@ -92,6 +92,7 @@ def measure(job, backend, peers, rounds):
     expected = peer("PyTorch" if on_gpu else "NumPy", job, x, on_gpu)()
     for name, call in calls.items():
         check(name, call(), expected, job)
+    race.warm_up(calls["restride"], 0.3)
     plan = fused.explain(given)
     traffic = plan.bytes_read + plan.bytes_written
     if on_gpu:
@@ -128,7 +129,9 @@ def main():
     parser.add_argument("--backend", choices=PEERS, default="llvm")
     parser.add_argument("--suite", nargs="+", choices=SUITES, default=["standard", "gradient"])
     parser.add_argument("--only", nargs="+", help="names of jobs")
-    parser.add_argument("--peers", nargs="*", help="fewer than the backend's usual peers")
+    parser.add_argument(
+        "--peers", nargs="*", choices=sorted(set().union(*PEERS.values())), help="fewer than the backend's usual peers"
+    )
     parser.add_argument("--times", type=float, help="scales the standard jobs; by default 1, or 16 on a GPU")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--default-allocator", action="store_true")

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import restride as rs
+from restride.runtime import recipes
 
 # Tests that start Python again must find the same restride.
 os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1] / "src"), os.environ.get("PYTHONPATH", "")])
@@ -44,6 +45,12 @@ def pytest_collection_modifyitems(config, items):
 def scale(request):
     """How many times more random cases to run than by default."""
     return 20 if request.config.getoption("--large") else 1
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_recipes():
+    """One that another test left would run in the place of a plan, whatever this test has patched."""
+    recipes._by_pattern.clear()
 
 
 @functools.cache

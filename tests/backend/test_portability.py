@@ -20,8 +20,10 @@ import restride as rs
 from restride._support import system
 from restride._support.system import Cache
 from restride.backend import llvm
-from restride.backend.llvm import driver, jit, table
+from restride.backend.llvm import driver, formulas, jit, resample, table
+from restride.backend.llvm.ir import module
 from restride.backend.llvm.target import Target, host
+from restride.runtime import recipes
 
 APPLE = Target("arm64-apple-darwin", "apple-m1", "", 128 << 10, 12 << 20, 12 << 20)
 WINDOWS = Target("x86_64-pc-windows-msvc", "x86-64-v3", "+avx2,+f16c")
@@ -85,15 +87,19 @@ def each_kind_of_kernel():
     yield from ((single / 3).astype(np.float16), (double / 3).astype(np.float16), (single / 3).astype("bfloat16"))
     yield from (single.sum(1), single.max(0), x.sum(), double.min(2), double.mean((0, 2)))
     yield from (np.floor(single) % 3, rs.rint(double).astype(np.uint64), x.astype(np.int64) // (x + 1))
+    yield from (rs.resize(x, (90, 99), axis=(0, 1)), rs.resize(single[..., 0], (90, 99)), rs.resize(x, 9, axis=1))
     for z in (single, double):
         yield from (np.exp(z) + np.log(z) + np.tanh(z), np.sin(z) + np.arctan2(z, 2) + z**z)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, scale):
-    sources = {driver.driver_source(target): None}
+    sources = dict.fromkeys([driver.driver_source(target), module(formulas._source())])
+    monkeypatch.setattr(recipes.Recipes, "may_add", lambda _: False)
     monkeypatch.setattr(llvm, "host", lambda: target)
     monkeypatch.setattr(table, "Code", lambda source, _: sources.setdefault(source, mock.Mock(addresses=[0])))
+    monkeypatch.setattr(resample, "Code", table.Code)
+    monkeypatch.setattr(resample, "_code", resample._code.__wrapped__)
     monkeypatch.setattr(table, "_kernels", table.BoundedCache(999))
     monkeypatch.setattr(table.Table, "run", lambda *_: None)
     monkeypatch.setattr(llvm.pool, "run_alone", lambda _: lambda *_: None)

@@ -90,13 +90,12 @@ def test_a_plan_that_leaves_its_buffer_is_not_run(damage):
         verify(plan._replace(stages=(plan.stages[0]._replace(boxes=(box,)),)))
 
 
-@pytest.mark.parametrize(("side", "passes"), [(3, 1), (5, 1), (7, 2)])
-def test_a_wide_stencil_over_a_pad_stores_it_rather_than_compile_every_border(side, passes):
+@pytest.mark.parametrize("side", [3, 5, 7])
+def test_a_stencil_over_a_pad_is_one_pass(side):
     def stencil(x):
         padded = np.pad(x, side // 2, constant_values=3)
         return sum(padded[i : i + 20, j : j + 30] for i in range(side) for j in range(side))
 
     x, fused = np.arange(600).reshape(20, 30), rs.fuse(stencil)
-    assert fused.explain(x).passes == passes
-    assert ("49 different expressions" in str(fused.explain(x))) == (passes == 2)
+    assert fused.explain(x).passes == 1
     assert_same(fused(x), stencil(x))

@@ -33,7 +33,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("message", FAULTS)
 def test_each_rule_is_checked(message):
-    plan = explain(reduced(np.ones((5, 40), np.float32), 1))._plan
+    plan = explain(reduced(np.ones((5, 60), np.float32), 1))._plan
     verify(plan)
     with pytest.raises(AssertionError, match=message):
         verify(plan._replace(stages=FAULTS[message](*plan.stages)))

@@ -7,12 +7,17 @@ from typing import Generic, TypeVar
 from restride._support.dtypes import DType
 from restride._support.layout import reach
 from restride._support.reductions import COMBINERS
+from restride._support.symbolic import example
 from restride.plan.model import LEAVES, Access, Box, Expression, ResampleStage, Stage, Step, WriteStage
 
 MAX_LANES = 8
 _MAX_LANES_STEPS = 512
 MAX_BUFFERS = 60
 """The arrays that one box may use on a device. OpenCL promises room for the arguments of only 63."""
+
+WIDE_STENCIL = 32
+"""With so many reads, a stage's borders share one kernel on the CPU."""
+_BORDER_SHARE, _FEW_CELLS = 4, 1 << 12
 
 Read = TypeVar("Read", bound=Hashable)
 Key = TypeVar("Key", bound=Hashable)
@@ -103,6 +108,16 @@ def canonical(box: Box, *, joins: bool = True) -> Box:
             for position, (access, offset) in enumerate(zip(accesses, offsets))
         ],
     )
+
+
+def among_borders(sizes: Sequence[int]) -> list[bool]:
+    """For each box's number of cells: whether it is one of the smallest, which together hold a minor share."""
+    sizes, found = [*map(example, sizes)], [False] * len(sizes)
+    room = max(sum(sizes) // _BORDER_SHARE, _FEW_CELLS)
+    for position in sorted(range(len(sizes)), key=sizes.__getitem__)[:-1]:
+        room -= sizes[position]
+        found[position] = room >= 0
+    return found
 
 
 def main_read(box: Box) -> int:

@@ -1,14 +1,16 @@
 """The budgets that keep planning and compiling short. A node that would pass one is stored."""
 
+import math
 from collections.abc import Sequence
 
 from restride._support.dtypes import DType
-from restride.plan.boxes import MAX_BUFFERS
+from restride.plan.boxes import MAX_BUFFERS, WIDE_STENCIL, among_borders
 from restride.plan.piece import Draft, Piece, Target, TooLongError, UnfusableError
 
-MAX_TERMS = 32
+MAX_TERMS = 49
 """A reduction of more terms is a loop."""
-_MAX_READS, _MAX_STEPS = 64, 192
+_MAX_READS, _MAX_STEPS = 104, 208
+_MAX_UNROLLED = 128, 384
 _MAX_COMPILED_READS = 1024
 _VISITS_PER_BOX = 40
 _FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
@@ -26,9 +28,8 @@ def count_visit(draft: Draft) -> None:
 
 
 def check_length(piece: Piece) -> None:
-    """An expression that spells out a reduction may be twice as long, since that saves a whole pass."""
-    scale = 2 if piece.draft.unrolled else 1
-    reads, steps = _MAX_READS * scale, _MAX_STEPS * scale
+    """An expression that spells out a reduction may be longer, since that saves a whole pass."""
+    reads, steps = _MAX_UNROLLED if piece.draft.unrolled else (_MAX_READS, _MAX_STEPS)
     if len(piece.targets) <= reads and len(piece.steps) <= steps:
         return
     # Repeated reads and steps are merged later.
@@ -37,10 +38,16 @@ def check_length(piece: Piece) -> None:
         raise TooLongError(f"one expression would pass {_MAX_READS} reads or {_MAX_STEPS} steps")
 
 
-def check_variety(pieces: Sequence[Piece], reads: int) -> None:
-    """Where each of many reads may fall on either side of a join, every combination is an expression to compile."""
+def check_variety(pieces: Sequence[Piece], reads: int, *, on_device: bool) -> None:
+    """Where each of many reads may fall on either side of a join, every combination is an expression to compile.
+
+    On the CPU, thin borders share one kernel.
+    """
     combinations = set()
-    for piece in pieces:
+    thin = among_borders([math.prod(piece.extents) for piece in pieces])
+    for piece, is_thin in zip(pieces, thin):
+        if is_thin and reads >= WIDE_STENCIL and not on_device and piece.draft.reduction is None:
+            continue
         first_reader: dict[Target, int] = {}
         combinations.add(tuple([first_reader.setdefault(target, slot) for slot, target in piece.targets.items()]))
     if len(combinations) * reads > _MAX_COMPILED_READS:

@@ -215,7 +215,7 @@ class _Planner:
                 result += parts
                 most_reads = max(most_reads, len(slots))
             if isinstance(node, Concat) and most_reads > 1:
-                limits.check_variety(result, most_reads)
+                limits.check_variety(result, most_reads, on_device=self._setting.on_device)
             if self._setting.on_device and node.operands:
                 limits.check_arrays(result)
         except UnfusableError:

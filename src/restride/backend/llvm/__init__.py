@@ -9,6 +9,7 @@ from restride._support.symbolic import greatest, unguarded
 from restride.backend import StageRunner
 from restride.backend.llvm import pool, staging
 from restride.backend.llvm.accumulate import Accumulator
+from restride.backend.llvm.borders import with_borders_apart
 from restride.backend.llvm.reduce import reducing_tables
 from restride.backend.llvm.resample import resampler
 from restride.backend.llvm.schedule import Scheduler
@@ -44,7 +45,10 @@ class Writing:
 
     def __init__(self, plan: Plan, stage: WriteStage, threads: int) -> None:
         self._target, self._threads, self._in_place = host(), threads, stage.in_place
-        boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=self._target.native_half)]
+        boxes, self._borders = (
+            [canonical(part) for box in each for part in lower(box, native_half=self._target.native_half)]
+            for each in with_borders_apart(list(stage.boxes))
+        )
         self._boxes = [part for box in boxes for part in _in_whole_lines(box)] if stage.also else boxes
         tuning = tuning_for(self._target)
         with unguarded():
@@ -63,6 +67,7 @@ class Writing:
         table = Table(greatest(share, tuning.smallest_chunk * written // traffic))
         scheduler = Scheduler(table, tuning, self._target.vector_bytes, self._in_place, misalignment)
         (scheduler.add_blocked if self.is_blocked else scheduler.add_unblocked)(self._boxes)
+        scheduler.add_borders(self._borders)
         return table.finish(tuning.round * written // traffic)
 
 

@@ -39,7 +39,7 @@ class BlockShape:
     def choose(self, size: int) -> list[int]:
         """A block of about `size` bytes, or a larger one where the box transposes."""
         straight = self._filled(list(self._grain), size)
-        source_run = self._tuning.transposed_run * min(self._itemsize, _FULL_RUN_ITEMSIZE) // _FULL_RUN_ITEMSIZE
+        source_run = self._tuning.source_run * min(self._itemsize, _FULL_RUN_ITEMSIZE) // _FULL_RUN_ITEMSIZE
         reaches = self._source_run(straight)
         could_reach = self._source_run(self._along_source(list(self._grain), source_run))
         if reaches >= min(_LONG_SOURCE_RUN, could_reach):

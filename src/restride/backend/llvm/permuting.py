@@ -17,7 +17,8 @@ _FLOAT = 4
 
 def permuted_lanes(target: Target) -> int:
     """The float32 lanes that one instruction permutes, or 0."""
-    return target.vector_bytes // _FLOAT if target.is_x86 and target.vector_bytes >= 32 else 0
+    widest = 64 if "+avx512bw" in target.features else 32 if "+avx2" in target.features else 0
+    return min(widest, target.vector_bytes) // _FLOAT if target.vector_bytes >= 32 else 0
 
 
 class Permuting:

@@ -10,6 +10,8 @@ from restride._support.symbolic import allows, example, recording, unguarded
 from restride.backend.groups import Group, alone, group_boxes
 from restride.backend.llvm import pool, prefetch, records, staging
 from restride.backend.llvm.blocks import BlockShape
+from restride.backend.llvm.borders import border_tile
+from restride.backend.llvm.peeling import peeled
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import LINE, PAGE
 from restride.backend.llvm.tiles import Tile, choose_tile, thin_tile
@@ -70,7 +72,18 @@ class Scheduler(NamedTuple):
                 words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
             self.table.add_task(words, [], sum(box.bytes_written for box in batch))
 
+    def add_borders(self, boxes: Sequence[Box]) -> None:
+        """As one task, so that the others can still advance together."""
+        words = []
+        for box in boxes:
+            tile = border_tile(box, self.vector_bytes)
+            words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
+        if words:
+            self.table.add_task(words, [], sum(box.bytes_written for box in boxes))
+
     def add_blocked(self, boxes: list[Box]) -> None:
+        if len(boxes) == 1 and self.misalignment is not None and self._add_peeled(boxes[0], self.misalignment):
+            return
         tuning, small = self.tuning, []
         groups = map(alone, boxes) if self.in_place else group_boxes(boxes, tuning.largest_cell, tuning.staged_block)
         for group in groups:
@@ -80,6 +93,15 @@ class Scheduler(NamedTuple):
                 largest_first = sorted(group.boxes, key=lambda box: -example(box.bytes_written))
                 self._add_group(group._replace(boxes=largest_first))
         self.add_unblocked(small, ceil_div(tuning.smallest_chunk, tuning.small_group))
+
+    def _add_peeled(self, box: Box, misalignment: int) -> bool:
+        parts = peeled(box, misalignment)
+        if parts is None or not _writes_whole_lines(parts.body, self._tile(parts.body), misalignment):
+            return False
+        for each in (parts.body, *parts.corners):
+            self._add_group(alone(each))
+        self._add_task(self._task(parts.seams, [*map(self._tile, parts.seams.boxes)], Stores.PLAIN))
+        return True
 
     def _tile(self, box: Box) -> Tile:
         return choose_tile(box, self.vector_bytes, exact=self.in_place)

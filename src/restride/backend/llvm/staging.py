@@ -11,7 +11,7 @@ from restride.backend.llvm import records
 from restride.backend.llvm.ir import Function, Operand
 from restride.backend.llvm.target import LINE, PAGE
 
-LARGEST_BLOCK = 160 << 10
+LARGEST_BLOCK = 480 << 10
 
 
 class _Local(threading.local):

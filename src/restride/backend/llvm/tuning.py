@@ -29,6 +29,7 @@ class Tuning(NamedTuple):
     reduce_block: int
     """The terms, not bytes, that one block of a reduction combines."""
     transposed_run: int
+    source_run: int
     """The runs that a block writes and reads, where the destination's order is not the source's."""
     largest_block: int
     shortest_flush: int
@@ -49,6 +50,7 @@ class Tuning(NamedTuple):
 @functools.cache
 def tuning_for(target: Target) -> Tuning:
     level2 = min(target.level2_bytes, 2 << 20)  # a larger one is shared by a cluster of cores
+    is_roomy = level2 >= 1 << 20
     return Tuning(
         unblocked_up_to=target.level1_bytes * 4,
         small_group=16 * LINE,
@@ -61,7 +63,8 @@ def tuning_for(target: Target) -> Tuning:
         accumulate_block=level2 // 4,
         reduce_block=level2 // 8,
         transposed_run=8 * LINE,
-        largest_block=min(level2 // 4, 128 << 10),
+        source_run=(32 if is_roomy else 8) * LINE,
+        largest_block=384 << 10 if is_roomy else min(level2 // 4, 128 << 10),
         shortest_flush=4 * LINE,
         longest_alternating_row=32 * LINE,
         prefetch=16 * LINE,
