@@ -14,8 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -86,6 +88,7 @@ def jobs():
     import_torchvision()
     vision = importlib.import_module("torchvision.transforms.v2.functional")
     photo = torch.randint(256, (3, 256, 256), dtype=torch.uint8)
+    pixels = photo.permute(1, 2, 0).contiguous().numpy()
 
     def fused(function, **options):
         return functools.partial(rs.fuse, function, **options)
@@ -104,6 +107,9 @@ def jobs():
 
     def crops(_):
         return [photo, draw(0, 32), draw(0, 32), draw(0, 1) == 1]
+
+    def array_crops(number):
+        return [pixels, *crops(number)[1:]]
 
     def torchvision_crop_and_flip(image, top, left, flip):
         image = vision.crop(image, top, left, 224, 224)
@@ -131,6 +137,7 @@ def jobs():
         "canvas": (onto_canvas, fused(onto_canvas), images, 10, "0.5x"),
         "canvas_collate": (onto_canvas, lambda: rs.collate, images, 10, "0.5x"),
         "crop_and_flip": (torchvision_crop_and_flip, fused(crop_and_flip), crops, 2000, "0.5x"),
+        "crop_flip_normalise": (to_model_input, fused(to_model_input), array_crops, 500, "1.2x"),
         "concatenate_1000": (np.concatenate, lambda: rs.concatenate, pieces(1000), 10, "1.2x"),
         "concatenate_10000": (np.concatenate, lambda: rs.concatenate, pieces(10_000), 3, "1.2x"),
         "many_steps_first_call": (many_steps, lambda: lambda x: rs.fuse(many_steps)(x), array, 1, "1.2x"),
@@ -172,6 +179,43 @@ def report_jobs(options):
             torch.testing.assert_close(ours(*arguments), usual(*arguments), rtol=0, atol=0)
             theirs, mine = race_calls(usual, ours, make_arguments, calls, options.rounds)
             race.print_row(name, theirs * 1e6, mine * 1e6, mine / theirs, goal)
+
+
+def planes(image):
+    return (image.transpose(2, 0, 1).astype(np.float32) - MEAN[:, None, None]) / STD[:, None, None]
+
+
+def padded_to_32(image):
+    return np.pad(image, [(0, 32 - extent % 32) for extent in image.shape[:2]] + [(0, 0)], "reflect")
+
+
+def report_sizes(options):
+    """With the kernels left out, what remains of a call is finding its plan."""
+    draw, memory = random.Random(0).randint, np.zeros(1 << 24, np.uint8)
+
+    def image():
+        shape = draw(800, 2000), draw(800, 2000), 3
+        return memory[: math.prod(shape)].reshape(shape)
+
+    unknown = planes(rs.input(("h", "w", 3), np.uint8, "x"))
+    cases = {
+        "normalised planes": (rs.fuse(planes, strict=True), lambda: [image()]),
+        "a reflect pad to a multiple of 32": (rs.fuse(padded_to_32, strict=True), lambda: [image()]),
+        "a crop at a new corner": (
+            rs.fuse(to_model_input, strict=True),
+            lambda: [memory[: 3 << 20].reshape(1024, 1024, 3), draw(0, 800), draw(0, 800), False],
+        ),
+        "normalised planes of `rs.input`": (lambda x: unknown.compute(x=x), lambda: [image()]),
+    }
+    race.print_row("a call, apart from its kernels", "new numbers, us", "the same again, us", header=True)
+    for name, (function, arguments) in cases.items():
+        times = []
+        for calls in ([arguments() for _ in range(400)], [arguments()] * 400):
+            with mock.patch("restride.backend.llvm.pool.run", lambda *_: None):
+                times.append(
+                    statistics.median(timeit.timeit(functools.partial(function, *each), number=1) for each in calls)
+                )
+        race.print_row(name, *(round(seconds * 1e6) for seconds in times))
 
 
 FIRST_CALL = """
@@ -305,6 +349,7 @@ def report_suite(options, name):
 
 PARTS = {
     "jobs": report_jobs,
+    "sizes": report_sizes,
     "first": report_first_call,
     "loader": report_loader,
     "numpy": functools.partial(report_suite, name="numpy"),

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import re
 import sys
@@ -34,6 +35,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: runs only with --large")
+
+
+def pytest_collection_finish(session):
+    """The frameworks' millions of objects would otherwise be searched for garbage again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -215,6 +215,8 @@ def test_nvrtc_compiles_each_kind_of_kernel(monkeypatch):
             x[..., 0].T,
             rs.pad(rs.lazy(numbers(64, 6, 7, dtype=np.uint8)), {1: 1, 2: 1}),
             rs.rint(wide).astype("bfloat16"),
+            rs.resize(x.astype(np.uint8), (40, 9), axis=(0, 1), antialias=True),
+            rs.resize(x, 90, axis=0, method="nearest"),
             rs.stack([x[[1, 5]], x[[2, 2]]], -1).astype(np.uint8),
             rs.paste(x.astype(np.complex64), np.arange(64)[:, None], (90,), axis=0),
         ):
