@@ -121,9 +121,24 @@ def general_of(evidence: Evidence) -> General | None:
     assert isinstance(replay, Replay) and isinstance(expected, Replay)
     if replay.outcomes or not replay.recorded or not expected.recorded:
         return None
-    if _listing(replay.recorded) != _listing(expected.recorded):
+    if _listing(replay.recorded) != _listing(expected.recorded) or _depends_on_offsets(replay.recorded):
         return None
     return _Moving(replay, evidence)
+
+
+def _depends_on_offsets(tape: Tape) -> bool:
+    """Whether some corners would make PyTorch raise: a write that overlaps what it reads, or a view out of step."""
+    moved: set[Value] = set()
+    for step in tape.operations:
+        if step.moves or (step.is_view and step.inputs[0] in moved):
+            moved.update(step.results)
+            if any(value.layout.dtype.itemsize > step.inputs[0].layout.dtype.itemsize for value in step.results):
+                return True
+        for target in step.written:
+            read = [value for value in step.inputs if value.storage is target.storage and value is not target]
+            if read and not moved.isdisjoint([target, *read]):
+                return True
+    return False
 
 
 def _listing(tape: Tape) -> object:
