@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+import threading
 
 import differential
 import einops
@@ -13,6 +14,7 @@ from PIL import Image
 
 import restride as rs
 from restride._support.background import Task
+from restride._support.symbolic import Derivation
 from restride.backend.llvm.recipe import Recipe
 from restride.frontend import pacing
 from restride.runtime import job
@@ -96,7 +98,14 @@ def catches(x, k):
         return x[0]
 
 
+def halved(number):
+    return number // 2 if type(number) is int else number
+
+
 NEED_VALUES = [
+    lambda x, k: x[int(halved(k)) :],
+    lambda x, k: x[1:] if int in map(type, [k]) and k > 5 else x,
+    lambda x, k: x[1:] if k is x.ndim + 3 else x,
     lambda x, k: x[: sum(range(k))],
     lambda x, k: x[half_of(len(x)) :],
     lambda x, k: x[min(map(half_of, [len(x), k])) :],
@@ -132,6 +141,16 @@ def test_code_that_needs_the_values_is_right(function, without_compiling):
 
         differential.compare(rs.fuse(function), function, arguments, range(len(values)))
     assert all(type(half_of(extent)) is int for extent in range(41))
+
+
+def test_other_threads_of_a_module_keep_their_int(without_compiling, monkeypatch):
+    seen, make = [], Derivation.apply
+    monkeypatch.setattr(Derivation, "apply", lambda *args: seen.append(type(1) is int) or make(*args))  # noqa: UP003
+    fused = rs.fuse(lambda x: x[int(len(x) / 2) :], strict=True)
+    worker = threading.Thread(target=lambda: [fused(np.arange(size)) for size in range(4, 8)])
+    worker.start()
+    worker.join()
+    assert seen and all(seen)
 
 
 def test_a_general_trace_sees_new_state(without_compiling):

@@ -12,10 +12,14 @@ from restride._support.symbolic import Symbolic, all_fixed, example, fixed, is_s
 from restride.frontend.tracing import following
 from restride.frontend.variation import KINDS
 from restride.frontend.watching import purity
+from restride.frontend.watching.bytecode import Expression, Line, Path
+from restride.frontend.watching.scope import Scope
+from restride.frontend.watching.state import MISSING
 
 _UFUNCS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.floor_divide: "floordiv", np.remainder: "mod"}
 _ROUNDINGS: dict[object, Callable[[Any], int]] = {np.floor: math.floor, np.ceil: math.ceil, np.rint: round}
 _OF_THE_TYPE = ("dtype", "shape", "ndim", "size", "itemsize")
+_TYPE = Path(True, ("type",))
 
 
 def _on_the_value(name: str, *, reflected: bool = False) -> Callable[..., Any]:
@@ -88,6 +92,21 @@ class Number(Symbolic):
                 fixed(_ROUNDINGS[ufunc](self))
                 return ufunc(example(self))
         return getattr(ufunc, method)(*all_fixed(inputs), **options)
+
+
+def may_see_through(scope: Scope, line: Line, *, replaces_type: bool) -> bool:
+    """Whether a line may tell a `Number` from its value, by `is` or by `type`. Neither would leave a guard."""
+
+    def may_be_number(expression: Expression) -> bool:
+        value = scope.value_of(expression)
+        return value is MISSING or type(value) in KINDS or is_symbolic(value)
+
+    safe = [
+        path
+        for path, arguments in line.calls
+        if path == _TYPE and (replaces_type or not any(map(may_be_number, arguments)))
+    ]
+    return line.paths.count(_TYPE) > len(safe) or any(all(map(may_be_number, pair)) for pair in line.identities)
 
 
 def converted(kind: type, value: Any) -> Any:

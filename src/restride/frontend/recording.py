@@ -41,6 +41,11 @@ class Recorder:
         self._sources: dict[int, Source] = {}
         self._registers: dict[Node, int] = {}
 
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether the function runs on symbolic numbers."""
+        return self.variation is not None and not self.variation.is_check
+
     def source(self, register: int) -> Source:
         """The node that reads a register whose array is there."""
         if register not in self._sources:

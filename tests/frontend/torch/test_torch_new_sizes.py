@@ -52,6 +52,7 @@ def test_an_integer_that_moves_a_slice_is_not_traced_again(name, traces, without
         lambda x, k: x.float()[:, k : k + 4].roll(k, 2),
         lambda x, k: x.float()[k],
         lambda x, k: x.narrow(1, k, 6) if k % 3 else -x,
+        lambda x, k: x.float()[:, k : k + 2] * (2 if type(k) is int and k > 5 else 3),
     ],
 )
 @pytest.mark.filterwarnings("ignore::restride.FusionWarning")
@@ -65,6 +66,22 @@ def test_integers_that_do_more_are_right(function, without_compiling):
                 fused(IMAGE, k)
         else:
             torch.testing.assert_close(fused(IMAGE, k), expected, rtol=0, atol=0, check_stride=True)
+
+
+def added_to_itself(x, k):
+    x = x.flatten() * 2
+    x[k : k + 2] += x[8:10]
+    return x
+
+
+@pytest.mark.parametrize("function", [added_to_itself, lambda x, k: x.flatten()[k : k + 2].view(torch.int64) + 1])
+@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
+def test_a_corner_at_which_pytorch_raises(function, without_compiling):
+    fused = rs.fuse(function, semantics="torch")
+    for k in (0, 2, 4, 6):
+        assert torch.equal(fused(IMAGE, k), function(IMAGE, k))
+    with pytest.raises(RuntimeError):
+        fused(IMAGE, 7)
 
 
 @pytest.mark.parametrize("function", [lambda x: x[1:] * 2, lambda x: x[1:], lambda x: x, lambda x: (x + 1).T])

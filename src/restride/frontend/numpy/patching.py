@@ -9,6 +9,7 @@ import functools
 import inspect
 import operator
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -77,7 +78,7 @@ class _HasAttribute:
 
 
 class _StandInForNumbers(type):
-    """For `int` and `float`. Anything but a symbolic number, in any thread, meets the original's behaviour."""
+    """For `int` and `float`. Only a symbolic number, and `is`, can tell it from the original."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         return converted(cls.__mro__[1], args[0]) if len(args) == 1 and not kwargs else cls.__mro__[1](*args, **kwargs)
@@ -176,7 +177,8 @@ class Patches:
         elif line.paths.count(path) > sum(called == path for called, _ in line.calls):
             return  # the line may compare it or pass it on
         elif id(callee) in _FOR_SYMBOLIC_NUMBERS:
-            if self._has_symbolic_numbers and len(path.names) == 1 and any(map(_may_hold_tensors, arguments)):
+            is_wanted = self._has_symbolic_numbers and len(path.names) == 1 and any(map(_may_hold_tensors, arguments))
+            if is_wanted and not (isinstance(callee, type) and _runs_in_another_thread(scope.frame.f_globals)):
                 self._swap(scope, _place_of(path, scope), _FOR_SYMBOLIC_NUMBERS[id(callee)])
         elif type(callee) is CACHED_FUNCTION and callee.cache_info().maxsize != 0:
             self._swap(scope, _place_of(path, scope), self._guarded(callee))
@@ -226,11 +228,19 @@ class Patches:
             self._swaps.append(_Swap(scope.frame, place, stand_in))
 
     def _undo_all_but(self, callers: Sequence[FrameType]) -> None:
+        def stays(swap: _Swap) -> bool:  # what a line calls may ask whether a type is `int`
+            return swap.frame in callers and type(swap.stand_in) is not _StandInForNumbers
+
         for swap in self._swaps[::-1]:
             with suppress(LookupError):  # the item is gone
-                if swap.frame not in callers and swap.place.read() is swap.stand_in:
+                if not stays(swap) and swap.place.read() is swap.stand_in:
                     swap.place.restore()
-        self._swaps = [swap for swap in self._swaps if swap.frame in callers]
+        self._swaps = [*filter(stays, self._swaps)]
+
+
+def _runs_in_another_thread(module: dict[str, Any]) -> bool:
+    stacks = [top for thread, top in sys._current_frames().items() if thread != threading.get_ident()]
+    return any(frame.f_globals is module for top in stacks for frame, _ in traceback.walk_stack(top))
 
 
 def _place_of(path: Path, scope: Scope) -> Variable | None:

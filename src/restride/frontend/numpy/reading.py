@@ -15,7 +15,7 @@ from restride._support.trees import map_leaves
 from restride.arrays import is_array, library_of
 from restride.frontend.following import watched_by
 from restride.frontend.memory import Memory, Recipe, recipe
-from restride.frontend.numbers import Number
+from restride.frontend.numbers import Number, may_see_through
 from restride.frontend.numpy import breaks, images, results
 from restride.frontend.numpy.attributes import Flat
 from restride.frontend.numpy.patching import Patches
@@ -51,7 +51,7 @@ class NumpyTracer(Tracer):
         self.written: dict[int, Memory] = {}
         """The arguments that the function writes into, by register."""
         self._given: dict[int, Tensor] = {}
-        self._patches, self._tracing = Patches(recorder.variation is not None), Tracing(None)
+        self._patches, self._tracing = Patches(recorder.is_symbolic), Tracing(None)
 
     def stand_in(self, register: int, array: Any) -> Any:
         if isinstance(array, np.ndarray) and type(array) not in _PLAIN_CLASSES:
@@ -82,6 +82,8 @@ class NumpyTracer(Tracer):
         return module.startswith("numpy.polynomial")  # it calls `numpy.array` on its arguments, with no dispatch
 
     def before_line(self, scope: Scope, line: Line) -> None:
+        if self.recorder.is_symbolic and may_see_through(scope, line, replaces_type=True):
+            raise self.watcher.give_up("the line", "needs the numbers themselves")
         self._patches.before_line(scope, line)
 
     def on_error(self, error: BaseException) -> None:

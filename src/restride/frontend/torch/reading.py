@@ -13,6 +13,7 @@ import torch
 from restride._support.symbolic import is_symbolic
 from restride.frontend import recording
 from restride.frontend.general import Evidence, General
+from restride.frontend.numbers import may_see_through
 from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
@@ -23,7 +24,9 @@ from restride.frontend.torch.recorder import Recorder, why_not_ordinary
 from restride.frontend.torch.replay import Replay
 from restride.frontend.torch.tape import Site, Tape, Value
 from restride.frontend.watching import CannotFollow, purity
+from restride.frontend.watching.bytecode import Line
 from restride.frontend.watching.reach import HiddenStateError
+from restride.frontend.watching.scope import Scope
 from restride.runtime import current_settings
 from restride.runtime.program import Program
 
@@ -129,6 +132,10 @@ class TorchTracer(Tracer):
             raise HiddenStateError("a torch.Generator", "draws random numbers; draw outside, and pass them in")
         # The watcher would judge PyTorch's compiled functions by the package that binds them.
         return isinstance(value, BuiltinFunctionType) and purity.package_of(value.__module__) == "torch"
+
+    def before_line(self, scope: Scope, line: Line) -> None:
+        if self.recorder.is_symbolic and may_see_through(scope, line, replaces_type=False):
+            raise self.watcher.give_up("the line", "needs the numbers themselves")
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, torch.Tensor | np.ndarray | Tensor)

@@ -70,6 +70,8 @@ class Line:
     written: list[Path] = field(default_factory=list)
     """What is assigned into, by a subscript or by an operator such as `+=`."""
     returned: Path | None = None
+    identities: list[list[Expression]] = field(default_factory=list)
+    """The operands of each `is`."""
 
 
 class Analysis(NamedTuple):
@@ -141,6 +143,8 @@ def _with_use(instruction: dis.Instruction, whole: Expression, line: Line, analy
         analysis.callees.update(first.offsets)
     elif instruction.opname.startswith("STORE_S") or instruction.argrepr in _IN_PLACE:
         line.written += [whole.root] if whole.root else []
+    elif instruction.opname == "IS_OP":
+        line.identities.append([first, *rest])
     elif _is_subscript(instruction):
         if len(rest) == 1 and (first.path or first.keys):
             whole = whole._replace(keys=(*first.keys, *rest))
