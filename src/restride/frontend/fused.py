@@ -18,7 +18,7 @@ from restride._support.system import at_fork
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
 from restride.frontend.pacing import Pace
-from restride.frontend.shortcuts import CONTAINERS, dtypes_of, family_of, key_of, kinds_of
+from restride.frontend.shortcuts import CONTAINERS, dtypes_of, family_of, key_of, kinds_of, may_be_refusal
 from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
@@ -88,8 +88,8 @@ class Fused:
             start = perf_counter()
             try:
                 result = way[2]([self._function(*args, **kwargs)], self._options)
-            except Exception:
-                if way[0] is not dtypes_of:  # otherwise it has no effects, and may have met a line for NumPy alone
+            except Exception as error:
+                if way[0] is not dtypes_of or not may_be_refusal(error):  # otherwise a line may be for NumPy alone
                     raise
             else:
                 seconds = perf_counter() - start

@@ -1,5 +1,6 @@
 """Keys that are quick to make, by which a call like an earlier one skips the dispatcher."""
 
+import opcode
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,18 @@ def dtypes_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         return current_settings(), type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)
     leaves = leaves_of((args, kwargs)) if kwargs or not CONTAINERS.isdisjoint(map(type, args)) else args
     return current_settings(), [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in leaves]
+
+
+def may_be_refusal(error: Exception) -> bool:
+    """Whether an error may be a library's refusal of NumPy's spelling, and is not one that the function raises."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or not isinstance(error, AttributeError | TypeError | ValueError | RuntimeError):
+        return False
+    frame = last.tb_frame
+    is_raise = frame.f_code.co_code[last.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
+    return not is_raise or frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "numpy", "restride")
 
 
 def _kinds_within(container: Any) -> Any:

@@ -110,3 +110,22 @@ def test_a_size_that_leads_to_another_reading(strict):
     for size in range(2, 16):
         x = torch.rand(size, 3)
         assert torch.equal(fused(x), function(x) if size < 12 else x.flip(0) * 2)
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyError])
+def test_a_call_that_raises_on_a_new_size_has_its_effects_once(error, monkeypatch):
+    monkeypatch.setattr(pacing.Pace, "may_generalise", lambda *_: False)
+    rejected = []
+
+    def function(x):
+        if len(x) > 6:
+            rejected.append(len(x))
+            raise error
+        return x * 2
+
+    fused = rs.fuse(function)
+    for size in range(2, 7):
+        fused(torch.ones(size))
+    with pytest.raises(error):
+        fused(torch.ones(7))
+    assert rejected == [7]

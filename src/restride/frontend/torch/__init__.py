@@ -18,6 +18,7 @@ from restride.frontend.dispatch import SIGNATURES_PER_FUNCTION, Dispatcher
 from restride.frontend.generalising import SizelessArguments
 from restride.frontend.numpy.readings import FOREIGN
 from restride.frontend.options import Options
+from restride.frontend.shortcuts import may_be_refusal
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
 from restride.frontend.torch.agreeing import AgreeingReading, Disagreement
@@ -125,8 +126,8 @@ def _if_agreeing(
         return [] if reading is None else [as_numpy(reading, Arguments(args, kwargs, FOREIGN.key_of), out)]
     except Disagreement:
         known.agreeing.add(family.key, None)
-    except (AttributeError, TypeError, ValueError, RuntimeError):
-        if agrees(family):  # otherwise it has come to a line that only NumPy can run
+    except Exception as error:
+        if not may_be_refusal(error) or agrees(family):  # otherwise it has come to a line that only NumPy can run
             raise
         known.agreeing.add(family.key, None)
     return []
