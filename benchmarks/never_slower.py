@@ -137,7 +137,7 @@ def jobs():
         "canvas": (onto_canvas, fused(onto_canvas), images, 10, "0.5x"),
         "canvas_collate": (onto_canvas, lambda: rs.collate, images, 10, "0.5x"),
         "crop_and_flip": (torchvision_crop_and_flip, fused(crop_and_flip), crops, 2000, "0.5x"),
-        "crop_flip_normalise": (to_model_input, fused(to_model_input), array_crops, 500, "1.2x"),
+        "crop_flip_normalise": (to_model_input, fused(to_model_input), array_crops, 1000, "1.2x"),
         "concatenate_1000": (np.concatenate, lambda: rs.concatenate, pieces(1000), 10, "1.2x"),
         "concatenate_10000": (np.concatenate, lambda: rs.concatenate, pieces(10_000), 3, "1.2x"),
         "many_steps_first_call": (many_steps, lambda: lambda x: rs.fuse(many_steps)(x), array, 1, "1.2x"),

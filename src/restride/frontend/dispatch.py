@@ -31,6 +31,7 @@ _HUGE_BYTES = 512 << 20  # so much takes longer than any compile, and the plain 
 _LARGE_BYTES = 1 << 20
 _LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 3e-6  # what comes before a replay, by the long way and by the short
 _FAMILY_SECONDS = 3e-5
+_MANY_SIGNATURES, _CHANCE_REPEATS = 12, 4
 _SHORT_SECONDS, _PLAIN_SHORTCUT_CALLS = 2e-4, 5000
 _UNSERVED: Any = object()
 
@@ -105,9 +106,7 @@ class Dispatcher:
         if signature.obstacle and signature.obstacle.holds():
             self._report(reading, signature.obstacle.cause)
             return self.run_plain(reading, arguments, out)
-        if may_choose and not (
-            self.pace.is_new or self.pace.may_trace(signature.timing) or self._pays_at_once(signature)
-        ):
+        if may_choose and not self._wants_trace(signature):
             return self._plain_by_choice(signature, reading, arguments)
         return self._trace(signature, reading, arguments, out, may_choose)
 
@@ -218,6 +217,12 @@ class Dispatcher:
                 return False
             signature.compiling = None
         return timing.wants_fused
+
+    def _wants_trace(self, signature: _Signature) -> bool:
+        # Among many signatures, some come twice by chance.
+        has_repeated = signature.calls > (1 if len(self._signatures) < _MANY_SIGNATURES else _CHANCE_REPEATS)
+        is_due = has_repeated and self.pace.may_trace(signature.timing)
+        return is_due or self.pace.wants_first_trace or self._pays_at_once(signature)
 
     def _pays_at_once(self, signature: _Signature) -> bool:
         """Whether a call is so long that a trace and a plan for it alone are worth their time."""

@@ -5,6 +5,7 @@ There are two accounts. Looking at calls runs up a *debt*, and while that lasts 
 Tracing and compiling, which only later calls gain by, come out of *funds* that must be there first.
 """
 
+import sys
 from collections.abc import Callable
 from time import perf_counter, thread_time
 
@@ -67,6 +68,7 @@ class Pace:
             start = thread_time()
             work()
             self.funds -= thread_time() - start
+            self.debt = min(self.debt, 0.0)  # it was run up by waiting for this, and would keep calls from the result
 
         return Task(paid_for)
 
@@ -84,6 +86,14 @@ class Pace:
         """To trace, plan and compile."""
         return 4 * self.trace_seconds + self.steps * _COMPILE_SECONDS
 
+    @property
+    def wants_first_trace(self) -> bool:
+        """It gives the warnings. A data loader's workers start anew in each epoch, so their plain calls pay first."""
+        if not self.is_new:
+            return False
+        worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+        return worker_info is None or worker_info() is None or self.funds >= _ALLOWANCE + _FIRST_TRACE_TIME
+
     def may_trace(self, timing: "Timing") -> bool:
         """Whether to trace and compile a signature that has repeated."""
         if not timing.is_due or timing.plain < self.steps * _LEAST_STEP * self._look:
@@ -93,7 +103,12 @@ class Pace:
 
     def may_generalise(self, size: int) -> bool:
         is_long_enough = self._seconds_per_byte * max(size, 1) >= _LEAST_GENERAL * self._look
-        return is_long_enough and self.steps == 1 and self.funds >= self._setup_seconds + _RECIPE_SECONDS
+        return (
+            is_long_enough
+            and not self.is_new
+            and self.steps == 1
+            and self.funds >= self._setup_seconds + _RECIPE_SECONDS
+        )
 
     def pays_at_once(self, size: int) -> bool:
         """Whether a call is so long that a trace and a plan for it alone are worth their time.
