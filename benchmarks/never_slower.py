@@ -363,7 +363,7 @@ def main():
     parser.add_argument("--only", nargs="+", help="parts of the names of jobs and functions")
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--large", type=int, default=768, help="the side of a large image, a multiple of 8")
-    parser.add_argument("--seconds", type=float, default=0.25, help="of plain calls, in each race of a suite")
+    parser.add_argument("--seconds", type=float, default=0.12, help="of plain calls, in each race of a suite")
     parser.add_argument("--photos", type=int, default=512)
     options = race.parse_options(parser)
     warnings.simplefilter("ignore", rs.FusionWarning)

@@ -314,7 +314,7 @@ class Dispatcher:
         # The first trace is for its warnings. On large arrays, going on past a break would cost several plain calls.
         attempt.recorder.may_run = at_once or not is_new or signature.size < _LARGE_BYTES
         try:
-            with warmup.compiling("when warm" if at_once else "if loaded"):
+            with warmup.compiling("when warm" if at_once else "later"):
                 trace = attempt.follow()
         except OutOfTime:
             attempt.roll_back()
@@ -392,7 +392,7 @@ class Dispatcher:
             attempt.roll_back()
             return self._plain_by_choice(signature, reading, arguments)
         try:
-            with warmup.compiling("when warm" if at_once else "if loaded"):
+            with warmup.compiling("when warm" if at_once else "later"):
                 return replay(trace, recorder.arrays, arguments, out, recorder.steps_run)
         except BaseException as error:
             attempt.roll_back()

@@ -117,7 +117,7 @@ class Fused:
                 plain_call[0].keeps_results and not kwargs and not self._shortcuts and CONTAINERS.isdisjoint(kinds[1:])
             )
             self._plain_way = key, key(args, kwargs), plain_call[0].finished, is_bare and kinds
-            self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1])
+            self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1], plain_call[1])
         named: list[object] = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
         if family is not None and family[0].args is args:
             self._family_shortcuts.add(family_of(args)[0], (family[1], named))  # the key has some by identity

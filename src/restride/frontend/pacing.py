@@ -39,16 +39,18 @@ class Pace:
         self.steps = 1
         """Of the latest trace's program."""
         self._seconds_per_byte, self._look = 0.0, _LONGEST_LOOK
-        self._patience, self._excused = _ALLOWANCE, 0.0
+        self._patience, self._excused, self._busy_until = _ALLOWANCE, 0.0, 0.0
 
     def spend(self, seconds: float) -> None:
         """On a fused call, beyond what a plain one takes. Negative `seconds` were saved."""
         self.debt = max(self.debt + seconds / OVERHEAD_SHARE, -_MOST_SAVED / OVERHEAD_SHARE)
         self.earn(max(-seconds, 0.0))
 
-    def spend_in_vain(self, seconds: float) -> None:
+    def spend_in_vain(self, seconds: float, plain_seconds: float) -> None:
         """On a call that then ran plain. Earlier savings fade, so a run of such calls soon stops being looked at."""
         self._look = min(self._look, seconds or self._look)
+        if perf_counter() - seconds - plain_seconds < self._busy_until:  # it waited for work that is paid for already
+            seconds = min(seconds, self._excused + _LONGEST_LOOK)
         seconds, self._excused = max(seconds - self._excused, 0.0), 0.0
         self.debt = max(self.debt, self.debt / 2)
         self.spend(seconds)
@@ -66,10 +68,13 @@ class Pace:
 
         def paid_for() -> None:
             start = thread_time()
-            work()
-            self.funds -= thread_time() - start
-            self.debt = min(self.debt, 0.0)  # it was run up by waiting for this, and would keep calls from the result
+            try:
+                work()
+            finally:
+                self.funds -= thread_time() - start
+                self._busy_until = perf_counter()
 
+        self._busy_until = float("inf")
         return Task(paid_for)
 
     def note_trace(self, seconds: float, is_first: bool) -> None:

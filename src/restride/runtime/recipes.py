@@ -80,7 +80,7 @@ class Recipes:
         results = self.run(numbers, arrays, settings)
         if results is None and self._misses >= (1 if self._tries else _MISSES_BEFORE_RECIPE) and self.may_add():
             is_loaded = settings.backend == "llvm" or warmup.is_compiler_ready()
-            if is_loaded or (self._misses >= _MISSES_BEFORE_LOADING and warmup.occasion.get() != "if loaded"):
+            if (is_loaded or self._misses >= _MISSES_BEFORE_LOADING) and warmup.occasion.get() != "later":
                 self.add(numbers, arrays, settings)
                 return self.run(numbers, arrays, settings)
         return results

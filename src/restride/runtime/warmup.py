@@ -22,13 +22,13 @@ _SHARED_FROM_BYTES = 1 << 17
 _bytes_by_expressions: BoundedCache[int] = BoundedCache(1024)
 _refusals = itertools.count()
 
-Occasion = Literal["when warm", "if loaded", "now"]
+Occasion = Literal["when warm", "later", "now"]
 occasion: ContextVar[Occasion] = ContextVar("restride.occasion", default="when warm")
 
 
 @contextmanager
 def compiling(when: Occasion) -> Iterator[None]:
-    """`if loaded` keeps a call from waiting for LLVM to load, and `now` compiles whatever is planned."""
+    """`later` keeps a call from waiting for the compiler, and `now` compiles whatever is planned."""
     token = occasion.set(when)
     try:
         yield
@@ -73,7 +73,7 @@ class Warmup:
 
     def _is_worth_compiling(self) -> bool:
         when = occasion.get()
-        if when == "now" or (when == "if loaded" and not is_compiler_ready()):
+        if when != "when warm":
             return when == "now"
         moved = self._moved if self._shared is None else _bytes_by_expressions.get(self._shared, 0)
         return self._skipped or moved + self._per_run >= _COMPILE_FROM_BYTES
