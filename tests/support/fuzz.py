@@ -39,6 +39,7 @@ def schedule_like_large_work(rng, vector_bytes, **fixed):
     tuning = llvm.tuning_for(llvm.host())._replace(
         unblocked_up_to=0,
         streams_from=rng.choice([0, 0, 1 << 40]),
+        streams_mostly_writes=True,
         block=rng.choice([256, 2048]),
         staged_block=rng.choice([128, 512, 4096]),
         shortest_flush=64,

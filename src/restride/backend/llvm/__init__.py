@@ -55,7 +55,8 @@ class Writing:
             written = sum(box.bytes_written for box in boxes)  # of the first destination, by which blocks are measured
             traffic = plan_traffic.stage_writes(plan, stage) + sum(plan_traffic.stage_reads(plan, stage).values())
             balanced = written * 4 // 3 < traffic < written * 4  # reads and writes are each over a quarter of it
-        self.streams = traffic >= tuning.streams_from and not stage.in_place
+            may_stream = not stage.in_place and (tuning.streams_mostly_writes or traffic > written * 4 // 3)
+        self.streams = may_stream and traffic >= tuning.streams_from
         self.is_blocked = traffic > tuning.unblocked_up_to
         # Small blocks let reads overlap streaming stores, and only cost calls unless there is much of both.
         self._tuning = tuning if self.streams and balanced else tuning._replace(staged_block=tuning.block)

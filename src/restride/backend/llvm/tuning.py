@@ -15,6 +15,8 @@ class Tuning(NamedTuple):
     """Likewise for one group of a larger stage, such as a part of a join of thousands."""
     streams_from: int
     """A stage that moves this much cannot stay in cache, so its stores bypass it."""
+    streams_mostly_writes: bool
+    """Whether it also does so where it reads little. A Skylake server then writes faster through the cache."""
     largest_cell: int
     """The longest stretch of the destination in which several boxes are walked as one."""
 
@@ -56,6 +58,7 @@ def tuning_for(target: Target) -> Tuning:
         small_group=16 * LINE,
         # A server's last level is shared with many cores, so not all of it counts.
         streams_from=min(target.last_level_bytes, 32 << 20),
+        streams_mostly_writes=target.cpu not in ("skylake-avx512", "cascadelake", "cooperlake"),
         largest_cell=target.level1_bytes // 2,
         block=target.level1_bytes // 2,
         staged_block=PAGE * 7 // 8,
