@@ -6,10 +6,9 @@ import sys
 import warnings
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from restride import targets
-from restride._support.background import Task
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError, FusionWarning
 from restride.frontend import traced
@@ -19,6 +18,7 @@ from restride.frontend.pacing import OVERHEAD_SHARE, Pace, Timing
 from restride.frontend.reading import Options, Reading
 from restride.frontend.recording import OuterTensorError, OutOfTime
 from restride.frontend.replaying import copied_to, direct_call, is_simple, outs_of, replay
+from restride.frontend.signatures import HUGE_BYTES, LARGE_BYTES, Obstacle, Signature, way, way_in_family
 from restride.frontend.structure import Arguments
 from restride.frontend.watching import CannotFollow
 from restride.runtime import Explanation, current_settings, warmup
@@ -27,37 +27,11 @@ from restride.runtime.program import Break, DivergedError
 SIGNATURES_PER_FUNCTION = 128
 TRACES_PER_SIGNATURE = 8
 
-_HUGE_BYTES = 512 << 20  # so much takes longer than any compile, and the plain function's temporaries may not fit
-_LARGE_BYTES = 1 << 20
 _LOOKUP_SECONDS, _SHORTCUT_SECONDS = 1e-5, 3e-6  # what comes before a replay, by the long way and by the short
 _FAMILY_SECONDS = 3e-5
 _MANY_SIGNATURES, _CHANCE_REPEATS = 12, 4
 _SHORT_SECONDS, _PLAIN_SHORTCUT_CALLS = 2e-4, 5000
 _UNSERVED: Any = object()
-
-
-class _Obstacle(NamedTuple):
-    """Why calls run plain, for as long as the state that led there `holds`."""
-
-    cause: Break
-    holds: Callable[[], bool]
-
-
-class _Signature:
-    """What is known of calls whose arguments are alike. The trace that was used last comes first."""
-
-    def __init__(self, arguments: Arguments) -> None:
-        self.traces: list[Trace] = []
-        self.obstacle: _Obstacle | None = None
-        self.timing, self.calls = Timing(), 0
-        self.compiling: Task | None = None
-        self.awaits_second_call = False
-        """Whether its trace is still to be compiled. Sizes that never repeat would pay for that in vain."""
-        self.size = sum([getattr(array, "nbytes", 0) for array in arguments.arrays])
-        self.must_fuse = self.size >= _HUGE_BYTES
-        self.direct: tuple[Trace, object, Callable[..., Any]] | None = None
-        """A direct call, after the trace and the settings that it is for."""
-        self._objects = arguments.objects  # the key names these by identity
 
 
 class Dispatcher:
@@ -76,7 +50,7 @@ class Dispatcher:
         """The latest call's arguments and `Family.shortcut`, if calls of other sizes can take that."""
         self.plain_call: tuple[Reading, float] | None = None
         """The reading and the time of the latest call, if that ran plain."""
-        self._signatures: BoundedCache[_Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
+        self._signatures: BoundedCache[Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
         self._families = Families(function, options, self.pace)
         self._warned = self._needs_tensors = False
         self._is_pure = False
@@ -113,10 +87,10 @@ class Dispatcher:
     def explain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Explanation:
         signature = self._signature(reading, arguments)
         may_choose = out is None and self._may_choose(reading, signature)
-        note = _way(signature) if may_choose else ""
+        note = way(signature) if may_choose else ""
         if not signature.traces and reading.may_generalise(arguments):
             match = self._families.match(reading, arguments, is_new=False, may_trace=False)
-            note = note if match is None else _way_in_family(match, signature, may_choose)
+            note = note if match is None else way_in_family(match, signature, may_choose)
         known = next((t for t in signature.traces if not t.program.breaks and not t.admits and t.holds()), None)
         if known is not None and all(outcome is None for outcome in known.program.outcomes):
             parts = known.program.explain(reading.inputs(arguments.arrays), targets.run, outs_of(known, arguments, out))
@@ -162,17 +136,17 @@ class Dispatcher:
             name = getattr(self.function, "__qualname__", type(self.function).__name__)
             self.warn(f"{name} runs as plain Python: {cause}")
 
-    def _signature(self, reading: Reading, arguments: Arguments) -> _Signature:
+    def _signature(self, reading: Reading, arguments: Arguments) -> Signature:
         key = arguments.key, reading, reading.context()
-        return self._signatures.get(key) or self._signatures.add(key, _Signature(arguments))
+        return self._signatures.get(key) or self._signatures.add(key, Signature(arguments))
 
-    def _may_choose(self, reading: Reading, signature: _Signature) -> bool:
+    def _may_choose(self, reading: Reading, signature: Signature) -> bool:
         """Whether a call that could be fused may run plain instead."""
         is_bound = self.options.strict or signature.must_fuse or self._needs_tensors
         return reading.can_run_plain and not is_bound and current_settings().backend is None
 
     def _call_in_family(
-        self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, may_choose: bool
+        self, signature: Signature, reading: Reading, arguments: Arguments, out: Any, may_choose: bool
     ) -> Any:
         """Where a general trace holds, the function is not traced again."""
         may_trace = not may_choose or self.pace.may_generalise(signature.size)
@@ -191,7 +165,7 @@ class Dispatcher:
         except DivergedError:
             return _UNSERVED
 
-    def _paced_in_family(self, match: Match, signature: _Signature, reading: Reading, arguments: Arguments) -> Any:
+    def _paced_in_family(self, match: Match, signature: Signature, reading: Reading, arguments: Arguments) -> Any:
         """Calls within a factor of two in size share a timing, to which each is scaled."""
         bits = signature.size.bit_length()
         timing, scale = match.family.timings[bits], (1 << bits) / max(signature.size, 1)
@@ -210,7 +184,7 @@ class Dispatcher:
         timing.note_plain(scale * self.plain_call[1] if self.plain_call else 0.0, _FAMILY_SECONDS / OVERHEAD_SHARE)
         return result
 
-    def _should_replay(self, signature: _Signature) -> bool:
+    def _should_replay(self, signature: Signature) -> bool:
         timing, task = signature.timing, signature.compiling
         if task is not None:
             if not self.pace.is_ready(task, timing.plain):
@@ -218,18 +192,18 @@ class Dispatcher:
             signature.compiling = None
         return timing.wants_fused
 
-    def _wants_trace(self, signature: _Signature) -> bool:
+    def _wants_trace(self, signature: Signature) -> bool:
         # Among many signatures, some come twice by chance.
         has_repeated = signature.calls > (1 if len(self._signatures) < _MANY_SIGNATURES else _CHANCE_REPEATS)
         is_due = has_repeated and self.pace.may_trace(signature.timing)
         return is_due or self.pace.wants_first_trace or self._pays_at_once(signature)
 
-    def _pays_at_once(self, signature: _Signature) -> bool:
+    def _pays_at_once(self, signature: Signature) -> bool:
         """Whether a call is so long that a trace and a plan for it alone are worth their time."""
         is_first = signature.timing.plain == float("inf") and not signature.traces
         return is_first and warmup.is_compiler_ready() and self.pace.pays_at_once(signature.size)
 
-    def _replay(self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, timed: bool) -> Any:
+    def _replay(self, signature: Signature, reading: Reading, arguments: Arguments, out: Any, timed: bool) -> Any:
         start, inputs = perf_counter(), reading.inputs(arguments.arrays) if signature.traces else []
         outcomes: list[object] = []
         for trace in signature.traces:
@@ -266,13 +240,13 @@ class Dispatcher:
             return result
         return _UNSERVED
 
-    def _note_replay(self, signature: _Signature, seconds: float) -> None:
+    def _note_replay(self, signature: Signature, seconds: float) -> None:
         timing = signature.timing
         timing.note_fused(seconds)
         if timing.plain != float("inf"):
             self.pace.spend(seconds - timing.plain)
 
-    def _plain_by_choice(self, signature: _Signature, reading: Reading, arguments: Arguments) -> Any:
+    def _plain_by_choice(self, signature: Signature, reading: Reading, arguments: Arguments) -> Any:
         traces_before = traced.traces_made
         try:
             result = self.run_plain(reading, arguments)
@@ -306,13 +280,13 @@ class Dispatcher:
             attempt.roll_back()
         return True
 
-    def _trace(self, signature: _Signature, reading: Reading, arguments: Arguments, out: Any, may_choose: bool) -> Any:
+    def _trace(self, signature: Signature, reading: Reading, arguments: Arguments, out: Any, may_choose: bool) -> Any:
         timing, start = signature.timing, perf_counter()
         at_once = not may_choose or self._pays_at_once(signature)
         attempt = Attempt(self.function, arguments, reading, self.options, timing.trace_limit if may_choose else None)
         is_new, self.pace.is_new = self.pace.is_new, False
         # The first trace is for its warnings. On large arrays, going on past a break would cost several plain calls.
-        attempt.recorder.may_run = at_once or not is_new or signature.size < _LARGE_BYTES
+        attempt.recorder.may_run = at_once or not is_new or signature.size < LARGE_BYTES
         try:
             with warmup.compiling("when warm" if at_once else "later"):
                 trace = attempt.follow()
@@ -337,7 +311,7 @@ class Dispatcher:
             self._keep(signature, attempt, trace, is_new)
             self._report(reading, found)
             return self.run_plain(reading, arguments, out)
-        obstacle = _Obstacle(cause, attempt.watcher.state.guard())
+        obstacle = Obstacle(cause, attempt.watcher.state.guard())
         self.pace.note_trace(perf_counter() - start, is_new)
         # An error of the function's own comes first, and says nothing about other data.
         timing.postpone()
@@ -356,19 +330,19 @@ class Dispatcher:
             return attempt.cause_of(error)
         raise error
 
-    def _keep(self, signature: _Signature, attempt: Attempt, trace: Trace, is_first: bool) -> None:
+    def _keep(self, signature: Signature, attempt: Attempt, trace: Trace, is_first: bool) -> None:
         if signature.traces or attempt.unrepeatable:  # one that did not hold is a sign that this one will not either
             signature.timing.postpone()
         if attempt.unrepeatable is None:
             signature.traces = [trace, *signature.traces[: TRACES_PER_SIGNATURE - 1]]
-            signature.must_fuse |= trace.program.largest_value_bytes >= _HUGE_BYTES
+            signature.must_fuse |= trace.program.largest_value_bytes >= HUGE_BYTES
             self._needs_tensors |= trace.program.holds_other_arrays
         is_pure = attempt.unrepeatable is None and not trace.admits and not trace.changes
         self._is_pure = is_pure and (self._is_pure or is_first)
 
     def _finish(
         self,
-        signature: _Signature,
+        signature: Signature,
         reading: Reading,
         arguments: Arguments,
         out: Any,
@@ -384,7 +358,7 @@ class Dispatcher:
             elif signature.timing.is_due or len(signature.traces) > 1:
                 prepare = functools.partial(_prepare, trace, list(recorder.arrays), recorder.steps_run)
                 signature.compiling = self.pace.in_background(prepare)
-            elif signature.size >= _LARGE_BYTES:
+            elif signature.size >= LARGE_BYTES:
                 signature.awaits_second_call = True
             else:  # it was traced for its warnings, and may never be called again
                 signature.traces = []
@@ -415,28 +389,3 @@ def _prepare(trace: Trace, registers: list[Any], steps_run: int) -> None:
     """Explaining a program plans it, and moves no data beyond the steps that have run."""
     with warmup.compiling("now"):
         trace.program.explain(registers, targets.run, (), steps_run)
-
-
-def _way_in_family(match: Match, signature: _Signature, may_choose: bool) -> str:
-    timing = match.family.timings.get(signature.size.bit_length())
-    if may_choose and timing is not None and timing.is_slower:
-        return "one trace serves many sizes, but calls of this size run as the plain function, which measured faster"
-    if may_choose and (timing is None or not timing.trials):
-        return "one trace serves many sizes, and calls run as the plain function until its plan is compiled"
-    return "one trace serves many sizes and scalars, these among them"
-
-
-def _way(signature: _Signature) -> str:
-    """Why the next call would run plain, if it would."""
-    timing = signature.timing
-    if signature.awaits_second_call:
-        return "calls run as the plain function until these sizes repeat"
-    if not signature.traces:
-        return "" if signature.size >= _LARGE_BYTES else "small calls run as the plain function until they repeat"
-    if signature.compiling is not None and not signature.compiling.wait():
-        return "calls run as the plain function while this is compiled"
-    if timing.is_slower:
-        return (
-            f"calls run as the plain function, which took {timing.plain * 1e6:.0f} us against {timing.fused * 1e6:.0f}"
-        )
-    return ""

@@ -40,12 +40,13 @@ class Fused:
             raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options or Options()
-        _import_tracer_before_fork()
         self._capturable = True
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
             from restride.targets.torch import dynamo
 
             self._capturable = not dynamo.is_closure(function)
+        else:
+            _import_tracer_before_fork()
         self._shortcuts: BoundedCache[tuple[Callable[[], bool], Callable[..., Any], list[object]]]
         self._shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
         self._family_shortcuts: BoundedCache[tuple[Callable[..., list[Any] | None], list[object]]]
