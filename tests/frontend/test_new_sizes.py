@@ -86,6 +86,25 @@ def test_few_traces_and_plans_serve_all_calls(name, on_llvm, traces, plans):
     assert len(plans) <= 3 + CALLS * (name == "letterbox")  # whose plain self has a plan for each call
 
 
+RESHAPED_AT_THE_END = [
+    lambda x: x.reshape(-1, 3).max(0),
+    lambda x: (x > 250).any((0, 1)),
+    lambda x: rs.resize(x, 9, axis=0, method="nearest").reshape(-1, 9),
+    lambda x: rs.resize(x, (8, 8), axis=(0, 1)).ravel(),
+    lambda x: rs.paste(x[..., 0].astype(int), np.arange(len(x))[:, None], (50,), axis=0, reduce="max"),
+    lambda x: rs.fold(x[..., 0].astype(int), len(x) + x.shape[1] - 1, reduce="max")[2:],
+]
+
+
+@pytest.mark.parametrize("function", RESHAPED_AT_THE_END)
+def test_a_stage_that_writes_the_result_itself_on_new_sizes(function, on_llvm):
+    def plain(x):
+        with rs.config(backend="numpy"):
+            return function(x)
+
+    compare(rs.fuse(function), plain, lambda draw: [image(draw)])
+
+
 @functools.cache
 def half_of(extent):
     return extent // 2

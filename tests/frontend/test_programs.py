@@ -23,6 +23,15 @@ def test_whole_programs_equal_their_plain_selves(fuzzer, backend, scale):
     check()
 
 
+def test_whole_programs_on_new_sizes(on_llvm, scale):
+    @settings(max_examples=15 * scale)
+    @given(st.integers(0, 2**32))
+    def check(seed):
+        programs.check_program(seed, new_sizes=True)
+
+    check()
+
+
 def through_a_view_of_a_scalar(a):
     total = a.sum()
     total.reshape(-1)[...] = 5

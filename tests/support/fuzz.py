@@ -17,6 +17,7 @@ import restride as rs
 from restride.backend import llvm
 from restride.backend.llvm import table
 from restride.backend.llvm.target import Target
+from restride.runtime import recipes
 
 
 def guarded(rng, x):
@@ -62,6 +63,14 @@ def schedule_like_large_work(rng, vector_bytes, **fixed):
         yield
 
 
+@contextlib.contextmanager
+def recipes_at_once():
+    """Run every plan that can be a recipe as one, though its sizes never vary."""
+    recipes._by_pattern.clear()
+    with mock.patch.object(recipes, "_MISSES_BEFORE_RECIPE", 1):
+        yield
+
+
 def check_chain(rng, dtypes, place=lambda rng, x: x, largest=chains.LARGEST):
     """One random chain against step-by-step NumPy, into a new result or an oddly laid out `out=`."""
     chain = chains.random_chain(rng, dtypes, largest=largest)
@@ -102,7 +111,8 @@ def main():
                 with (
                     schedule_like_large_work(rng, rng.choice([16, 32, 32, 64]))
                     if as_large
-                    else contextlib.nullcontext()
+                    else contextlib.nullcontext(),
+                    recipes_at_once() if seed % 4 > 1 else contextlib.nullcontext(),
                 ):
                     check_chain(rng, dtypes_for(options.backend), *[guarded] * options.guarded, largest=options.largest)
             except Exception:

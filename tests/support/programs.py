@@ -6,6 +6,7 @@ runs, so the generator needs no shape rules of its own. All arithmetic is exact 
 
 import argparse
 import collections
+import functools
 import linecache
 import math
 import random
@@ -19,7 +20,7 @@ import numpy as np
 import restride as rs
 from tests.support import differential
 
-CALLS = 4
+CALLS, CALLS_ON_NEW_SIZES = 4, 10
 LARGEST = 3000
 
 
@@ -27,6 +28,19 @@ def sample(generator, shape, dtype):
     """Small values with many ties. Floats are quarters, so that their sums are exact in any order."""
     values = generator.integers(0 if dtype in ("uint8", "bool") else -9, 2 if dtype == "bool" else 10, shape)
     return (values / 4 if dtype.startswith("float") else values).astype(dtype)
+
+
+def grown(shape, seed):
+    """The shape itself for the first seeds, and then others. Extents that are equal, or 1, mostly stay so."""
+    return [
+        n if seed < CALLS else n + random.Random(seed * 100 + n).choice([0, 0, 0, 1, 2, 5] if n > 1 else [0] * 7 + [1])
+        for n in shape
+    ]
+
+
+def calls(new_sizes):
+    """The seeds of a program's calls."""
+    return range(CALLS - 1, CALLS + CALLS_ON_NEW_SIZES) if new_sizes else range(CALLS)
 
 
 class Program(NamedTuple):
@@ -48,7 +62,7 @@ class Writer:
     `{x}` is one variable throughout a statement, and the other fields are made to suit it.
     """
 
-    NAMES: ClassVar = {"np": np, "sample": sample}
+    NAMES: ClassVar = {"np": np, "sample": sample, "grown": grown}
     DTYPES = ("float32", "float32", "float64", "int32", "int64", "uint8", "int16", "bool")
     LAYOUTS = ("{}", "{}", "{}", "np.asfortranarray({})", "{}[::-1]", "{}.repeat(2, -1)[..., ::2]")
     ALIASES = ("{}", "{}[::-1]", "{}.T", "{}[1:]", "{}[..., ::2]")
@@ -135,7 +149,9 @@ class Writer:
                 made = rng.choice(self.ALIASES).format(rng.choice(self.parameters))
             else:
                 own = shape if rng.random() < 0.7 else shape[rng.randrange(len(shape)) :]
-                made = rng.choice(self.LAYOUTS).format(f"sample(generator, {own}, {rng.choice(self.DTYPES)!r})")
+                made = rng.choice(self.LAYOUTS).format(
+                    f"sample(generator, grown({own}, seed), {rng.choice(self.DTYPES)!r})"
+                )
             self.setup.append(f"{name} = {made}")
             self.parameters.append(name)
         self.setup.append("k = int(generator.integers(1, 3))")
@@ -291,7 +307,7 @@ class Writer:
         return ", ".join(part if axis == kept or self.rng.random() < 0.5 else ":" for axis, part in enumerate(lists))
 
 
-def check_program(seed, describe=False):
+def check_program(seed, describe=False, new_sizes=False):
     """Checks one program. With `describe`, also says how it fuses."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         program = Writer(random.Random(seed)).write()
@@ -300,7 +316,7 @@ def check_program(seed, describe=False):
         try:
             fused = rs.fuse(function, views=views)
             # NumPy's own choice between 0.0 and -0.0 in `maximum` and `clip` depends on the CPU and on strides.
-            differential.compare(fused, function, arguments, range(CALLS), zero_signs=False)
+            differential.compare(fused, function, arguments, calls(new_sizes), zero_signs=False)
         except Exception as error:
             error.add_note(f"# seed {seed}, views={views}\n{program.source}")
             raise
@@ -313,7 +329,9 @@ def run_many(check, description):
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--frames", type=int, default=3, help="how much of each traceback to print")
+    parser.add_argument("--new-sizes", action="store_true", help="give each call of a program other extents")
     options = parser.parse_args()
+    check = functools.partial(check, new_sizes=True) if options.new_sizes else check
     kinds, reasons = collections.Counter(), collections.Counter()
     with rs.config(backend=options.backend):
         for seed in range(options.first_seed, options.first_seed + options.programs):

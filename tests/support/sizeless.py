@@ -27,7 +27,8 @@ STEPS = (
     "np.roll(x, k - j, {axis})", "np.concatenate([x, x[::-1]], {axis})", "np.stack([x, -x], -1).reshape(len(x), -1)",
     "x.reshape(-1, x.shape[-1])", "x.reshape(x.shape[::-1])", "x[: len(x) // 2 * 2].reshape(-1, 2, x.shape[-1])",
     "np.repeat(x, 2, {axis})", "np.tile(x, 2)", "np.diff(x, axis={axis})", "x.sum({axis}, keepdims=True) + x",
-    "x.max({axis}, keepdims=True)", "x.argmax({axis}, keepdims=True)", "x - x.min()", "x.astype({dtype})",
+    "x.max({axis}, keepdims=True)", "np.atleast_2d(x.min({axis}))", "np.atleast_2d((x > 8).any({axis}))",
+    "x.ravel()[None]", "x.T", "x.argmax({axis}, keepdims=True)", "x - x.min()", "x.astype({dtype})",
     "np.lib.stride_tricks.sliding_window_view(x, 2, {axis}).max(-1)", "np.where(x > k, x, x * 2)",
     "x * k", "x / len(x)",
     "np.clip(x * f, 0, j)", "x + np.arange(x.shape[-1])", "x if x.shape[0] > x.shape[-1] else x[::-1]",
@@ -85,7 +86,7 @@ def maker_of_arguments(rng):
     return arguments
 
 
-def check_program(seed, describe=False):
+def check_program(seed, describe=False, new_sizes=True):
     rng = random.Random(seed)
     program, arguments = programs.Program(random_source(rng)), maker_of_arguments(rng)
     function, _ = program.load(NAMES)
@@ -97,7 +98,7 @@ def check_program(seed, describe=False):
 
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), as_large:
         try:
-            calls = range(seed, seed + CALLS)
+            calls = range(seed, seed + CALLS) if new_sizes else [seed] * CALLS
             differential.compare(rs.fuse(function), plain, arguments, calls, zero_signs=False)
         except Exception as error:
             error.add_note(f"# seed {seed}\n{program.source}")

@@ -21,7 +21,14 @@ def leaf(tensor):
 
 
 class TorchWriter(programs.Writer):
-    NAMES: ClassVar = {"np": np, "torch": torch, "F": torch.nn.functional, "sample": sample, "leaf": leaf}
+    NAMES: ClassVar = {
+        "np": np,
+        "torch": torch,
+        "F": torch.nn.functional,
+        "sample": sample,
+        "grown": programs.grown,
+        "leaf": leaf,
+    }
     LAYOUTS = (
         "{}", "{}", "leaf({})", "leaf({})", "{}.transpose(0, -1).contiguous().transpose(0, -1)",
         "leaf({}.transpose(0, -1).contiguous().transpose(0, -1))", "{}.repeat_interleave(2, -1)[..., ::2]",
@@ -104,14 +111,14 @@ class TorchWriter(programs.Writer):
         return self.rng.choice([2, 3])
 
 
-def check_program(seed, describe=False):
+def check_program(seed, describe=False, new_sizes=False):
     """Checks one program. With `describe`, also says how it fuses."""
     with warnings.catch_warnings(action="ignore"):
         program = TorchWriter(random.Random(seed)).write()
         function, arguments = program.load(TorchWriter.NAMES)
         fuse = functools.partial(rs.fuse, semantics="torch")
         try:
-            torch_differential.compare(fuse, lambda: function, arguments, range(programs.CALLS), zero_signs=False)
+            torch_differential.compare(fuse, lambda: function, arguments, programs.calls(new_sizes), zero_signs=False)
         except Exception as error:
             error.add_note(f"# seed {seed}\n{program.source}")
             raise

@@ -13,6 +13,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from restride._support.trees import map_leaves
@@ -326,12 +327,22 @@ least, greatest, gcd = map(_without_guard, ("min", "max", "gcd"))
 """Functions of integers that add no guard."""
 
 
-class Cells(NamedTuple):
-    """A `range` of step 1 whose ends are symbolic."""
+@dataclass(frozen=True)
+class Cells:
+    """A `range` of step 1 whose ends are symbolic. Used as a sequence, it fixes them."""
 
     start: int
     stop: int
-    step: int = 1
+    step = 1
+
+    def __bool__(self) -> bool:
+        return self.start < self.stop
+
+    def __len__(self) -> int:
+        return len(range(self.start, self.stop))
+
+    def __getitem__(self, index: Any) -> Any:
+        return range(self.start, self.stop)[index]
 
 
 def cells(start: int, stop: int) -> range:

@@ -22,6 +22,7 @@ LEAVES = ("read", "address")
 class Buffer(NamedTuple):
     """An array that a plan reads or writes.
 
+    - A dense `output` may have another shape than the result that it holds, with the same cells in the same order.
     - A `temporary` holds a value that could not be fused, and costs a pass. `reason` says why.
     - A `small` one holds a value far smaller than the work that reads it, and `totals` are a reduction's.
     - A `strip` is a resized array that is never held whole.

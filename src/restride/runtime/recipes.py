@@ -131,7 +131,7 @@ class Recipes:
             traffic = traffic_of(plan)
         _demand(symbolic.example(traffic) // _SIZE_RANGE <= traffic <= symbolic.example(traffic) * _SIZE_RANGE)
         threads = thread_count(settings) if is_worth_threads(plan, traffic) else None
-        return _backend().Recipe(plan, derivation, threads)
+        return _backend().Recipe(plan, [output.shape for output in outputs], derivation, threads)
 
     def _filled(self, numbers: Sequence[int]) -> list[Filled]:
         found = []

@@ -60,23 +60,26 @@ class _Run(NamedTuple):
 
 
 class Recipe:
-    """It runs on the plan's sources, and gives new outputs. Raises RefusalError for a plan that cannot be one.
+    """It runs on the plan's sources, and gives new results of `shapes`. Raises RefusalError if the plan cannot be one.
 
     The derivation's outputs are a header of the few numbers that Python needs, and then the words of each table.
     It may be run on up to `threads` threads, or with None on the calling thread alone.
     """
 
-    def __init__(self, plan: Plan, derivation: Derivation, threads: int | None) -> None:
+    def __init__(
+        self, plan: Plan, shapes: Sequence[Sequence[int]], derivation: Derivation, threads: int | None
+    ) -> None:
         if plan.tables or plan.with_role("region") or llvm.refusal(plan, None):
             raise RefusalError("the host has a part in running the plan")
         self._header: list[Any] = []
         self._sources, self._outputs = len(plan.with_role("source")), len(plan.with_role("output"))
         self._constants = [buffer.value for buffer in plan.buffers[self._sources :]]
+        results = dict(enumerate(shapes, self._sources))
         self._made = [
             _Made(
                 position,
                 _counting if buffer.role == "iota" else aligned_empty,
-                self._noted(*buffer.shape),
+                self._noted(*results.get(position, buffer.shape)),
                 buffer.dtype,
             )
             for position, buffer in enumerate(plan.buffers)
