@@ -1,10 +1,10 @@
 import random
 
-from fuzz import check_chain, dtypes_for
+from fuzz import check_chain, dtypes_for, recipes_at_once
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-EXAMPLES = {"numpy": 360, "llvm": 240, "opencl": 18, "cuda": 60}
+EXAMPLES = {"numpy": 360, "llvm": 160, "opencl": 18, "cuda": 60}
 
 
 def test_chains_equal_step_by_step_numpy(backend, scale):
@@ -14,3 +14,9 @@ def test_chains_equal_step_by_step_numpy(backend, scale):
         check_chain(random.Random(seed), dtypes_for(backend))
 
     check()
+
+
+def test_chains_as_recipes(on_llvm, scale):
+    for seed in range(60 * scale):
+        with recipes_at_once():
+            check_chain(random.Random(seed), dtypes_for("llvm"))
