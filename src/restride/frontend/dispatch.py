@@ -63,8 +63,10 @@ class Dispatcher:
             result = self._call_in_family(signature, reading, arguments, out, may_choose)
             if result is not _UNSERVED:
                 return result
-        if signature.awaits_second_call:
-            signature.awaits_second_call = False
+        if signature.awaits_compile:
+            if may_choose and not self.pace.may_compile(signature.timing.plain):
+                return self._plain_by_choice(signature, reading, arguments)
+            signature.awaits_compile = False
             if may_choose:
                 signature.compiling = self.pace.in_background(
                     functools.partial(_prepare, signature.traces[0], reading.inputs(arguments.arrays), 0)
@@ -117,8 +119,8 @@ class Dispatcher:
         return Explanation.joined(parts, trace.program.breaks, note or None)
 
     def run_plain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Any:
-        start = perf_counter()
-        result = reading.finished([self.function(*arguments.args, **arguments.kwargs)], self.options)
+        start, finish = perf_counter(), reading.finisher(self.options) or list.pop
+        result = finish([self.function(*arguments.args, **arguments.kwargs)])
         self.plain_call = reading, perf_counter() - start
         return result if out is None else copied_to(out, result)
 
@@ -265,10 +267,10 @@ class Dispatcher:
 
     def _plain_for_a_while(self, reading: Reading, timing: Timing) -> tuple[Callable[[], bool], Callable[..., Any]]:
         """A shortcut to the plain function, with a guard that holds for so many calls."""
-        function, finished, options = self.function, reading.finished, self.options
+        function, finish = self.function, reading.finisher(self.options)
         timing.note_plain(timing.plain, _PLAIN_SHORTCUT_CALLS * timing.plain)
         holds = functools.partial(next, itertools.repeat(True, _PLAIN_SHORTCUT_CALLS), False)
-        return holds, lambda *args: finished([function(*args)], options)
+        return holds, (lambda *args: finish([function(*args)])) if finish else function
 
     def _traces_without_error(self, reading: Reading, arguments: Arguments) -> bool:
         attempt = Attempt(self.function, arguments, reading, self.options)
@@ -292,7 +294,7 @@ class Dispatcher:
                 trace = attempt.follow()
         except OutOfTime:
             attempt.roll_back()
-            self.pace.invest(perf_counter() - start)
+            self.pace.note_cut_trace(perf_counter() - start, is_new, at_break=not attempt.recorder.may_run)
             timing.trace_limit *= 4
             if attempt.recorder.may_run:
                 timing.postpone()
@@ -304,7 +306,7 @@ class Dispatcher:
             found = trace.admits and trace.admits(attempt.inputs)
             if not found:
                 self.pace.note_trace(perf_counter() - start, is_new)
-                self.pace.steps = max(len(trace.program.steps), 1)
+                self.pace.note_program(len(trace.program.steps), trace.program.compiles)
                 self._keep(signature, attempt, trace, is_new)
                 return self._finish(signature, reading, arguments, out, attempt, trace, at_once)
             attempt.roll_back()
@@ -355,11 +357,13 @@ class Dispatcher:
         if not at_once and attempt.unrepeatable is None:
             if not trace.program.pays:
                 signature.timing.give_up()
-            elif signature.timing.is_due or len(signature.traces) > 1:
+            elif (signature.timing.is_due or len(signature.traces) > 1) and self.pace.may_compile(
+                signature.timing.plain
+            ):
                 prepare = functools.partial(_prepare, trace, list(recorder.arrays), recorder.steps_run)
                 signature.compiling = self.pace.in_background(prepare)
-            elif signature.size >= LARGE_BYTES:
-                signature.awaits_second_call = True
+            elif signature.size >= LARGE_BYTES or signature.calls > 1:
+                signature.awaits_compile = True
             else:  # it was traced for its warnings, and may never be called again
                 signature.traces = []
         if not at_once and not recorder.steps_run:

@@ -15,10 +15,11 @@ from restride import targets
 from restride._support.cache import BoundedCache
 from restride._support.importing import imported
 from restride._support.system import at_fork
+from restride.frontend.bypass import Bypass, may_be_refusal
 from restride.frontend.capture import traced
 from restride.frontend.options import Options
 from restride.frontend.pacing import Pace
-from restride.frontend.shortcuts import CONTAINERS, dtypes_of, family_of, key_of, kinds_of, may_be_refusal
+from restride.frontend.shortcuts import family_of, key_of
 from restride.frontend.tracing import following
 from restride.runtime import Explanation, current_settings
 
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
     from restride.frontend.routing import Router
 
 SHORTCUTS_PER_FUNCTION = 128
-# After a call as short as this has run plain, so many more are not even timed.
-_SHORT_SECONDS, _UNWATCHED_CALLS = 1e-4, 31
 
 
 class Fused:
@@ -54,9 +53,7 @@ class Fused:
         self._pace = Pace()
         self._made_router: Router | None = None
         self._has_parameter_out: bool | None = None
-        self._plain_way: tuple[Any, object, Any, object] = kinds_of, None, None, None
-        self._unwatched = 0
-        self._unwatched_kinds: object = None
+        self._bypass: Bypass | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
@@ -70,9 +67,6 @@ class Fused:
         if following.get() is not None:
             return self._router.call(args, kwargs, self._own_out(kwargs))
         if not kwargs:
-            if self._unwatched > 0 and self._unwatched_kinds == (current_settings(), *map(type, args)):
-                self._unwatched -= 1
-                return self._function(*args)
             shortcut = self._shortcuts and self._shortcuts.get(key_of(args))
             if shortcut and shortcut[0]():
                 return shortcut[1](*args)
@@ -85,19 +79,17 @@ class Fused:
             if shortcut and shortcut[0]():
                 return shortcut[1](*args, out=out)
         pace = self._pace
-        if pace.debt > 0 and (way := self._plain_way)[1] == way[0](args, kwargs):
-            start = perf_counter()
+        if pace.debt > 0 and (bypass := self._bypass) is not None and bypass.admits(args, kwargs):
+            start, finish = perf_counter(), bypass.finish
             try:
-                result = way[2]([self._function(*args, **kwargs)], self._options)
+                result = (
+                    self._function(*args, **kwargs) if finish is None else finish([self._function(*args, **kwargs)])
+                )
             except Exception as error:
-                if way[0] is not dtypes_of or not may_be_refusal(error):  # otherwise a line may be for NumPy alone
+                if not bypass.checks_dtypes or not may_be_refusal(error):  # otherwise a line may be for NumPy alone
                     raise
             else:
-                seconds = perf_counter() - start
-                if seconds < _SHORT_SECONDS and way[3] and not kwargs:
-                    self._unwatched, self._unwatched_kinds = _UNWATCHED_CALLS, way[3]
-                    seconds *= _UNWATCHED_CALLS + 1
-                pace.debt -= seconds
+                pace.debt -= perf_counter() - start
                 return result
         return self._dispatched(args, kwargs)
 
@@ -112,12 +104,8 @@ class Fused:
         plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
         family, dispatcher.family_shortcut = dispatcher.family_shortcut, None
         if plain_call is not None and may_choose:
-            key = dtypes_of if plain_call[0].needs_same_dtypes else kinds_of
-            kinds = (current_settings(), *map(type, args))
-            is_bare = (
-                plain_call[0].keeps_results and not kwargs and not self._shortcuts and CONTAINERS.isdisjoint(kinds[1:])
-            )
-            self._plain_way = key, key(args, kwargs), plain_call[0].finished, is_bare and kinds
+            reading = plain_call[0]
+            self._bypass = Bypass(args, kwargs, reading.finisher(self._options), reading.needs_same_dtypes)
             self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1], plain_call[1])
         named: list[object] = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
         if family is not None and family[0].args is args:

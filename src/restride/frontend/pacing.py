@@ -2,7 +2,8 @@
 
 All that `fuse` spends on a function is paid for out of the time of its plain calls and the savings of its fused ones.
 There are two accounts. Looking at calls runs up a *debt*, and while that lasts they go straight to the plain function.
-Tracing and compiling, which only later calls gain by, come out of *funds* that must be there first.
+Tracing and compiling, which only later calls gain by, come out of *funds*. Those must be there first, but for a loan of
+a few calls' time, so that long calls gain at once.
 """
 
 import sys
@@ -18,11 +19,12 @@ _MOST_SAVED, _MOST_FUNDS = 0.1, 1.0  # seconds that are remembered, and that a c
 _ALLOWANCE = 0.045  # the funds that a function starts with, and how long it may wait for the compiler in all
 _COMPILE_SECONDS, _RECIPE_SECONDS = 0.012, 0.05  # about what each keeps from other threads
 _LEAST_TIME_WORTH_WAITING = 0.001
+_CALLS_LENT = 8
 _LEAST_PLAIN_TIME = 0.002  # that calls of one signature take, before they are traced
 _LEAST_STEP, _LEAST_GENERAL = 0.8, 2  # a replay's step and a general call take as long as so many looks, or longer
 _FIRST_TRACE_TIME = 0.02
 _LONGEST_LOOK = 4e-5
-_TRIALS = 4
+_TRIALS, _STEPS_AROUND_BREAK = 4, 3
 _NOISE_FACTOR = 1.05
 
 
@@ -33,11 +35,8 @@ class Pace:
         self.debt = 0.0
         """The time that plain calls must still take, before another is looked at."""
         self.funds = _ALLOWANCE
-        self.is_new = True
-        self.trace_seconds = 0.0
-        """What the latest trace took."""
-        self.steps = 1
-        """Of the latest trace's program."""
+        self.is_new, self._modules = True, len(sys.modules)
+        self._steps, self._trace_seconds, self._compile_seconds = 1, 0.0, _COMPILE_SECONDS  # of the latest trace
         self._seconds_per_byte, self._look = 0.0, _LONGEST_LOOK
         self._patience, self._excused, self._busy_until = _ALLOWANCE, 0.0, 0.0
 
@@ -63,6 +62,10 @@ class Pace:
         self.funds -= seconds
         self._excused += seconds
 
+    def invest_in_first(self, seconds: float) -> None:
+        """A first call's imports are not the function's doing, so no more than the allowance's first part is owed."""
+        self.invest(min(seconds, _FIRST_TRACE_TIME) if len(sys.modules) > self._modules else seconds)
+
     def in_background(self, work: Callable[[], object]) -> Task:
         """Python in another thread holds up this one, so its time is paid for too."""
 
@@ -79,8 +82,17 @@ class Pace:
 
     def note_trace(self, seconds: float, is_first: bool) -> None:
         """The first one also imports modules and reads bytecode, and so overstates the others."""
-        self.trace_seconds = seconds / 3 if is_first else seconds
-        self.invest(min(seconds, _FIRST_TRACE_TIME) if is_first else seconds)
+        self._trace_seconds = seconds / 3 if is_first else seconds
+        (self.invest_in_first if is_first else self.invest)(seconds)
+
+    def note_cut_trace(self, seconds: float, is_first: bool, *, at_break: bool) -> None:
+        """For one that was given up, and whose whole would take longer."""
+        self.note_trace(seconds, is_first)
+        self._trace_seconds = seconds if at_break else 4 * seconds
+        self.note_program(_STEPS_AROUND_BREAK, _STEPS_AROUND_BREAK)
+
+    def note_program(self, steps: int, compiles: float) -> None:
+        self._steps, self._compile_seconds = max(steps, 1), compiles * _COMPILE_SECONDS
 
     def note_plain(self, seconds: float, size: int) -> None:
         self._seconds_per_byte = seconds / max(size, 1)
@@ -89,7 +101,7 @@ class Pace:
     @property
     def _setup_seconds(self) -> float:
         """To trace, plan and compile."""
-        return 4 * self.trace_seconds + self.steps * _COMPILE_SECONDS
+        return 2 * self._trace_seconds + self._compile_seconds
 
     @property
     def wants_first_trace(self) -> bool:
@@ -101,17 +113,21 @@ class Pace:
 
     def may_trace(self, timing: "Timing") -> bool:
         """Whether to trace and compile a signature that has repeated."""
-        if not timing.is_due or timing.plain < self.steps * _LEAST_STEP * self._look:
-            return False
-        is_long = timing.plain >= max(self.trace_seconds, _LEAST_TIME_WORTH_WAITING)
-        return self.funds >= (0.0 if is_long else self._setup_seconds)
+        may_gain = timing.is_due and timing.plain >= self._steps * _LEAST_STEP * self._look
+        return may_gain and self._spendable(timing.plain) >= min(self._setup_seconds, _MOST_FUNDS)
+
+    def may_compile(self, plain_seconds: float) -> bool:
+        return self._spendable(plain_seconds) >= min(self._compile_seconds, _MOST_FUNDS)
+
+    def _spendable(self, plain_seconds: float) -> float:
+        return self.funds + _CALLS_LENT * plain_seconds
 
     def may_generalise(self, size: int) -> bool:
         is_long_enough = self._seconds_per_byte * max(size, 1) >= _LEAST_GENERAL * self._look
         return (
             is_long_enough
             and not self.is_new
-            and self.steps == 1
+            and self._steps == 1
             and self.funds >= self._setup_seconds + _RECIPE_SECONDS
         )
 
@@ -120,14 +136,14 @@ class Pace:
 
         Its plain time is judged by that of the latest plain call, which overstates it if that was a small one.
         """
-        return min(self._seconds_per_byte, 2e-8) * size > 2 * self._setup_seconds and self.funds > 0
+        return min(self._seconds_per_byte, 2e-8) * size > 3 * self._setup_seconds and self.funds > 0
 
     def is_ready(self, task: Task, plain_seconds: float) -> bool:
         """Whether a compile is done. A long call waits a little, since it is likely to save more than that."""
         if task.wait() or plain_seconds < _LEAST_TIME_WORTH_WAITING:
             return task.wait()
         start = perf_counter()
-        is_done = task.wait(self._patience)
+        is_done = task.wait(min(self._patience, self._spendable(plain_seconds)))
         self._patience -= perf_counter() - start
         self._excused += perf_counter() - start
         return is_done

@@ -62,8 +62,6 @@ class Tracer(Observer, ABC):
 class Reading(ABC):
     can_run_plain = True
     """Whether the function as it stands gives what this reading gives."""
-    keeps_results = False
-    """Whether `finished` changes nothing."""
     needs_same_dtypes = False
     """Whether it can run plain only on arrays of the dtypes and ranks that it has met."""
 
@@ -96,6 +94,9 @@ class Reading(ABC):
     @abstractmethod
     def tracer(self, recorder: Recorder, options: Options) -> Tracer: ...
 
-    def finished(self, holder: list[Any], options: Options) -> Any:
-        """What the plain function returned, as a fused call would give it. `holder` has the only reference."""
-        return holder[0]
+    def finisher(self, options: Options) -> Callable[[list[Any]], Any] | None:
+        """What makes the plain function's result as a fused call would give it, if it needs anything.
+
+        That takes a list with the only reference to the result.
+        """
+        return None

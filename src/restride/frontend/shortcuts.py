@@ -1,12 +1,10 @@
 """Keys that are quick to make, by which a call like an earlier one skips the dispatcher."""
 
-import opcode
 from typing import Any
 
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
-from restride._support.trees import leaves_of
 from restride.frontend.variation import KINDS
 from restride.runtime import current_settings
 
@@ -14,7 +12,6 @@ float_errors = _extobj_contextvar.get
 """What `np.errstate` sets, without the microsecond that `np.geterr` takes."""
 
 _BY_VALUE = (int, str)
-CONTAINERS = frozenset({tuple, list, dict})
 _ndarray = np.ndarray
 
 
@@ -43,43 +40,3 @@ def family_of(args: tuple[Any, ...]) -> tuple[object, list[Any], list[Any]]:
         else:
             key.append(value if kind is str else (id(value),))
     return (*key, len(set(map(id, arrays)))), scalars + sizes, arrays
-
-
-def kinds_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    """Equal for calls that the plain function can take alike: it may not run on another library's arrays."""
-    if kwargs:
-        return *kwargs, kinds_of((*args, *kwargs.values()), {})
-    if len(args) == 1 and (kind := type(args[0])) not in CONTAINERS:
-        return current_settings(), kind
-    kinds = [*map(type, args)]
-    if not CONTAINERS.isdisjoint(kinds):
-        kinds += [_kinds_within(value) for value in args if type(value) in CONTAINERS]
-    return current_settings(), kinds
-
-
-def dtypes_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    """`kinds_of`, with the dtype and the rank of each array."""
-    if len(args) == 1 and not kwargs and type(x := args[0]) not in CONTAINERS:
-        return current_settings(), type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)
-    leaves = leaves_of((args, kwargs)) if kwargs or not CONTAINERS.isdisjoint(map(type, args)) else args
-    return current_settings(), [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in leaves]
-
-
-def may_be_refusal(error: Exception) -> bool:
-    """Whether an error may be a library's refusal of NumPy's spelling, and is not one that the function raises."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or not isinstance(error, AttributeError | TypeError | ValueError | RuntimeError):
-        return False
-    frame = last.tb_frame
-    is_raise = frame.f_code.co_code[last.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
-    return not is_raise or frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "numpy", "restride")
-
-
-def _kinds_within(container: Any) -> Any:
-    items = container.values() if type(container) is dict else container
-    kinds: set[Any] = set(map(type, items))
-    if not CONTAINERS.isdisjoint(kinds):
-        kinds.update(*[_kinds_within(item) for item in items if type(item) in CONTAINERS])
-    return kinds

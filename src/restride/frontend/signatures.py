@@ -29,8 +29,8 @@ class Signature:
         self.obstacle: Obstacle | None = None
         self.timing, self.calls = Timing(), 0
         self.compiling: Task | None = None
-        self.awaits_second_call = False
-        """Whether its trace is still to be compiled. Sizes that never repeat would pay for that in vain."""
+        self.awaits_compile = False
+        """Whether its trace is compiled only when a later call can pay. Sizes that never repeat would do so in vain."""
         self.size = sum([getattr(array, "nbytes", 0) for array in arguments.arrays])
         self.must_fuse = self.size >= HUGE_BYTES
         self.direct: tuple[Trace, object, Callable[..., Any]] | None = None
@@ -50,8 +50,8 @@ def way_in_family(match: Match, signature: Signature, may_choose: bool) -> str:
 def way(signature: Signature) -> str:
     """Why the next call would run plain, if it would."""
     timing = signature.timing
-    if signature.awaits_second_call:
-        return "calls run as the plain function until these sizes repeat"
+    if signature.awaits_compile:
+        return "calls run as the plain function until these sizes repeat enough to pay for a compile"
     if not signature.traces:
         return "" if signature.size >= LARGE_BYTES else "small calls run as the plain function until they repeat"
     if signature.compiling is not None and not signature.compiling.wait():

@@ -13,6 +13,8 @@ from restride.runtime.segment import Segment
 RunSegment: TypeAlias = Callable[[Segment, Sequence[Any], Sequence[Any] | None], list[Any]]
 """Like `Segment.run`. A framework that takes part in the call, as for gradients, comes in here."""
 
+_NODES_OF_SHORT_SEGMENT = 30
+
 
 class Break(NamedTuple):
     """A step of a user's function that is not fused, and where it stands."""
@@ -101,6 +103,12 @@ class Program:
         computed = [node for node in walk(outputs) if isinstance(node, Map | Cast | Concat)]
         sizes = [math.prod(node.shape) * node.dtype.itemsize for node in computed]
         return max([size for size in sizes if isinstance(size, int)], default=0)
+
+    @property
+    def compiles(self) -> float:
+        """The work of planning and compiling it, counted in short segments."""
+        segments = [step.segment for step in self.steps if isinstance(step, Fusion)]
+        return sum([max(len(walk(segment.outputs)) / _NODES_OF_SHORT_SEGMENT, 1) for segment in segments])
 
     @property
     def holds_other_arrays(self) -> bool:

@@ -13,33 +13,34 @@ from restride.frontend.tensor import Tensor
 Renew = Callable[[Any, bool], Any]
 """Makes the array of another library new, given whether it has one reference. It gives anything else back."""
 
-
-def _references(holder: Any, key: Any) -> int:
-    return sys.getrefcount(holder[key])
+_ndarray = np.ndarray
+_SCALARS = frozenset({int, float, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
+_VIEWS = _SCALARS | {np.ndarray}
 
 
 def _base_references(holder: Any, key: Any) -> int:
     return sys.getrefcount(holder[key].base)
 
 
-_ONE_HOLDER, _ONE_VIEW = _references([np.empty(1)], 0), _base_references([np.empty(1)[:]], 0)
+_ONE_HOLDER, _ONE_VIEW = sys.getrefcount((_sample := [np.empty(1)])[0]), _base_references([np.empty(1)[:]], 0)
 
 
-def as_results(holder: list[Any], views: bool, renew: Renew | None = None) -> Any:
+def as_new(holder: list[Any]) -> Any:
     """`holder` has what the function returned. What nothing else refers to is new already, and is not copied."""
-    if type(holder[0]) is np.ndarray:
-        if views:
-            return holder[0]
-        if sys.getrefcount(holder[0]) == _ONE_HOLDER and holder[0].base is None:
-            array = holder[0]
-            if array.flags.carray and array.dtype.isnative:
-                return array
-            del array
-    return _as_result(holder, 0, views, renew)
+    if type(holder[0]) is _ndarray and sys.getrefcount(holder[0]) == _ONE_HOLDER:
+        array = holder[0]
+        if array.base is None and array.flags.carray and array.dtype.isnative:
+            return array
+        del array
+    return as_result(holder, 0, False, None)
+
+
+def with_views(holder: list[Any]) -> Any:
+    return holder[0] if type(holder[0]) is _ndarray else as_result(holder, 0, True, None)
 
 
 def _is_new_array(holder: Any, key: Any) -> bool:
-    if _references(holder, key) != _ONE_HOLDER:
+    if sys.getrefcount(holder[key]) != _ONE_HOLDER:
         return False
     array = holder[key]
     flags = array.flags
@@ -47,28 +48,34 @@ def _is_new_array(holder: Any, key: Any) -> bool:
         return False
     if flags.owndata:
         return True
-    return type(array.base) is np.ndarray and array.base.flags.owndata and _base_references(holder, key) == _ONE_VIEW
+    return type(array.base) is _ndarray and array.base.flags.owndata and _base_references(holder, key) == _ONE_VIEW
 
 
-def _as_result(holder: Any, key: Any, views: bool, renew: Renew | None) -> Any:
+def as_result(holder: Any, key: Any, views: bool, renew: Renew | None) -> Any:
     kind = type(holder[key])
-    if kind is np.ndarray or kind is np.memmap:
-        is_kept = views or (kind is np.ndarray and _is_new_array(holder, key))
+    if kind in _SCALARS:
+        return holder[key]
+    if kind is _ndarray or kind is np.memmap:
+        is_kept = views or (kind is _ndarray and _is_new_array(holder, key))
         return holder[key] if is_kept else np.array(holder[key], native(holder[key].dtype), order="C")
-    is_new, value = _references(holder, key) == _ONE_HOLDER, holder[key]
+    is_new, value = sys.getrefcount(holder[key]) == _ONE_HOLDER, holder[key]
+    if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        return _sequence(value, is_new, views, renew)
     if isinstance(value, Tensor):
         return value.compute()
-    if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
-        source = value if is_new else [*value]  # which adds a reference to each item
-        return getattr(kind, "_make", kind)(
-            [_as_result(source, position, views, renew) for position in range(len(value))]
-        )
-    if is_new and (
-        kind is list or isinstance(value, dict)
-    ):  # another container is an argument, or the function's state
-        for name in range(len(value)) if kind is list else list(value):
-            value[name] = _as_result(value, name, views, renew)
+    if is_new and isinstance(value, dict):  # another container is an argument, or the function's state
+        for name in list(value):
+            value[name] = as_result(value, name, views, renew)
     elif is_new and (items := items_of(value)):
         set_items(value, dict.fromkeys(items))
-        set_items(value, {name: _as_result(items, name, views, renew) for name in items})
+        set_items(value, {name: as_result(items, name, views, renew) for name in items})
     return renew(value, is_new) if renew else value
+
+
+def _sequence(items: Any, is_new: bool, views: bool, renew: Renew | None) -> Any:
+    kind, kept = type(items), _VIEWS if views else _SCALARS
+    if (kind is list and not is_new) or kept.issuperset(map(type, items)):
+        return items
+    source = items if is_new else [*items]  # which adds a reference to each item
+    parts = [as_result(source, at, views, renew) for at in range(len(items))]
+    return kind(parts) if kind is list or kind is tuple else kind._make(parts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,8 @@ class _OwnArrays(_NumpyCode):
     def tracer(self, recorder: Recorder, options: Options) -> Tracer:
         return NumpyTracer(recorder, options, can_run_plain=True)
 
-    def finished(self, holder: list[Any], options: Options) -> Any:
-        return plain.as_results(holder, options.views)
+    def finisher(self, options: Options) -> Callable[[list[Any]], Any]:
+        return plain.with_views if options.views else plain.as_new
 
 
 class OtherArrays(_NumpyCode):

@@ -7,6 +7,7 @@
 
 import weakref
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -14,11 +15,11 @@ import torch
 from restride._support.cache import BoundedCache
 from restride._support.errors import FusionError
 from restride.arrays.torch import is_tracing
+from restride.frontend.bypass import may_be_refusal
 from restride.frontend.dispatch import SIGNATURES_PER_FUNCTION, Dispatcher
 from restride.frontend.generalising import SizelessArguments
 from restride.frontend.numpy.readings import FOREIGN
 from restride.frontend.options import Options
-from restride.frontend.shortcuts import may_be_refusal
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
 from restride.frontend.torch.agreeing import AgreeingReading, Disagreement
@@ -158,7 +159,10 @@ def _kind_of(value: Any) -> object:
 def _choice(dispatcher: Dispatcher, known: _Known, arguments: Arguments) -> Choice:
     choice = known.choices.get(arguments.key)
     if choice is None or not choice.holds():
+        start = perf_counter()
         choice = known.choices.add(arguments.key, choose(dispatcher.function, arguments, dispatcher.options))
+        if dispatcher.pace.is_new:  # later choices count as part of a trace, or of a look
+            dispatcher.pace.invest_in_first(perf_counter() - start)
         known.settled = choice if choice.by_spelling else None
         if choice.warning:
             name = getattr(dispatcher.function, "__qualname__", type(dispatcher.function).__name__)

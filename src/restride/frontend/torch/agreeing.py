@@ -31,10 +31,14 @@ class AgreeingReading(OtherArrays):
         if not self._agrees(arguments):
             raise Disagreement
 
-    def finished(self, holder: list[Any], options: Options) -> Any:
-        if type(holder[0]) is torch.Tensor:
-            return _as_new(is_alone=sys.getrefcount(holder[0]) == _ONE_HOLDER, value=holder[0])
-        return plain.as_results(holder, False, _as_new)
+    def finisher(self, options: Options) -> Callable[[list[Any]], Any]:
+        return _finished
+
+
+def _finished(holder: list[Any]) -> Any:
+    if type(holder[0]) is torch.Tensor:
+        return _as_new(is_alone=sys.getrefcount(holder[0]) == _ONE_HOLDER, value=holder[0])
+    return plain.as_result(holder, 0, False, _as_new)
 
 
 def _base_references(tensor: torch.Tensor) -> int:

@@ -44,8 +44,6 @@ class NeedsCopies(BaseException):
 class TorchReading(Reading):
     """With `on_copies`, a trace leaves its arguments alone. With `always_fuses`, even work that is too small does."""
 
-    keeps_results = True
-
     def __init__(self, *, on_copies: bool = False, always_fuses: bool = False) -> None:
         self._on_copies, self._always_fuses = on_copies, always_fuses
 

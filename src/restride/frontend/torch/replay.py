@@ -89,6 +89,10 @@ class Replay(Program):
             raise DivergedError([outcome for at, outcome in self._checks.items() if at < position]) from None
         return [tensors[value] for value in self.tape.results]
 
+    @property
+    def compiles(self) -> float:
+        return len(self._fused)
+
     def at(self, starts: Sequence[int]) -> "Replay":
         """One that supplies its tape's positions itself. Otherwise they follow the arrays of each run."""
         other = copy.copy(self)

@@ -1,0 +1,80 @@
+"""The way straight to the plain function, for the calls that pay off the time spent on looking at others."""
+
+import opcode
+from collections.abc import Callable
+from typing import Any
+
+from restride._support.trees import leaves_of
+from restride.runtime import current_settings
+
+_CONTAINERS = frozenset({tuple, list, dict})
+_INERT = frozenset({int, float, bool, str, slice, type(None), tuple})
+
+
+class Bypass:
+    """It `admits` calls whose arguments are of the same kinds as those of one that ran plain.
+
+    Other kinds matter, since the plain function may not run on another library's arrays. With `checks_dtypes`, the
+    arrays' dtypes and ranks do too. `finish` takes a list that holds the function's result, unless that needs nothing.
+    """
+
+    __slots__ = ("_described", "_kinds", "_names", "_nested", "_settings", "checks_dtypes", "finish")
+
+    def __init__(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        finish: Callable[[list[Any]], Any] | None,
+        checks_dtypes: bool,
+    ) -> None:
+        values = (*args, *kwargs.values())
+        self.finish, self.checks_dtypes = finish, checks_dtypes
+        self._settings, self._names, self._kinds = current_settings(), [*kwargs], [*map(type, values)]
+        self._nested: list[tuple[int, object, Callable[[Any], object], object]] = []
+        self._described: list[tuple[int, object, int]] = []
+        summary = _dtypes_within if checks_dtypes else _kinds_within
+        for at, value in enumerate(values):
+            if type(value) in _CONTAINERS:
+                is_constant = type(value) is tuple and _kinds_within(value) <= _INERT
+                self._nested.append((at, value if is_constant else None, summary, summary(value)))
+            elif checks_dtypes and hasattr(value, "dtype") and hasattr(value, "ndim"):
+                self._described.append((at, value.dtype, value.ndim))
+
+    def admits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if kwargs or self._names:
+            if [*kwargs] != self._names:
+                return False
+            args = (*args, *kwargs.values())
+        if [*map(type, args)] != self._kinds or current_settings() != self._settings:
+            return False
+        for at, dtype, ndim in self._described:
+            if getattr(args[at], "dtype", None) != dtype or getattr(args[at], "ndim", None) != ndim:
+                return False
+        for at, constant, summary, expected in self._nested:
+            if args[at] is not constant and summary(args[at]) != expected:
+                return False
+        return True
+
+
+def may_be_refusal(error: Exception) -> bool:
+    """Whether an error may be a library's refusal of NumPy's spelling, and is not one that the function raises."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or not isinstance(error, AttributeError | TypeError | ValueError | RuntimeError):
+        return False
+    frame = last.tb_frame
+    is_raise = frame.f_code.co_code[last.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
+    return not is_raise or frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "numpy", "restride")
+
+
+def _kinds_within(container: Any) -> set[Any]:
+    items = container.values() if type(container) is dict else container
+    kinds: set[Any] = set(map(type, items))
+    if not _CONTAINERS.isdisjoint(kinds):
+        kinds.update(*[_kinds_within(item) for item in items if type(item) in _CONTAINERS])
+    return kinds
+
+
+def _dtypes_within(container: Any) -> object:
+    return [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in leaves_of(container)]
