@@ -89,16 +89,15 @@ def test_the_kernel(holder, streams, scale, monkeypatch):
     """With its sizes scaled down, so that small batches have many blocks, threads and streaming stores."""
     collating._kernel.load()
     kernel = collating._kernel.module
-    sizes = {"staged_block": 192, "smallest_chunk": 256, "streams_from": 0 if streams else 1 << 40}
+    sizes = {"smallest_chunk": 256, "streams_from": 0 if streams else 1 << 40}
     tuning = kernel.tuning_for(kernel.host())._replace(**sizes)
     monkeypatch.setattr(kernel, "tuning_for", lambda _: tuning)
-    monkeypatch.setattr(kernel, "_DIRECT_BLOCK", 100)
-    monkeypatch.setattr(kernel, "_PATTERN_ELEMENTS", 3)
+    monkeypatch.setattr(kernel, "_BLOCK_BYTES", 3 * kernel.LINE)
     monkeypatch.setattr(collating, "_KERNEL_FROM_BYTES", 1)
     monkeypatch.setattr(collating, "_THREADED_FROM_BYTES", 1)
 
     @settings(max_examples=30 * scale)
-    @given(calls(8, 4))
+    @given(calls(8, 4) | calls(40, 2))
     def run(call):
         arrays, options = call
         expected = by_index(arrays, **options)[0]

@@ -17,6 +17,7 @@ from restride.ops.collating import AxisRule, axis_rules
 from restride.ops.joining import MAX_PARTS
 from restride.runtime import placement
 from restride.runtime.collating import Parts, Slots, write_batch, write_mask
+from restride.runtime.gaps import with_gaps
 
 _STATIC = int | float | complex | str | bytes | np.generic | np.ndarray | None
 _BY_VALUE = frozenset({int, str, type(None)})
@@ -54,26 +55,47 @@ def collate(
     arrays = tuple(arrays)  # keeps the buffers alive, whatever another thread does to the list
     kinds = set(map(type, arrays))
     torch = torch_side(kinds)
-    parts = torch.parts(arrays) if torch else _numpy_parts(arrays, kinds)
+    parts = torch.described(arrays) if torch else _numpy_parts(arrays, kinds)
     if parts is None:
         return None
     options = _options((fill, side, multiple, size), len(parts.shapes[0]), parts.dtype)
     slots = options and _slots(parts.shapes, options[0])
     if not options or not slots:
         return None
-    records = torch and torch.need_gradient(arrays)
     if out is not None:
-        return None if records else _into(out, parts, slots, options[1], bool(mask))
-    batch = aligned_empty(slots.shape, parts.dtype)
-    write_batch(batch, parts, slots, options[1])
-    result: Any = batch
-    if torch:
-        result = torch.Collated.apply(lambda: torch.adopt(batch), slots, *arrays) if records else torch.adopt(batch)
-    if not mask:
-        return result
+        if torch:
+            parts = None if torch.need_gradient(arrays) else torch.located(arrays, parts)
+        return parts and _into(out, parts, slots, options[1], bool(mask))
+    batch = _of_tensors(torch, arrays, parts, slots, options[1]) if torch else _of_arrays(parts, slots, options[1])
+    if not mask or batch is None:
+        return batch
     covered = aligned_empty(slots.shape, BOOL)
     write_mask(covered, slots)
-    return result, torch.adopt(covered) if torch else covered
+    return batch, torch.adopt(covered) if torch else covered
+
+
+def _of_arrays(parts: Parts, slots: Slots, fill: Array) -> Array:
+    batch = aligned_empty(slots.shape, parts.dtype)
+    pieces = None if placement.has_gaps(parts.dtype) else with_gaps(parts.views, slots, fill, np.asarray)
+    if pieces is None:
+        write_batch(batch, parts, slots, fill)
+    else:
+        np.concatenate(pieces, out=batch.reshape(-1, *slots.shape[2:]))
+    return batch
+
+
+def _of_tensors(torch: Any, tensors: Sequence[Any], described: Parts, slots: Slots, fill: Array) -> Any:
+    pieces = with_gaps(tensors, slots, fill, torch.adopt)
+    if pieces is not None and (joined := torch.joined_as(pieces, slots.shape)) is not None:
+        return joined
+    parts = torch.located(tensors, described)
+    if parts is None:
+        return None
+    batch = aligned_empty(slots.shape, parts.dtype)
+    write_batch(batch, parts, slots, fill)
+    if torch.need_gradient(tensors):
+        return torch.Collated.apply(lambda: torch.adopt(batch), slots, *tensors)
+    return torch.adopt(batch)
 
 
 def _numpy_parts(arrays: Sequence[Any], kinds: set[type]) -> Parts | None:

@@ -1,16 +1,14 @@
 """Writing host arrays into the padded slots of a batch, with no plan.
 
-Small batches are written by NumPy or by copies of bytes. Large ones are too, until a kernel has been compiled in the
-background; that kernel serves all shapes, and runs on several threads.
+Small batches are written by NumPy. Large ones are too, until a kernel has been compiled in the background.
+That kernel serves all shapes, and runs on several threads.
 """
 
 import ctypes
 import importlib
-import itertools
-import math
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -23,12 +21,12 @@ from restride.runtime.placement import has_gaps
 from restride.runtime.settings import current_settings, thread_count
 from restride.runtime.warmup import is_compiler_ready
 
-# Up to this size of a slot, filling the whole batch first costs less than the calls that would fill only the borders.
+# Up to this size of a slot, filling the whole batch first costs less than a call for each slot.
 _FILLED_WHOLE_UP_TO = 1 << 14
 # A smaller batch of fewer parts is written before the kernel's table would be.
 _KERNEL_FROM_BYTES, _KERNEL_FROM_PARTS = 1 << 18, 12
 _THREADED_FROM_BYTES = 3 << 19
-_COMPILE_AFTER_BYTES = 16 << 20
+_COMPILE_AFTER_BYTES, _RELUCTANCE_TO_LOAD = 16 << 20, 128
 
 # The process's memory from address 1 on. Slicing this is several times quicker than making an array for an address.
 _MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(1)).cast("B")
@@ -88,9 +86,9 @@ class _Kernel:
         self._written = 0
 
     def count(self, nbytes: int, threads: int) -> None:
-        # With one thread, as in a data loader's worker, the kernel gains too little to load LLVM for.
-        if self._written < _COMPILE_AFTER_BYTES and (threads > 1 or is_compiler_ready()):
-            self._written += nbytes
+        if self._written < _COMPILE_AFTER_BYTES:
+            # A data loader's worker has one thread, and would load LLVM again in every epoch.
+            self._written += nbytes if threads > 1 or is_compiler_ready() else nbytes // _RELUCTANCE_TO_LOAD
             if self._written >= _COMPILE_AFTER_BYTES:
                 Task(self.load)
 
@@ -106,8 +104,8 @@ _kernel = _Kernel()
 def write_batch(batch: Array, parts: Parts, slots: Slots, fill: Array) -> None:
     """`batch` must share no memory with the parts."""
     is_enough = batch.nbytes >= _KERNEL_FROM_BYTES or (len(batch) >= _KERNEL_FROM_PARTS and batch.nbytes > 0)
-    suits_kernel = is_enough and batch.flags.c_contiguous and not has_gaps(batch.dtype)
-    if not suits_kernel or not (addresses := parts.dense_addresses()):
+    suits_kernel = is_enough and batch.flags.c_contiguous and batch.itemsize in (1, 2, 4, 8, 16)
+    if not suits_kernel or has_gaps(batch.dtype) or not (addresses := parts.dense_addresses()):
         _write_uncompiled(batch, parts, slots, fill)
         return
     threads = thread_count(current_settings()) if batch.nbytes >= _THREADED_FROM_BYTES else 1
@@ -119,41 +117,20 @@ def write_batch(batch: Array, parts: Parts, slots: Slots, fill: Array) -> None:
 
 
 def _write_uncompiled(batch: Array, parts: Parts, slots: Slots, fill: Array) -> None:
-    if batch.nbytes > _FILLED_WHOLE_UP_TO * len(batch):
-        for box, array in zip(slots.boxes(), parts.arrays()):
-            _write_slot(batch, box, array, fill)
-        return
-    batch[...] = fill
-    if parts.addresses and batch.ndim > 1 and batch.size and batch.flags.c_contiguous and slots.padded_rank() <= 1:
-        _copy_runs(batch, parts.addresses, slots)
-    else:
-        for box, array in zip(slots.boxes(), parts.arrays()):
-            batch[box] = array
+    """Filling a slot whole, just before its part, is quicker than filling the short rows of its borders."""
+    filled, (byte, *others) = batch, set(fill.tobytes()) or {0}
+    if not others and batch.size and batch.flags.c_contiguous and batch.dtype.kind in "biufc":
+        filled, fill = batch.reshape(len(batch), -1).view(np.uint8), np.array(byte, np.uint8)  # NumPy then calls memset
+    is_small = batch.nbytes <= _FILLED_WHOLE_UP_TO * len(batch)
+    if is_small:
+        filled[...] = fill
+    for box, array in zip(slots.boxes(), parts.arrays()):
+        if not is_small:
+            filled[box[0]] = fill
+        batch[box] = array
 
 
 def write_mask(mask: Array, slots: Slots) -> None:
     mask[...] = False
     for box in slots.boxes():
         mask[box] = True
-
-
-def _write_slot(batch: Array, box: tuple[int | slice, ...], array: Array, fill: Array) -> None:
-    """Writes each cell once: the data, and then for each axis the borders that lie within the earlier axes' data."""
-    batch[box] = array
-    for axis, span in enumerate(box):
-        if isinstance(span, slice):
-            if span.start:
-                batch[(*box[:axis], slice(span.start))] = fill
-            if span.stop < batch.shape[axis]:
-                batch[(*box[:axis], slice(span.stop, None))] = fill
-
-
-def _copy_runs(batch: Array, addresses: Sequence[int], slots: Slots) -> None:
-    """Where only their first axis is padded, each part is one run of bytes in the batch."""
-    row = math.prod(batch.shape[2:]) * batch.itemsize
-    first, pitch, memory = address_of(batch) - 1, batch.shape[1] * row, _MEMORY
-    places: Iterable[int] = itertools.count(first, pitch)
-    if slots.starts[0] is not None:
-        places = map(operator.add, places, map(row.__mul__, slots.starts[0]))
-    for place, address, size in zip(places, addresses, map(row.__mul__, slots.extents[0])):
-        memory[place : place + size] = memory[address - 1 : address - 1 + size]

@@ -3,32 +3,28 @@
 A batch is a stack of *planes*, which span its last two padded axes. A block is a range of the batch's bytes.
 """
 
-import ctypes
+import array
 import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from restride._support.dtypes import Array
 from restride._support.layout import address_of, ceil_div
 from restride.backend.llvm import pool, records
-from restride.backend.llvm.ir import Function, Variable, module
+from restride.backend.llvm.ir import Function, module
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.table import run_one_task
 from restride.backend.llvm.target import LINE, host
 from restride.backend.llvm.tuning import tuning_for
 
-# The call's words, after the two that every call begins with. `_FILL_BYTE` is -1 where the fill's bytes differ, and
-# then gaps are copied from `_PATTERN`. The batch's extents follow, innermost first, and then a record for each part:
-# its address, and its start and extent on each axis, innermost first. The innermost axis counts bytes.
-_STREAMS, _BATCH, _BYTES, _BLOCK, _FILL_BYTE, _PATTERN, _PATTERN_BYTES, _MEMCPY, _MEMSET, _RANK, _EXTENTS = range(2, 13)
+# The call's words, after the two that every call begins with. `_FILL_LINE` is the address of a line of the fill.
+# The batch's extents follow, innermost first, and then a record for each part: its address, and its start and extent
+# on each axis, innermost first. The innermost axis counts bytes.
+_STREAMS, _BATCH, _BYTES, _BLOCK, _FILL_LINE, _RANK, _EXTENTS = range(2, 9)
 
-_DIRECT_BLOCK = 64 << 10
-_PATTERN_ELEMENTS = 2048
-
-_LIBC = [ctypes.cast(getattr(ctypes.CDLL(None), name), ctypes.c_void_p).value or 0 for name in ("memcpy", "memset")]
+_BLOCK_BYTES, _PREFETCH = 64 << 10, 32 * LINE
+_SHARE_OF_CACHE = 8  # the parts are read once, and the batch is for another process or device, so it streams early
 
 
 @functools.cache
@@ -45,7 +41,10 @@ def write_batch(
     fill: Array,
     threads: int,
 ) -> None:
-    """The batch is not empty, and it and the parts are in C order. Axes beyond those in `extents` have no padding."""
+    """The batch is not empty, a line holds whole elements, and all arrays are in C order.
+
+    Axes beyond those in `extents` have no padding.
+    """
     tuning, count, rank = tuning_for(host()), len(addresses), len(extents)
     unit = math.prod(batch.shape[rank + 1 :]) * batch.itemsize
     shape: list[int] = []
@@ -59,17 +58,13 @@ def write_batch(
         fields += [0] * count, [unit] * count
         unit = 1
 
-    # Streaming stores take whole lines from a block that is assembled in the thread's scratch.
-    is_aligned = not address_of(batch) % LINE and not LINE % batch.itemsize
-    streams = is_aligned and 3 * batch.nbytes // 2 >= tuning.streams_from
-    block = tuning.staged_block // LINE * LINE if streams else ceil_div(_DIRECT_BLOCK, batch.itemsize) * batch.itemsize
-    byte, *others = set(fill.tobytes())
-    pattern = np.full(_PATTERN_ELEMENTS, fill, batch.dtype) if others else fill
-    words: list[int] = [load().addresses[0], 0, streams, address_of(batch), batch.nbytes, block]
-    words += -1 if others else byte, address_of(pattern), pattern.nbytes, *_LIBC, len(shape), *shape
+    streams = not address_of(batch) % LINE and batch.nbytes >= tuning.streams_from // _SHARE_OF_CACHE
+    line = array.array("B", fill.tobytes() * (LINE // batch.itemsize))
+    words: list[int] = [load().addresses[0], 0, streams, address_of(batch), batch.nbytes, _BLOCK_BYTES]
+    words += line.buffer_info()[0], len(shape), *shape
     words += itertools.chain.from_iterable(zip(*fields))
     words[records.SIZE] = len(words)
-    blocks = ceil_div(batch.nbytes, block)
+    blocks = ceil_div(batch.nbytes, _BLOCK_BYTES)
     chunks = min(ceil_div(batch.nbytes, tuning.smallest_chunk), threads * tuning.chunks_per_thread, blocks)
     run_one_task(words, blocks, chunks, threads)
 
@@ -80,9 +75,7 @@ def _kernel() -> Function:
     first = code.op("mul", code.word("%place", records.STARTS), block)
     stop = code.op("smin", code.op("add", first, block), code.word("%call", _BYTES))
     size, home = code.op("sub", stop, first), code.offset(code.word("%call", _BATCH, "ptr"), first)
-    # The last block may end inside a line.
-    streams = code.let(f"and i1 {code.test('ne', code.word('%call', _STREAMS), 0)}, {code.test('eq', size, block)}")
-    target, written = code.let(f"select i1 {streams}, ptr %scratch, ptr {home}"), code.variable(0)
+    writer = _LineWriter(code, home, code.test("ne", code.word("%call", _STREAMS), 0))
 
     plane_bytes = code.op("mul", row_bytes, rows)
     with code.loop(code.op("udiv", first, plane_bytes), _ceil_div(code, stop, plane_bytes)) as plane:
@@ -97,17 +90,13 @@ def _kernel() -> Function:
                 begin = code.op("add", code.op("add", origin, left), code.op("mul", row, row_bytes))
                 low, high = code.op("smax", begin, 0), code.op("smin", code.op("add", begin, width), size)
                 with code.when(code.test("slt", low, high)):
-                    _fill_up_to(code, target, written, low)
                     source_row = code.op("add", code.op("mul", source_plane, height), code.op("sub", row, top))
                     offset = code.op("add", code.op("mul", source_row, width), code.op("sub", low, begin))
                     source = code.offset(code.word(record, 0, "ptr"), offset)
-                    _copy(code, code.offset(target, low), source, code.op("sub", high, low))
-                    written.set(high)
-    _fill_up_to(code, target, written, size)
-
-    with code.when(streams), code.loop(0, size, LINE) as at:
-        line = code.let(f"load <{LINE // 8} x i64>, ptr {code.offset(target, at)}, align {LINE}")
-        code.do(f"store <{LINE // 8} x i64> {line}, ptr {code.offset(home, at)}, align {LINE}, !nontemporal !0")
+                    writer.fill_up_to(low)
+                    writer.append(source, high, 1)
+    writer.fill_up_to(size)
+    writer.finish()
     code.do("ret void")
     return code
 
@@ -131,20 +120,64 @@ def _locate(code: Function, plane: str) -> tuple[str, str, str]:
     return record, number.get(), code.test("eq", outside.get(), 0)
 
 
-def _fill_up_to(code: Function, target: str, written: Variable, stop: str) -> None:
-    start, byte = written.get(), code.word("%call", _FILL_BYTE)
-    with code.when(code.test("slt", start, stop)):
-        with code.when(code.test("sge", byte, 0)):
-            memset, value = code.word("%call", _MEMSET, "ptr"), code.let(f"trunc i64 {byte} to i32")
-            gap, size = code.offset(target, start), code.op("sub", stop, start)
-            code.let(f"call ptr {memset}(ptr {gap}, i32 {value}, i64 {size})")
-        pattern, length = code.word("%call", _PATTERN, "ptr"), code.word("%call", _PATTERN_BYTES)
-        with code.when(code.test("slt", byte, 0)), code.loop(start, stop, length) as at:
-            _copy(code, code.offset(target, at), pattern, code.op("smin", length, code.op("sub", stop, at)))
+class _LineWriter:
+    """Writes a block from first byte to last, in whole lines. A line of several pieces is assembled in the scratch."""
+
+    def __init__(self, code: Function, home: str, streams: str) -> None:
+        self._code, self._home, self._streams, self._written = code, home, streams, code.variable(0)
+
+    def fill_up_to(self, stop: str) -> None:
+        self.append(self._code.word("%call", _FILL_LINE, "ptr"), stop, 0)
+
+    def append(self, source: str, stop: str, step: int) -> None:
+        """With a `step` of 0, the source is one line that repeats."""
+        code, start = self._code, self._written.get()
+        self._written.set(stop)
+
+        def source_at(position: str) -> str:
+            return code.offset(source, code.op("sub", position, start)) if step else source
+
+        begun, whole_end = code.op("and", start, LINE - 1), code.op("and", stop, -LINE)
+        whole = code.op("and", code.op("add", start, LINE - 1), -LINE)
+        _copy_short(code, code.offset("%scratch", begun), source, code.op("sub", code.op("smin", whole, stop), start))
+        with code.when(code.test("sle", whole, stop)):
+            with code.when(code.test("ne", begun, 0)):
+                self._store("%scratch", code.op("sub", whole, LINE))
+            with code.loop(whole, whole_end, LINE) as position:
+                if step:
+                    code.prefetch(code.offset(source_at(position), _PREFETCH))
+                self._store(source_at(position), position)
+            _copy_short(code, "%scratch", source_at(whole_end), code.op("sub", stop, whole_end))
+
+    def finish(self) -> None:
+        code, stop = self._code, self._written.get()
+        _copy_short(
+            code, code.offset(self._home, code.op("and", stop, -LINE)), "%scratch", code.op("and", stop, LINE - 1)
+        )
+
+    def _store(self, source: str, position: str) -> None:
+        code, kind, done = self._code, f"<{LINE // 8} x i64>", self._code.new_label()
+        store = (
+            f"store {kind} {code.let(f'load {kind}, ptr {source}, align 1')}, ptr {code.offset(self._home, position)}"
+        )
+        with code.when(self._streams):
+            code.do(f"{store}, align {LINE}, !nontemporal !0")
+            code.jump(done)
+        code.do(f"{store}, align 1")
+        code.enter(done)
 
 
-def _copy(code: Function, target: str, source: str, size: str) -> None:
-    code.let(f"call ptr {code.word('%call', _MEMCPY, 'ptr')}(ptr {target}, ptr {source}, i64 {size})")
+def _copy_short(code: Function, target: str, source: str, size: str) -> None:
+    """Less than a line, as two copies of a power of two, which may overlap."""
+    done = code.new_label()
+    code.jump_if(code.test("sle", size, 0), done)
+    for width in (LINE >> halvings for halvings in range(1, LINE.bit_length())):
+        with code.when(code.test("sge", size, width)):
+            for at in (0, code.op("sub", size, width)):
+                value = code.let(f"load <{width} x i8>, ptr {code.offset(source, at)}, align 1")
+                code.do(f"store <{width} x i8> {value}, ptr {code.offset(target, at)}, align 1")
+            code.jump(done)
+    code.enter(done)
 
 
 def _ceil_div(code: Function, numerator: str, denominator: str) -> str:

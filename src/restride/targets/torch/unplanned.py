@@ -32,26 +32,42 @@ def view(tensor: Tensor) -> Array | None:
     return host_view(tensor) if kind_of(tensor) is HOST and not need_gradient([tensor]) else None
 
 
-def parts(tensors: Sequence[Tensor]) -> Parts | None:
-    """The buffers of plain tensors, if they are on the host and of one dtype. Each pass over them runs in C."""
+def described(tensors: Sequence[Tensor]) -> Parts | None:
+    """Plain tensors that have strided storage and one dtype. Each pass over them runs in C."""
     dtype, *others = set(map(_dtype, tensors))
-    if others:
-        return None
     try:
         shapes, addresses = list(map(_shape, tensors)), list(map(Tensor.data_ptr, tensors))
     except RuntimeError:  # nested, sparse or opaque
         return None
+    has_storage = all(addresses) or all(address or 0 in shape for address, shape in zip(addresses, shapes))
+    return (
+        Parts(shapes, numpy_dtype(dtype), (), addresses) if has_storage and tensors[0].is_cpu and not others else None
+    )
+
+
+def located(tensors: Sequence[Tensor], parts: Parts) -> Parts | None:
+    """What was `described`, with buffers that hold the values, if all are on the host."""
     if (
-        all(addresses)
+        all(parts.addresses)
         and all(map(_is_cpu, tensors))
         and all(map(Tensor.is_contiguous, tensors))
         and not any(map(Tensor.is_neg, tensors))
-        and not (dtype.is_complex and any(map(Tensor.is_conj, tensors)))
+        and not (parts.dtype.kind == "c" and any(map(Tensor.is_conj, tensors)))
     ):
-        return Parts(shapes, numpy_dtype(dtype), (), addresses)
+        return parts
     if all(kind_of(tensor) is HOST for tensor in tensors):
-        return Parts(shapes, numpy_dtype(dtype), list(map(host_view, tensors)))
+        return Parts(parts.shapes, parts.dtype, list(map(host_view, tensors)))
     return None
+
+
+def joined_as(pieces: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    """Tensors of one dtype, end to end, under a new shape."""
+    if torch.is_autocast_enabled("cpu"):
+        return None
+    try:
+        return torch.cat(pieces).contiguous().view(shape)
+    except RuntimeError:  # they are on several devices, or PyTorch cannot copy their dtype
+        return None
 
 
 def joined(stacks: bool, tensors: Sequence[Tensor], axis: int) -> Tensor | None:
