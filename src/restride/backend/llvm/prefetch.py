@@ -33,7 +33,7 @@ def distances(whole: Box, block: Box, tile: Tile, outer: list[int], walked: list
     walk += [(loop, ceil_div(whole.extents[loop], block.extents[loop]), block.extents[loop]) for loop in walked]
     distance = tuning.transposed_prefetch if kernel.transposes else tuning.prefetch
     if len(block.reads) >= _MANY_READS:  # every read has its own stream in flight
-        distance //= 2
+        distance //= 4
     tiles = ceil_div(distance, max(math.prod(kernel.extents) * block.dtype.itemsize, _LEAST_TILE_BYTES))
     return [
         _travel([(turns, read.strides[loop] * step) for loop, turns, step in walk], tiles) + lag

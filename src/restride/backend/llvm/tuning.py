@@ -53,6 +53,8 @@ class Tuning(NamedTuple):
 def tuning_for(target: Target) -> Tuning:
     level2 = min(target.level2_bytes, 2 << 20)  # a larger one is shared by a cluster of cores
     is_roomy = level2 >= 1 << 20
+    # The lines in a transposed block's runs. With room, Zen gains most by longer writes, and Intel by longer reads.
+    written, read = (8, 8) if not is_roomy else (32, 16) if target.cpu.startswith("znver") else (8, 32)
     return Tuning(
         unblocked_up_to=target.level1_bytes * 4,
         small_group=16 * LINE,
@@ -65,8 +67,8 @@ def tuning_for(target: Target) -> Tuning:
         lagging_block=target.level1_bytes * 3 // 4,
         accumulate_block=level2 // 4,
         reduce_block=level2 // 8,
-        transposed_run=8 * LINE,
-        source_run=(32 if is_roomy else 8) * LINE,
+        transposed_run=written * LINE,
+        source_run=read * LINE,
         largest_block=384 << 10 if is_roomy else min(level2 // 4, 128 << 10),
         shortest_flush=4 * LINE,
         longest_alternating_row=32 * LINE,
