@@ -54,9 +54,21 @@ def unused_index_out_of_bounds(a):
     return a + 0
 
 
+def scalar_copied_onto_itself(a):
+    np.copyto(first := a[0], first)
+    return a + 0
+
+
 @pytest.mark.filterwarnings("ignore::restride.FusionWarning")
 @pytest.mark.parametrize(
-    "function", [through_a_view_of_a_scalar, spread_in_place, packed_in_place, unused_index_out_of_bounds]
+    "function",
+    [
+        through_a_view_of_a_scalar,
+        spread_in_place,
+        packed_in_place,
+        unused_index_out_of_bounds,
+        scalar_copied_onto_itself,
+    ],
 )
 def test_programs_that_the_fuzzer_found(function, without_compiling):
     differential.compare(rs.fuse(function), function, lambda seed: [np.arange(9) + seed], range(2))

@@ -214,6 +214,8 @@ def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor
 
 
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if isinstance(dst, Tensor) and dst._is_scalar:
+        raise TypeError("copyto() argument 1 must be an array, not a scalar")
     if dst is not src or where is not True:  # NumPy then writes nothing, and so allows a read-only array
         write(dst, src, casting=casting, where=where)
 
