@@ -75,8 +75,7 @@ class Family:
         self._tries = self._runs = self._misses = 0
         self._objects = given.objects  # the key names these by identity
 
-    def match(self, given: SizelessArguments, inputs: Sequence[Any]) -> Match | None:
-        numbers = given.numbers(inputs)
+    def match(self, given: SizelessArguments, inputs: Sequence[Any], numbers: list[Any]) -> Match | None:
         for trace in self.traces:
             instance = trace.instance(numbers)
             if instance is not None and trace.holds():
@@ -133,10 +132,11 @@ class Families:
         family = self._families.get(key) or self._families.add(key, Family(given))
         family.signatures += is_new
         inputs = reading.inputs(arguments.arrays)
-        found = family.match(given, inputs)
+        numbers = given.numbers(reading, inputs)
+        found = family.match(given, inputs, numbers)
         if found is None and may_trace and family.wants_trace:
             start = perf_counter()
             family.add_trace(self._function, given, reading, self._options)
             self._pace.invest(perf_counter() - start)
-            return family.match(given, inputs)
+            return family.match(given, inputs, numbers)
         return found

@@ -44,6 +44,7 @@ def watched_by(tracer: Tracer) -> Iterator[None]:
         with _lock, tracer.active():
             yield
     finally:
+        tracer.builtins.undo([])
         following.reset(token)
 
 

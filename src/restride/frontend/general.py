@@ -8,6 +8,9 @@ from restride._support.symbolic import Derivation
 from restride.frontend.structure import Build
 from restride.runtime.program import Program
 
+MOST_ARRAYS = 64
+"""Calls with more get no general trace."""
+
 
 class Evidence(NamedTuple):
     """The programs of one call, traced on symbolic numbers and on its plain `numbers`."""

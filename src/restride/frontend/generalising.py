@@ -35,11 +35,11 @@ class SizelessArguments(Arguments):
             return type(value)
         return super()._walk(value)
 
-    def numbers(self, inputs: Sequence[Any]) -> list[Any]:
+    def numbers(self, reading: Reading, inputs: Sequence[Any]) -> list[Any]:
         """All that the key leaves out."""
         found = self.scalars.copy()
-        for array in inputs:
-            found += (*array.shape, *array.strides) if type(array) is np.ndarray else array.shape
+        for shape, strides in map(reading.numbers_of, inputs):
+            found += (*shape, *strides)
         return found
 
 
@@ -51,12 +51,13 @@ def generalised(
     A function could tell a symbolic number from a plain one, as by its type. So it is traced on both, which must agree.
     """
     inputs = reading.inputs(given.arrays)
-    plain, derivation = given.numbers(inputs), Derivation(Number)
+    plain, derivation = given.numbers(reading, inputs), Derivation(Number)
     symbols = [derivation.input(value) for value in plain]
     symbols = [symbol if position in varied else fixed(symbol) for position, symbol in enumerate(symbols)]
+    layouts = [*map(reading.numbers_of, inputs)]
     answers: deque[bool] = deque()
-    found = _followed(function, given, reading, options, Variation(*_dealt(given, inputs, symbols), False, answers))
-    check = Variation(*_dealt(given, inputs, plain), True, answers)
+    found = _followed(function, given, reading, options, Variation(*_dealt(given, layouts, symbols), False, answers))
+    check = Variation(*_dealt(given, layouts, plain), True, answers)
     expected = found and _followed(function, given, reading, options, check)
     if not expected or not found:
         return None
@@ -75,15 +76,14 @@ def _blank_key(value: object) -> object:
     return id(value) if is_array(value) else None
 
 
-def _dealt(given: SizelessArguments, inputs: Sequence[Any], values: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
+def _dealt(given: SizelessArguments, layouts: Sequence[Any], values: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
     rest = iter(values)
 
     def taken(count: int) -> tuple[Any, ...]:
         return tuple([next(rest) for _ in range(count)])
 
     scalars = taken(len(given.scalars))
-    layouts = [(taken(len(a.shape)), taken(a.ndim if type(a) is np.ndarray else 0)) for a in inputs]
-    return scalars, layouts
+    return scalars, [(taken(len(shape)), taken(len(strides))) for shape, strides in layouts]
 
 
 def _followed(

@@ -73,11 +73,11 @@ def viewed(layout: Layout | None, step: Node) -> Layout | None:
             strides.append(strides[grid.axis] * cast(int, grid.dilation))
             strides[grid.axis] *= cast(int, grid.stride)
     elif isinstance(step, Reshape):
-        strides = _reshaped(layout, shape)
+        strides = reshaped_strides(layout, shape)
     return Layout(shape, tuple(strides), layout.itemsize, offset)
 
 
-def _reshaped(layout: Layout, shape: tuple[int, ...]) -> list[int]:
+def reshaped_strides(layout: Layout, shape: tuple[int, ...]) -> list[int]:
     """Each new axis must lie within one run of old axes that step through memory evenly."""
     if 0 in shape:
         return list(dense_strides(shape, layout.itemsize))

@@ -51,6 +51,11 @@ class Number(Symbolic):
         _on_the_value(name, reflected=True) for name in ("pow", "lshift", "rshift", "and", "or", "xor")
     )
 
+    def __index__(self) -> int:
+        tracer = following.get()
+        may_wait = tracer is not None and tracer.fixes_later(self, sys._getframe(1))
+        return operator.index(self.example if may_wait else fixed(self))
+
     def __invert__(self) -> Any:
         return ~fixed(self)
 
@@ -62,7 +67,9 @@ class Number(Symbolic):
 
     def __hash__(self) -> int:
         package, tracer = purity.package_of(sys._getframe(1).f_globals.get("__name__")), following.get()
-        if package in purity.TRUSTED or (package != "restride" and tracer and tracer.watcher.reach.cached_code):
+        if package in (*purity.TRUSTED, "torch") or (
+            package != "restride" and tracer and tracer.watcher.reach.cached_code
+        ):
             raise TypeError("a Number could stay in a cache, and outlive its trace")
         return hash(fixed(self))
 

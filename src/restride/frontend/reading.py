@@ -3,8 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
+from types import FrameType
 from typing import Any
 
+import numpy as np
+
+from restride.frontend.builtin_swaps import BuiltinSwaps
 from restride.frontend.general import Evidence, General
 from restride.frontend.options import Options
 from restride.frontend.recording import Recorder
@@ -23,6 +27,7 @@ class Tracer(Observer, ABC):
     def __init__(self, recorder: Recorder, options: Options) -> None:
         self.recorder, self.options = recorder, options
         recorder.repeatable = options.strict
+        self.builtins = BuiltinSwaps(lambda value: self.is_stand_in(value) or self.is_array(value))
         self.admits: Callable[[Sequence[Any]], Break | None] | None = None
         """Set where the program suits only some arrays of this signature. It says why it does not suit others."""
 
@@ -45,6 +50,14 @@ class Tracer(Observer, ABC):
     @abstractmethod
     def finish(self, arrays: Sequence[Any]) -> list[int]:
         """Record the last steps, with the writes into arguments. Gives the register of each of `arrays`."""
+
+    def length_of(self, value: Any) -> Any:
+        """`len`, which for a traced array may be symbolic."""
+        return len(value)
+
+    def fixes_later(self, number: Any, frame: FrameType) -> bool:
+        """Whether the tracer sees to the guard of a symbolic number that `frame` takes as an index."""
+        return False
 
     def program(self, arrays: Sequence[Any]) -> Program:
         return self.recorder.program(self.finish(arrays))
@@ -82,6 +95,10 @@ class Reading(ABC):
     def sizeless_key_of(self, value: Any) -> object:
         """`key_of`, without the extents and strides that a general trace takes as numbers."""
         return self.key_of(value)
+
+    def numbers_of(self, array: Any) -> tuple[Sequence[int], Sequence[int]]:
+        """The extents and the strides that `sizeless_key_of` leaves out, for one of the `inputs`."""
+        return array.shape, array.strides if type(array) is np.ndarray else ()
 
     def context(self) -> Hashable:
         """All else that it depends on, and that the watcher does not see, such as a library's modes."""

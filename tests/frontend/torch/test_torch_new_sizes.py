@@ -1,13 +1,19 @@
 """Tensors with sizes or corners that never repeat."""
 
+import importlib
 import random
 
+import einops
 import pytest
 import torch
 import torch.nn.functional as F
 
 import restride as rs
+from restride._support.background import Task
+from restride.backend.llvm.recipe import Recipe
 from restride.frontend import pacing
+from tests.support import torch_differential
+from tests.support.vision import import_torchvision
 
 CALLS = 20
 IMAGE = torch.arange(3 * 12 * 12.0).reshape(3, 12, 12)
@@ -66,6 +72,114 @@ def test_integers_that_do_more_are_right(function, without_compiling):
                 fused(IMAGE, k)
         else:
             torch.testing.assert_close(fused(IMAGE, k), expected, rtol=0, atol=0, check_stride=True)
+
+
+MEAN = torch.tensor([0.4, 0.5, 0.6]).view(3, 1, 1)
+
+
+def onto_canvas(x):
+    canvas = x.new_full((3, 70, 70), 7)
+    canvas[:, 3 : 3 + x.shape[1], : x.size(2)] = x
+    return canvas.float()
+
+
+def with_torchvision():
+    import_torchvision()
+    functional = importlib.import_module("torchvision.transforms.v2.functional")
+    return lambda x: functional.center_crop(functional.pad(x, [1, 2, 3, 4], padding_mode="reflect"), [16, 16]).float()
+
+
+SIZED = {
+    "normalise": lambda x: (x.float() / 255 - MEAN) / 0.2,
+    "channels last": lambda x: x.permute(1, 2, 0).float() * 2,
+    "canvas": onto_canvas,
+    "pad": lambda x: F.pad(x.float(), (0, 8 - x.shape[2] % 8, 1, 2), mode="replicate"),
+    "a view of a result": lambda x: (x.float() + 1).reshape(3, -1).unsqueeze(0),
+    "join": lambda x: torch.stack([torch.cat([x, x.flip(-1)], 1)] * 2, -1),
+    "resize": lambda x: F.interpolate(x[None], (16, int(x.shape[2] * 0.75)), mode="bilinear", antialias=True),
+    "reduction": lambda x: x.float() - x.amax((1, 2), keepdim=True),
+    "einops": lambda x: einops.rearrange(x.float(), "c h w -> (h w) c").contiguous(),
+    "numbers": lambda x: (x.float()[:, : len(x[0]) // 2], x.shape, max(x.shape), x.numel()),
+    "new tensors": lambda x: torch.zeros(x.shape[1:]) + x[0] * (torch.arange(x.shape[-1]) < 5),
+}
+
+
+def compare_on_new_sizes(function, extents, calls=CALLS, **options):
+    def arguments(seed):
+        draw = random.Random(seed)
+        return [
+            torch.randint(
+                256,
+                (3, draw.randint(*extents), draw.randint(*extents)),
+                dtype=torch.uint8,
+                generator=torch.Generator().manual_seed(seed),
+            )
+        ]
+
+    torch_differential.compare(
+        lambda f: rs.fuse(f, semantics="torch", **options), lambda: function, arguments, range(calls)
+    )
+
+
+@pytest.mark.parametrize("name", [*SIZED, "torchvision"])
+def test_few_traces_serve_all_sizes(name, traces, on_llvm):
+    compare_on_new_sizes(SIZED.get(name) or with_torchvision(), (20, 60), strict=True)
+    assert len(traces) <= 8
+
+
+def catches(x):
+    try:
+        return x[:, 4].float()
+    except IndexError:
+        return x[:, 0].float()
+
+
+def written_over_itself(x):
+    x = x.flatten() * 2
+    x[:9] += x[-9:]
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        catches,
+        written_over_itself,
+        lambda x: x.float() + x.transpose(1, 2),
+        lambda x: torch.cat([x, x.transpose(1, 2)], 1),
+        lambda x: F.pad(x.float(), (3, -2, 1, 0), mode="reflect"),
+        lambda x: x.float().view(3, -1, 2).squeeze() + 1,
+        lambda x: x.float()[:, :, :4].reshape(3, -1).contiguous(),
+        lambda x: [part + 1 for part in x.split(2, 1)],
+        lambda x: torch.stack([x[:, row] + row for row in range(x.shape[1])]),
+        lambda x: x.float() / x.shape[1] + torch.linspace(0, 1, x.shape[2]),
+        lambda x: F.max_pool2d(x.float(), 3, 2) + F.avg_pool2d(x.float(), 3, 2),
+        lambda x: F.interpolate(x[None].float(), scale_factor=0.4).float() @ x[0].float().T[: int(x.shape[2] * 0.4)],
+        lambda x: x.float() if x[:, :, :4].is_contiguous() else -x.float(),
+        lambda x: rs.pad(x.float(), x.shape[1] // 2),
+        lambda x: x.unfold(2, 3, 2).float().expand(2, -1, -1, -1, 3).sum(-1),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
+def test_sizes_at_which_pytorch_differs_or_raises(function, without_compiling):
+    compare_on_new_sizes(function, (1, 7), calls=40)
+
+
+def test_with_a_free_choice_new_sizes_move_to_recipes(monkeypatch):
+    runs, run = [], Recipe.run
+    monkeypatch.setattr(Recipe, "run", lambda *args: runs.append(1) or run(*args))
+    monkeypatch.setattr(pacing.Pace, "spend", lambda *_: None)
+    monkeypatch.setattr(pacing.Pace, "may_generalise", lambda *_: True)
+    monkeypatch.setattr(pacing.Pace, "pays_at_once", lambda *_: False)
+    monkeypatch.setattr(pacing.Timing, "is_slower", False)
+    monkeypatch.setattr(pacing, "_ALLOWANCE", 100.0)
+    monkeypatch.setattr(pacing, "_MOST_FUNDS", 100.0)
+    fused = rs.fuse(SIZED["normalise"])
+    for size in range(300, 300 + CALLS):
+        x = torch.randint(256, (3, size, 400), dtype=torch.uint8)
+        assert torch.equal(fused(x), SIZED["normalise"](x))
+        assert Task(lambda: None).wait(120)
+    assert len(runs) > CALLS // 2
 
 
 def added_to_itself(x, k):

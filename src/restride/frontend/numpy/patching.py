@@ -9,7 +9,6 @@ import functools
 import inspect
 import operator
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,9 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from restride._support.symbolic import all_fixed, greatest, least
+from restride._support.symbolic import all_fixed
 from restride._support.trees import leaves_of
-from restride.frontend.numbers import converted
 from restride.frontend.numpy import calls, creation
 from restride.frontend.numpy.tables import Indexable, as_table, indexable, is_about_to_index
 from restride.frontend.numpy.values import tracer
@@ -75,50 +73,6 @@ class _HasAttribute:
         if isinstance(value, Tensor) and tracer() is not None:
             return name in dir(value.dtype.type if value._is_scalar else np.ndarray)
         return hasattr(value, name)
-
-
-class _StandInForNumbers(type):
-    """For `int` and `float`. Only a symbolic number, and `is`, can tell it from the original."""
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return converted(cls.__mro__[1], args[0]) if len(args) == 1 and not kwargs else cls.__mro__[1](*args, **kwargs)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, cls.__mro__[1])
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        return issubclass(subclass, cls.__mro__[1])
-
-    def __eq__(cls, other: object) -> bool:
-        return other is cls or other is cls.__mro__[1]
-
-    def __hash__(cls) -> int:
-        return hash(cls.__mro__[1])
-
-
-class _Length:
-    def __call__(self, value: Any) -> Any:
-        return value.shape[0] if type(value) is Tensor and value.ndim and tracer() is not None else len(value)
-
-
-class _Extreme:
-    """`min` or `max`, which for symbolic integers need not know which is the greater."""
-
-    def __init__(self, builtin: Callable[..., Any], unguarded: Callable[..., Any]) -> None:
-        self._builtin, self._unguarded = builtin, unguarded
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or not args or tracer() is None:
-            return self._builtin(*args, **kwargs)
-        items = list(args[0]) if len(args) == 1 else args
-        return self._unguarded(*items) if items and all(n.__class__ is int for n in items) else self._builtin(items)
-
-
-_FOR_SYMBOLIC_NUMBERS = {
-    **{id(kind): _StandInForNumbers(kind.__name__, (kind,), {"dtype": np.dtype(kind)}) for kind in (int, float)},
-    **{id(len): _Length(), id(min): _Extreme(min, least), id(max): _Extreme(max, greatest)},
-}
-"""By the identity of the built-ins that would fix their values."""
 
 
 class _Swap(NamedTuple):
@@ -176,10 +130,6 @@ class Patches:
             self._swap(scope, _place_of(path, scope), _HasAttribute())
         elif line.paths.count(path) > sum(called == path for called, _ in line.calls):
             return  # the line may compare it or pass it on
-        elif id(callee) in _FOR_SYMBOLIC_NUMBERS:
-            is_wanted = self._has_symbolic_numbers and len(path.names) == 1 and any(map(_may_hold_tensors, arguments))
-            if is_wanted and not (isinstance(callee, type) and _runs_in_another_thread(scope.frame.f_globals)):
-                self._swap(scope, _place_of(path, scope), _FOR_SYMBOLIC_NUMBERS[id(callee)])
         elif type(callee) is CACHED_FUNCTION and callee.cache_info().maxsize != 0:
             self._swap(scope, _place_of(path, scope), self._guarded(callee))
         elif calls.is_numpy_function(callee) and not isinstance(callee, type | np.ufunc):
@@ -228,19 +178,11 @@ class Patches:
             self._swaps.append(_Swap(scope.frame, place, stand_in))
 
     def _undo_all_but(self, callers: Sequence[FrameType]) -> None:
-        def stays(swap: _Swap) -> bool:  # what a line calls may ask whether a type is `int`
-            return swap.frame in callers and type(swap.stand_in) is not _StandInForNumbers
-
         for swap in self._swaps[::-1]:
             with suppress(LookupError):  # the item is gone
-                if not stays(swap) and swap.place.read() is swap.stand_in:
+                if swap.frame not in callers and swap.place.read() is swap.stand_in:
                     swap.place.restore()
-        self._swaps = [*filter(stays, self._swaps)]
-
-
-def _runs_in_another_thread(module: dict[str, Any]) -> bool:
-    stacks = [top for thread, top in sys._current_frames().items() if thread != threading.get_ident()]
-    return any(frame.f_globals is module for top in stacks for frame, _ in traceback.walk_stack(top))
+        self._swaps = [swap for swap in self._swaps if swap.frame in callers]
 
 
 def _place_of(path: Path, scope: Scope) -> Variable | None:

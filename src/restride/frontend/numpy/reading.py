@@ -82,9 +82,14 @@ class NumpyTracer(Tracer):
         return module.startswith("numpy.polynomial")  # it calls `numpy.array` on its arguments, with no dispatch
 
     def before_line(self, scope: Scope, line: Line) -> None:
-        if self.recorder.is_symbolic and may_see_through(scope, line, replaces_type=True):
-            raise self.watcher.give_up("the line", "needs the numbers themselves")
+        if self.recorder.is_symbolic:
+            if may_see_through(scope, line, replaces_type=True):
+                raise self.watcher.give_up("the line", "needs the numbers themselves")
+            self.builtins.before_line(scope, line)
         self._patches.before_line(scope, line)
+
+    def length_of(self, value: Any) -> Any:
+        return value.shape[0] if type(value) is Tensor and value.ndim else len(value)
 
     def on_error(self, error: BaseException) -> None:
         if self.can_run_plain and isinstance(error, TypeError | AttributeError):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from restride.arrays import NUMPY, is_array, library_of
-from restride.frontend.general import Evidence, General
+from restride.frontend.general import MOST_ARRAYS, Evidence, General
 from restride.frontend.numpy import images, plain
 from restride.frontend.numpy.general import general_of
 from restride.frontend.numpy.reading import NumpyTracer
@@ -18,8 +18,6 @@ from restride.frontend.recording import OuterTensorError, Recorder
 from restride.frontend.shortcuts import float_errors
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
-
-_MOST_ARRAYS = 64
 
 
 @functools.lru_cache(16)
@@ -34,7 +32,7 @@ class OtherArrayError(Exception):
 
 class _NumpyCode(Reading):
     def may_generalise(self, arguments: Arguments) -> bool:
-        return len(arguments.arrays) <= _MOST_ARRAYS
+        return len(arguments.arrays) <= MOST_ARRAYS
 
     def general(self, evidence: Evidence) -> General | None:
         return general_of(evidence)

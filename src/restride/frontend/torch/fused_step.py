@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from restride._support.dtypes import is_inexact
+from restride._support.layout import dense_strides
+from restride.frontend.torch.operators import extents
 from restride.frontend.torch.steps import Tensors
 from restride.frontend.torch.tape import Blank, Layout, Mode, Value
 from restride.graph import Map, Node, Source, gradients, unknowns, walk
@@ -45,8 +46,8 @@ class FusedStep:
         in_memory_order = [transpose(node, value.layout.memory_order) for value, node in nodes.items()]
         self.segment = Segment(in_memory_order, list(sources), frozen=True, repeatable=repeatable)
         self._repeatable = repeatable
-        self._strided = [
-            None if (node.shape, _contiguous(node.shape)) == value.layout[:2] else value.layout[:2]
+        self.strided = [
+            None if (node.shape, dense_strides(extents(node))) == value.layout[:2] else value.layout[:2]
             for value, node in zip(nodes, in_memory_order)
         ]
         self._overwritten_whole = set(sources) - set(unknowns(self._nodes)[0])  # PyTorch gives these a gradient of zero
@@ -61,7 +62,7 @@ class FusedStep:
         results = execute(self.segment, [*inputs, *self.segment.held])
         return [
             result if layout is None else result.as_strided(*layout).detach()
-            for result, layout in zip(results, self._strided)
+            for result, layout in zip(results, self.strided)
         ]
 
     def explain(self) -> Explanation:
@@ -97,10 +98,6 @@ def _explained(segment: Segment, layouts: Sequence[Layout]) -> Explanation:
     blanks = [Blank(layout).tensor() for layout in layouts]
     arrays = [blank.zero_() if blank.dtype in (torch.int32, torch.int64) else blank for blank in blanks]
     return segment.explain([*arrays, *segment.held])
-
-
-def _contiguous(shape: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(np.cumprod([1, *shape[:0:-1]])[::-1].tolist()) if shape else ()
 
 
 def _gradient_order(layout: Layout) -> list[int]:

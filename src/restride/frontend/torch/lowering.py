@@ -5,6 +5,7 @@ the root's present node. Writing through a view undoes the chain, and gives the 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from restride._support.dtypes import is_inexact
 from restride._support.errors import ShapeError
 from restride.arrays.torch import LIBRARY, numpy_dtype
 from restride.frontend.torch.operators import Call, Results, UnsupportedError, converted, extents, rule_of
-from restride.frontend.torch.tape import Operation, SegmentCall, Tape, Value, substituted
+from restride.frontend.torch.tape import Operation, Position, SegmentCall, Tape, Value, substituted
 from restride.graph import Node, Reshape, Slice, Source, Transpose, constant, rebuild, reshape, walk
 from restride.graph.elementwise import Term
 from restride.graph.movement import transpose
@@ -117,12 +118,14 @@ class Lowering:
         first = next(filter(None, targets))
         _check_dtypes([*operation.inputs, *filter(None, targets)])
 
-        def operand(value: Value) -> Node:
+        def operand(value: Value | Position) -> Any:
+            if isinstance(value, Position):
+                return value.number
             follows = is_view or value in operation.tracked or value.storage not in self._tape.differentiable
             return self.node(value) if follows or not self._tape.has_gradients else ops.detach(self.node(value))
 
         options = {name: value for name, value in operation.kwargs.items() if name != "out"}
-        args, options = substituted((operation.args, options), Value, operand)
+        args, options = substituted((operation.args, options), (Value, Position), operand)
         dtype = numpy_dtype(first.layout.dtype)
         call = Call(
             first.layout.shape, dtype, bool(operation.tracked) and is_inexact(dtype), first.layout.device.type == "cpu"

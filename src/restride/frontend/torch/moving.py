@@ -5,17 +5,17 @@ Such a slice is an operator of its own, whose start each replay supplies. Any ot
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from restride._support.formulas import as_function
-from restride._support.symbolic import as_index, example, fixed, greatest, least
+from restride._support.symbolic import as_index, example, fixed, greatest
 from restride.frontend.general import Evidence, General
+from restride.frontend.torch.operators.views import clamped
 from restride.frontend.torch.replay import Replay
-from restride.frontend.torch.tape import Position, Tape, Value, substituted
+from restride.frontend.torch.tape import Tape, Value, listing
 from restride.frontend.variation import Variation
 from restride.runtime import warmup
 from restride.runtime.program import Program
@@ -59,20 +59,13 @@ def _indexed(tensor: torch.Tensor, key: Any, variation: Variation, narrow: Narro
             continue
         extent = tensor.shape[axis]
         if type(entry) is slice and variation.varies([entry.start, entry.stop]):
-            start, stop = _clamped(entry.start, 0, extent), _clamped(entry.stop, extent, extent)
+            start, stop = clamped(entry.start, 0, extent), clamped(entry.stop, extent, extent)
             tensor = narrow(tensor, axis, start, fixed(greatest(stop - start, 0)))
             entries[place] = slice(None, None, entry.step)
         elif type(entry) is not slice and variation.varies([entry]) and -extent <= entry < extent:
             tensor, entries[place] = narrow(tensor, axis, as_index(entry) % extent, 1), 0
         axis += 1
     return tensor, tuple(entries)
-
-
-def _clamped(bound: Any, default: int, extent: int) -> Any:
-    if bound is None:
-        return default
-    bound = as_index(bound)
-    return greatest(bound + extent, 0) if bound < 0 else least(bound, extent)
 
 
 def _is_integer(value: Any) -> bool:
@@ -87,7 +80,7 @@ class _Instance(NamedTuple):
 class _Moving(General):
     def __init__(self, replay: Replay, evidence: Evidence) -> None:
         self._replay, self._is_prepared = replay, False
-        starts = [position.start for position in replay.tape.positions]
+        starts = [position.number for position in replay.tape.positions]
         self._evaluate = as_function(evidence.derivation.formulas([*starts, *evidence.returned_numbers]))
 
     def instance(self, numbers: Sequence[Any]) -> _Instance | None:
@@ -121,7 +114,7 @@ def general_of(evidence: Evidence) -> General | None:
     assert isinstance(replay, Replay) and isinstance(expected, Replay)
     if replay.outcomes or not replay.recorded or not expected.recorded:
         return None
-    if _listing(replay.recorded) != _listing(expected.recorded) or _depends_on_offsets(replay.recorded):
+    if listing(replay.recorded) != listing(expected.recorded) or _depends_on_offsets(replay.recorded):
         return None
     return _Moving(replay, evidence)
 
@@ -139,18 +132,3 @@ def _depends_on_offsets(tape: Tape) -> bool:
             if read and not moved.isdisjoint([target, *read]):
                 return True
     return False
-
-
-def _listing(tape: Tape) -> object:
-    places: dict[Value, int] = {value: place for place, value in enumerate(tape.arguments)}
-
-    def described(item: Value | Position) -> object:
-        if isinstance(item, Position):
-            return example(item.start)
-        held = tape.captured.get(item)
-        contents = held is not None and (repr(held.tolist()) if item.storage in tape.constants else id(held))
-        return places.setdefault(item, len(places)), item.layout, contents
-
-    describe = functools.partial(substituted, kind=(Value, Position), function=described)
-    steps = [(step.function, repr(describe((step.args, step.kwargs, step.outputs)))) for step in tape.operations]
-    return steps, describe(tape.results)

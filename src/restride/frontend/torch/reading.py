@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 
 from restride._support.symbolic import is_symbolic
+from restride.arrays.torch import HOST, kind_of
 from restride.frontend import recording
-from restride.frontend.general import Evidence, General
+from restride.frontend.general import MOST_ARRAYS, Evidence, General
 from restride.frontend.numbers import may_see_through
 from restride.frontend.reading import Options, Reading, Tracer
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
-from restride.frontend.torch import guards
+from restride.frontend.torch import guards, moving
 from restride.frontend.torch.ambient import modes, saved_tensors_hidden, surroundings
-from restride.frontend.torch.moving import general_of
 from restride.frontend.torch.recorder import Recorder, why_not_ordinary
 from restride.frontend.torch.replay import Replay
+from restride.frontend.torch.sizes import general as sized
 from restride.frontend.torch.tape import Site, Tape, Value
 from restride.frontend.watching import CannotFollow, purity
 from restride.frontend.watching.bytecode import Line
@@ -35,6 +36,7 @@ _STATEFUL = (
     *("torch.random.", "torch.cuda.random.", "torch.cuda.streams.", "torch.cuda.memory.", "torch.serialization."),
     *("torch.utils.checkpoint.", "torch.autograd.graph.save", "torch.autograd.forward_ad.", "torch.distributed."),
 )
+_HIDES_CALLS = torch._C.DisableTorchFunction
 
 
 class NeedsCopies(BaseException):
@@ -55,10 +57,17 @@ class TorchReading(Reading):
         return (np.ndarray, value.shape, value.dtype) if isinstance(value, np.ndarray) else None
 
     def may_generalise(self, arguments: Arguments) -> bool:
-        return arguments.has_integers and not self._on_copies and surroundings() is not False
+        may_vary = arguments.has_integers or any(map(_may_vary_in_size, arguments.arrays))
+        return may_vary and len(arguments.arrays) <= MOST_ARRAYS and not self._on_copies and surroundings() is not False
+
+    def sizeless_key_of(self, value: Any) -> Hashable | None:
+        return (torch.Tensor, value.ndim, value.dtype) if _may_vary_in_size(value) else self.key_of(value)
+
+    def numbers_of(self, array: Any) -> tuple[Sequence[int], Sequence[int]]:
+        return (array.shape, array.stride()) if _may_vary_in_size(array) else ((), ())
 
     def general(self, evidence: Evidence) -> General | None:
-        return general_of(evidence)
+        return (sized if isinstance(evidence.program, sized.Unscheduled) else moving).general_of(evidence)
 
     def context(self) -> Hashable:
         return modes(), surroundings(), current_settings().backend is None
@@ -115,6 +124,8 @@ class TorchTracer(Tracer):
             self._namespaces.add([value.__dict__] if value.__dict__ else [])
             self.watcher.reach.add(*value.__dict__.values())
             return True
+        if self._recorder.shadow and (isinstance(value, torch.jit.ScriptFunction) or value is _HIDES_CALLS):
+            raise HiddenStateError("compiled code", "may read sizes unseen")
         if isinstance(value, torch.jit.ScriptModule):
             raise HiddenStateError("a TorchScript module", "keeps its state where it cannot be checked")
         if isinstance(value, torch.nn.Module):
@@ -132,8 +143,20 @@ class TorchTracer(Tracer):
         return isinstance(value, BuiltinFunctionType) and purity.package_of(value.__module__) == "torch"
 
     def before_line(self, scope: Scope, line: Line) -> None:
-        if self.recorder.is_symbolic and may_see_through(scope, line, replaces_type=False):
-            raise self.watcher.give_up("the line", "needs the numbers themselves")
+        if self.recorder.is_symbolic:
+            if may_see_through(scope, line, replaces_type=False):
+                raise self.watcher.give_up("the line", "needs the numbers themselves")
+            self.builtins.before_line(scope, line)
+            if self._recorder.shadow:
+                self._recorder.shadow.fix_indices()
+
+    def length_of(self, value: Any) -> Any:
+        return value.shape[0] if type(value) is torch.Tensor and value.ndim else len(value)
+
+    def fixes_later(self, number: Any, frame: FrameType) -> bool:
+        if self._recorder.shadow:
+            self._recorder.shadow.note_index(number, frame)
+        return self._recorder.shadow is not None
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, torch.Tensor | np.ndarray | Tensor)
@@ -178,7 +201,15 @@ class TorchTracer(Tracer):
             if not is_known and (value.storage in outside or not caches):
                 raise watcher.give_up("the function", "meets a tensor that it neither found nor made by an operator")
         pinned = {at: array for at, array in enumerate(self.recorder.arrays) if id(array) in self._found}
-        replay = Replay(tape, always_fuses=self._always_fuses, pinned=pinned)
+        replay: Program
+        if self._recorder.sizes_vary:
+            if pinned:
+                raise watcher.give_up("an argument", "is also found in another way")
+            replay = sized.Unscheduled(
+                tape, self._recorder.shadow, always_fuses=self._always_fuses, is_strict=self.options.strict
+            )
+        else:
+            replay = Replay(tape, always_fuses=self._always_fuses, pinned=pinned)
         if self.options.strict and replay.breaks:
             raise CannotFollow(replay.breaks[0])
         if self._on_copies and replay.outcomes:
@@ -196,6 +227,10 @@ class TorchTracer(Tracer):
     def roll_back(self) -> None:
         self._recorder.undo.restore()
         torch.set_grad_enabled(self._grad_enabled)
+
+
+def _may_vary_in_size(value: Any) -> bool:
+    return type(value) is torch.Tensor and kind_of(value) is HOST and not value.requires_grad and not value.__dict__
 
 
 def _can_be_copied(tensor: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -19,9 +20,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from restride import targets
-from restride._support.symbolic import Symbolic, example, fixed
+from restride._support.symbolic import example, fixed
+from restride._support.trees import leaves_of
 from restride.frontend.torch import schemas
 from restride.frontend.torch.moving import with_slices_taken
+from restride.frontend.torch.sizes.shadow import Shadow
 from restride.frontend.torch.tape import (
     Blank,
     Operation,
@@ -37,6 +40,7 @@ from restride.frontend.torch.tape import (
     layout_of,
     observed,
     substituted,
+    with_numbers,
 )
 from restride.frontend.torch.undo import Undo, generator_states
 from restride.frontend.variation import Variation
@@ -76,12 +80,17 @@ def why_not_ordinary(tensor: torch.Tensor) -> str | None:
 
 
 class Recorder:
-    """`undo` takes back the writes and the draws of the recorded call."""
+    """`undo` takes back the writes and the draws of the recorded call.
+
+    Where `sizes_vary`, a trace on symbolic numbers has a `shadow`. Elsewhere such numbers may only move slices.
+    """
 
     def __init__(self, listener: Listener, variation: Variation | None = None) -> None:
         self.tape, self.undo = Tape(), Undo()
         self._listener, self._variation = listener, variation
         self._values: dict[torch.Tensor, Value] = WeakIdKeyDictionary()
+        self.sizes_vary = variation is not None and variation.varies(leaves_of(variation.layouts))
+        self.shadow = Shadow(self._values.get) if variation and self.sizes_vary and not variation.is_check else None
         self._storages: dict[StorageWeakRef, Storage] = {}
         self._borrowed: dict[Storage, tuple[torch.Tensor, torch.Tensor]] = {}
         self._generators = generator_states([torch.device("cpu")])
@@ -92,7 +101,10 @@ class Recorder:
 
     def add_argument(self, tensor: torch.Tensor) -> None:
         self._check_ordinary(tensor)
-        self.tape.arguments.append(self._external(tensor))
+        position, value = len(self.tape.arguments), self._external(tensor)
+        self.tape.arguments.append(value)
+        if self.shadow and self._variation and any(layout := self._variation.layouts[position]):
+            self.shadow.add_argument(value, *layout)
 
     def has_made(self, tensor: torch.Tensor) -> bool:
         return tensor in self._values and self._values[tensor].made_by is not None
@@ -108,6 +120,8 @@ class Recorder:
             targets.observer.reset(token)
 
     def finish(self, results: Sequence[torch.Tensor]) -> Tape:
+        if self.shadow:
+            self.shadow.fix_indices()
         self._function = "a result"
         self.tape.results = [self._value(tensor) for tensor in results]
         if any(value.storage in self._borrowed for value in self.tape.results):
@@ -143,26 +157,49 @@ class Recorder:
         name = self._function = schemas.spelling(function)
         try:
             self._listener.on_function(function, name)
-            if self._variation is not None:
+            if self.shadow is not None:
+                return self._shadowed(self.shadow, name, function, args, kwargs)
+            if self._variation is not None and not self.sizes_vary:
                 args = with_slices_taken(name, args, kwargs, self._variation, self._narrowed)
-                args, kwargs = substituted((args, kwargs), (Symbolic, slice), _with_plain_numbers)
-            if name in schemas.METADATA:
-                return function(*args, **kwargs)
-            if reason := schemas.why_unfollowable(function, name, kwargs):
-                self._give_up(reason)
-            if whole := schemas.as_one_operator(name, args, kwargs):
-                with self._unrecorded():
-                    return self._recorded(*whole, {})
-            self._unseen = {id(tensor): tensor for tensor in instances((args, kwargs), torch.Tensor)}
-            for tensor in self._unseen.values():
-                self._check_ordinary(tensor)
-            for item in (*args, *kwargs.values()) if name in schemas.MAY_IGNORE_VALUES else ():
-                self._unseen.pop(id(item), None)
-            result = function(*args, **kwargs)
-            self._check_unseen(name, result)
-            return result
+                args, kwargs = with_numbers((args, kwargs), fixed)
+            return self._called(name, function, args, kwargs)
         finally:
             self._function, self._unseen = None, {}
+
+    def _called(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name in schemas.METADATA:
+            return function(*args, **kwargs)
+        if reason := schemas.why_unfollowable(function, name, kwargs):
+            self._give_up(reason)
+        if whole := schemas.as_one_operator(name, args, kwargs):
+            with self._unrecorded():
+                return self._recorded(*whole, {})
+        self._unseen = {id(tensor): tensor for tensor in instances((args, kwargs), torch.Tensor)}
+        for tensor in self._unseen.values():
+            self._check_ordinary(tensor)
+        for item in (*args, *kwargs.values()) if name in schemas.MAY_IGNORE_VALUES else ():
+            self._unseen.pop(id(item), None)
+        result = function(*args, **kwargs)
+        self._check_unseen(name, result)
+        return result
+
+    def _shadowed(
+        self, shadow: Shadow, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if name in schemas.METADATA:
+            args, kwargs = with_numbers((args, kwargs), fixed)
+            return shadow.metadata(name, function(*args, **kwargs), args, kwargs, _caller())
+        with self._unrecorded():
+            call, first = shadow.prepared(args, kwargs, _caller()), len(self.tape.operations)
+        try:
+            result = self._called(name, function, *with_numbers((args, kwargs), example if call else fixed))
+        except Exception:  # which the function may catch
+            shadow.fix_all(call)
+            raise
+        if call is not None:
+            with self._unrecorded():
+                shadow.follow(function, call, self.tape.operations[first:], result)
+        return result
 
     def _narrowed(self, tensor: torch.Tensor, axis: int, start: Any, length: int) -> torch.Tensor:
         self._unseen = {}
@@ -185,6 +222,8 @@ class Recorder:
         """An ATen operator that is about to run."""
         if self._suspended or operator.namespace == "profiler":
             return operator(*args, **kwargs)
+        if self.shadow and self._function is None:  # compiled code has called it
+            self.shadow.fix_all()
         for tensor in instances((args, kwargs), torch.Tensor):
             self._unseen.pop(id(tensor), None)
         with self._unrecorded():
@@ -195,6 +234,8 @@ class Recorder:
     def _segment(self, segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
         """One of restride's own operations."""
         token = targets.observer.set(None)
+        if self.shadow:
+            self.shadow.fix_all()
         try:
             with self._unrecorded():
                 if not instances((list(arrays), outs), torch.Tensor):
@@ -331,8 +372,12 @@ class Recorder:
         return value
 
 
-def _with_plain_numbers(item: Any) -> Any:
-    return slice(*map(fixed, (item.start, item.stop, item.step))) if type(item) is slice else fixed(item)
+def _caller() -> FrameType:
+    """The frame whose call into PyTorch is being recorded."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame
 
 
 def _memory(tensor: torch.Tensor) -> StorageWeakRef:

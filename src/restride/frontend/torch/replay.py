@@ -1,7 +1,7 @@
 """A tape as a program, which runs it again on new arguments."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeGuard
 
@@ -29,15 +29,25 @@ class Replay(Program):
 
     `pays` says whether it is faster than the plain function. `pinned` has the arguments that the function also finds
     in another way, by position: the tape cannot tell which way it took, so it holds only for those very tensors.
+    `adapt` may replace some of the scheduled steps.
     """
 
-    def __init__(self, tape: Tape, *, always_fuses: bool, pinned: dict[int, torch.Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        tape: Tape,
+        *,
+        always_fuses: bool,
+        pinned: dict[int, torch.Tensor] | None = None,
+        adapt: Callable[[list[Step]], list[Step]] = list,
+    ) -> None:
         super().__init__([], 0, range(len(tape.results)))
         self.recorded, self.tape, self._pinned = tape if tape.positions else None, simplified(tape), pinned or {}
         self._starts: Sequence[int] = ()
         with torch._C._DisableAutocast():
             steps, self.breaks, self.pays = scheduled(self.tape, always_fuses=always_fuses)
+        steps = adapt(steps)
         self._fused = {position: step for position, step in enumerate(steps) if isinstance(step, FusedStep)}
+        self._operators = {position for position, step in enumerate(steps) if isinstance(step, OperatorStep)}
         self._checks = {
             position: step.operation.expected
             for position, step in enumerate(steps)
@@ -80,7 +90,7 @@ class Replay(Program):
             diverged.outcomes[:0] = [outcome for at, outcome in self._checks.items() if at < position]
             raise
         except Exception as error:
-            if position in self._fused and not isinstance(error, IndexError):
+            if position not in self._operators and not isinstance(error, IndexError):
                 raise
             if position > self._first_lasting_effect:
                 raise LateError(error) from None

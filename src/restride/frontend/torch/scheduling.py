@@ -15,6 +15,7 @@ from typing import NamedTuple
 import torch
 
 from restride._support.errors import BackendError, RefusalError
+from restride._support.symbolic import example
 from restride.arrays.torch import numpy_dtype
 from restride.frontend.torch import costs
 from restride.frontend.torch.fused_step import FusedStep
@@ -145,7 +146,7 @@ class _Scheduler:
         self._run_now(operation)
 
     def _join(self, operation: Operation) -> None:
-        size = max(math.prod(value.layout.shape) for value in (*operation.results, *operation.written))
+        size = max(example(math.prod(value.layout.shape)) for value in (*operation.results, *operation.written))
         if not self._always_fuses:
             self._finish([group for group in self._owning(operation.inputs) if group.size * _BROADCAST <= size])
         changes = self._lowering.changes(operation)
@@ -241,7 +242,8 @@ class _Scheduler:
         overwritten = [value for value in inputs if value.storage in later or (outside and value.storage.external)]
         mode = Mode(bool(differentiable) or self._tape.mode.grad, self._inference)
         step = FusedStep(sources, nodes, mode, differentiable, overwritten, self._always_fuses)
-        if self._always_fuses:
+        if self._always_fuses or self._tape.is_sized:  # whose plans differ from size to size
+            self._saving += costs.saving(in_pytorch, least)
             return step
         tracked = {lowering.root(value) for operation in operations for value in operation.tracked}
         try:

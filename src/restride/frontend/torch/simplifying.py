@@ -38,7 +38,7 @@ def _is_constant(operation: Operation, constants: set[Storage]) -> bool:
     deterministic = operation.is_aten or not isinstance(operation.function, torch._ops.OpOverload)
     return (
         deterministic
-        and not (operation.is_random or operation.moves)
+        and not (operation.is_random or operation.moves or operation.is_sized)
         and all(value.storage in constants for value in touched)
     )
 

@@ -49,8 +49,8 @@ class OperatorStep:
         if self._nested:
             args, kwargs = substituted(
                 (operation.args, operation.kwargs),
-                (Value, Blank),
-                lambda item: tensors[item] if type(item) is Value else item.tensor(),
+                (Value, Position, Blank),
+                lambda item: item.tensor(tensors) if type(item) is Blank else tensors[item],
             )
         else:
             args, kwargs = list(operation.args), operation.kwargs

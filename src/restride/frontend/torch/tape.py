@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
 
 from restride import targets
+from restride._support.symbolic import Symbolic, example
 from restride.runtime import Segment
 from restride.runtime.program import Break
 
@@ -27,8 +29,9 @@ class Layout(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The number of elements, without the repeats of a broadcast."""
-        return math.prod([extent for extent, stride in zip(self.shape, self.strides) if stride or not extent])
+        """The number of elements, without the repeats of a broadcast. Of a symbolic layout, that of its example."""
+        axes = zip(map(example, self.shape), map(example, self.strides))
+        return math.prod([extent for extent, stride in axes if stride or not extent])
 
     @property
     def nbytes(self) -> int:
@@ -78,16 +81,17 @@ class Blank:
 
     layout: Layout
 
-    def tensor(self) -> torch.Tensor:
-        shape, strides, dtype, device = self.layout
+    def tensor(self, supplied: Mapping[Any, int] = MappingProxyType({})) -> torch.Tensor:
+        """`supplied` has the number for each `Position` in the layout."""
+        shape, strides, dtype, device = substituted(self.layout, Position, supplied.__getitem__)
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 @dataclass(eq=False)
 class Position:
-    """The start of a slice that each replay supplies. `start` is the symbolic number that it was recorded with."""
+    """What each replay supplies, such as the start of a slice. It was recorded with the symbolic `number`."""
 
-    start: Any
+    number: Any
 
 
 class Mode(NamedTuple):
@@ -131,7 +135,9 @@ class Operation:
     expected: object = None
     is_random: bool = False
     moves: bool = False
-    """Whether it is a slice at a `Position`."""
+    """Whether it is a slice at a `Position`, which is left to PyTorch."""
+    is_sized: bool = False
+    """Whether its arguments hold any other `Position`."""
 
     @property
     def name(self) -> str:
@@ -174,8 +180,10 @@ class Tape:
     constants: set[Storage] = field(default_factory=set)
     differentiable: set[Storage] = field(default_factory=set)
     mode: Mode = field(default_factory=current_mode)
+    is_sized: bool = False
+    """Whether its layouts may be symbolic."""
 
-    @cached_property
+    @functools.cached_property
     def has_gradients(self) -> bool:
         return any(operation.tracked for operation in self.operations)
 
@@ -189,6 +197,17 @@ def substituted(tree: Any, kind: type | tuple[type, ...], function: Callable[[An
     if isinstance(tree, dict):
         return {key: substituted(item, kind, function) for key, item in tree.items()}
     return tree
+
+
+def with_numbers(tree: Any, function: Callable[[Any], Any]) -> Any:
+    """A call's arguments, with `function` of each symbolic number, in slices too."""
+
+    def changed(item: Any) -> Any:
+        if type(item) is not slice:
+            return function(item)
+        return slice(*substituted((item.start, item.stop, item.step), Symbolic, function))
+
+    return substituted(tree, (Symbolic, slice), changed)
 
 
 def instances(tree: Any, kind: type | tuple[type, ...]) -> list[Any]:
@@ -223,3 +242,19 @@ class SegmentCall(NamedTuple):
 def observed(result: Any) -> object:
     """All that Python code can tell from an operator's result without reading its tensors. Never None."""
     return [layout_of(leaf) if isinstance(leaf, torch.Tensor) else repr(leaf) for leaf in flattened(result)]
+
+
+def listing(tape: Tape) -> object:
+    """Equal for tapes that do the same to the same layouts."""
+    places: dict[Value, int] = {value: place for place, value in enumerate(tape.arguments)}
+
+    def described(item: Value | Position) -> object:
+        if isinstance(item, Position):
+            return example(item.number)
+        held = tape.captured.get(item)
+        contents = held is not None and (repr(held.tolist()) if item.storage in tape.constants else id(held))
+        return places.setdefault(item, len(places)), item.layout, contents
+
+    describe = functools.partial(substituted, kind=(Value, Position), function=described)
+    steps = [(step.function, repr(describe((step.args, step.kwargs, step.outputs)))) for step in tape.operations]
+    return steps, describe(tape.results)

@@ -30,7 +30,7 @@ LARGEST_ARRAY_BYTES = 64 << 20
 
 CACHED_FUNCTION: Any = type(functools.cache(abs))
 
-_PATCHES = "restride.frontend.numpy.patching"
+_PATCHES = "restride.frontend.numpy.patching", "restride.frontend.builtin_swaps"
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -175,7 +175,7 @@ class Reach:
 
     def _watch_entry(self, namespace: dict[str, Any], name: str) -> None:
         kind = type(namespace.get(name))  # a stand-in is there for as long as one line runs
-        is_stand_in = getattr(kind, "__module__", "") == _PATCHES and not issubclass(kind, types.ModuleType)
+        is_stand_in = getattr(kind, "__module__", "") in _PATCHES and not issubclass(kind, types.ModuleType)
         if (name in namespace or name in self._stored) and not is_stand_in and self._is_new(namespace, name):
             self._watch(state.entry(namespace, name))
 

@@ -83,6 +83,8 @@ def _avg_pool(count: int) -> Callable[..., Term]:
         kernel, stride, padding = (_each(sizes, count) for sizes in (kernel, stride or kernel, padding))
         windows = _windows(widened(x), counts, kernel, stride, padding, [1] * count, 0)
         total = Term(ops.sum(windows, axis=tuple(range(-count, 0))))
+        if not ceil_mode and (count_include_pad or not any(padding)):
+            return total / (divisor_override or math.prod(kernel))
         lengths = []
         for extent, number, k, s, p in zip(extents(x)[-count:], counts, kernel, stride, padding):
             starts, margin = np.arange(number) * s - p, p if count_include_pad else 0

@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from restride import ops
+from restride._support.symbolic import as_index, greatest, least
 from restride.frontend.torch.operators.table import Call, UnsupportedError, axis_of, extents, rule
 from restride.graph import Node, broadcast, reshape
 from restride.graph.movement import sliced
@@ -43,10 +45,17 @@ def _transpose(call: Call, x: Node, dim0: int = 0, dim1: int = -1) -> Node:
     return ops.swapaxes(x, dim0, dim1) if x.ndim else x
 
 
+def clamped(bound: Any, default: int, extent: int) -> Any:
+    """An end of a forward slice, as a position from 0 to `extent`."""
+    if bound is None:
+        return default
+    bound = as_index(bound)
+    return greatest(bound + extent, 0) if bound < 0 else least(bound, extent)
+
+
 @rule("slice")
 def _slice(call: Call, x: Node, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Node:
-    first = slice(start, end, step).indices(extents(x)[dim])[0]
-    return sliced(x, axis_of(x, dim), first, call.shape[dim], step)
+    return sliced(x, axis_of(x, dim), clamped(start, 0, extents(x)[dim]), call.shape[dim], step)
 
 
 @rule("select")
@@ -57,7 +66,8 @@ def _select(call: Call, x: Node, dim: int, index: int) -> Node:
 @rule("split", "unsafe_split")
 def _split(call: Call, x: Node, size: int, dim: int = 0) -> list[Node]:
     extent = extents(x)[dim]
-    return _split_with_sizes(call, x, [min(size, extent - start) for start in range(0, extent, size)], dim)
+    whole = int((extent - 1) // size)
+    return _split_with_sizes(call, x, [*[size] * whole, extent - whole * size], dim)
 
 
 @rule("split_with_sizes", "unsafe_split_with_sizes")
