@@ -4,16 +4,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import restride as rs
-from tests.support import differential, programs, sizeless, torch_programs
+from tests.support import differential, programs, sizeless, torch_programs, torch_sizeless
 
 EXAMPLES = {
     programs: {"numpy": 180, "llvm": 36, "opencl": 5, "cuda": 18},
     torch_programs: {"numpy": 36, "llvm": 15, "opencl": 3, "cuda": 12},
     sizeless: {"numpy": 6, "llvm": 10, "opencl": 1, "cuda": 3},
+    torch_sizeless: {"numpy": 12, "llvm": 10, "opencl": 1, "cuda": 3},
 }
 
 
-@pytest.mark.parametrize("fuzzer", EXAMPLES, ids=["arrays", "tensors", "sizes"])
+@pytest.mark.parametrize("fuzzer", EXAMPLES, ids=["arrays", "tensors", "sizes", "tensor sizes"])
 def test_whole_programs_equal_their_plain_selves(fuzzer, backend, scale):
     @settings(max_examples=EXAMPLES[fuzzer][backend] * scale)
     @given(st.integers(0, 2**32))

@@ -39,7 +39,10 @@ class Number(Symbolic):
         return type(other) in KINDS or type(other) in (bool, Number)
 
     def _with_foreign(self, name: str, other: Any, reflected: bool) -> Any:
-        if type(other).__module__ == "restride":
+        if type(other).__module__ == "restride" or (type(other).__module__, type(other).__name__) == (
+            "torch",
+            "Tensor",
+        ):
             return NotImplemented
         operands = fixed(self), fixed(other)
         return getattr(operator, f"__{name}__")(*operands[:: -1 if reflected else 1])

@@ -127,6 +127,18 @@ def test_few_traces_serve_all_sizes(name, traces, on_llvm):
     assert len(traces) <= 8
 
 
+def test_a_float_argument_is_not_traced_again(traces, on_llvm):
+    def mixed(a, b, share):
+        return (share * a + b.mul(1 - share)).clamp(0, 300 * share)
+
+    fused = rs.fuse(mixed, semantics="torch")
+    for share in [*torch.rand(CALLS, generator=torch.Generator().manual_seed(0)).tolist(), 0.0, 1.0]:
+        assert torch.equal(fused(IMAGE, IMAGE.mT, share), mixed(IMAGE, IMAGE.mT, share))
+    assert len(traces) <= 6
+    with pytest.raises(RuntimeError, match="overflow"):
+        fused(IMAGE, IMAGE.mT, 1e300)
+
+
 def catches(x):
     try:
         return x[:, 4].float()

@@ -202,7 +202,7 @@ class TorchTracer(Tracer):
                 raise watcher.give_up("the function", "meets a tensor that it neither found nor made by an operator")
         pinned = {at: array for at, array in enumerate(self.recorder.arrays) if id(array) in self._found}
         replay: Program
-        if self._recorder.sizes_vary:
+        if self._recorder.is_sized:
             if pinned:
                 raise watcher.give_up("an argument", "is also found in another way")
             replay = sized.Unscheduled(

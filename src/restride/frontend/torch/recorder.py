@@ -82,15 +82,18 @@ def why_not_ordinary(tensor: torch.Tensor) -> str | None:
 class Recorder:
     """`undo` takes back the writes and the draws of the recorded call.
 
-    Where `sizes_vary`, a trace on symbolic numbers has a `shadow`. Elsewhere such numbers may only move slices.
+    Where sizes or floats vary it `is_sized`, and a trace on symbolic numbers has a `shadow`.
+    Elsewhere such numbers may only move slices.
     """
 
     def __init__(self, listener: Listener, variation: Variation | None = None) -> None:
         self.tape, self.undo = Tape(), Undo()
         self._listener, self._variation = listener, variation
         self._values: dict[torch.Tensor, Value] = WeakIdKeyDictionary()
-        self.sizes_vary = variation is not None and variation.varies(leaves_of(variation.layouts))
-        self.shadow = Shadow(self._values.get) if variation and self.sizes_vary and not variation.is_check else None
+        self.is_sized = variation is not None and variation.varies(
+            [*leaves_of(variation.layouts), *[n for n in variation.scalars if isinstance(n, float)]]
+        )
+        self.shadow = Shadow(self._values.get) if variation and self.is_sized and not variation.is_check else None
         self._storages: dict[StorageWeakRef, Storage] = {}
         self._borrowed: dict[Storage, tuple[torch.Tensor, torch.Tensor]] = {}
         self._generators = generator_states([torch.device("cpu")])
@@ -159,7 +162,7 @@ class Recorder:
             self._listener.on_function(function, name)
             if self.shadow is not None:
                 return self._shadowed(self.shadow, name, function, args, kwargs)
-            if self._variation is not None and not self.sizes_vary:
+            if self._variation is not None and not self.is_sized:
                 args = with_slices_taken(name, args, kwargs, self._variation, self._narrowed)
                 args, kwargs = with_numbers((args, kwargs), fixed)
             return self._called(name, function, args, kwargs)

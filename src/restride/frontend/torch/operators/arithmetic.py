@@ -273,7 +273,7 @@ def _clamp(call: Call, x: Node, min: Operand | None = None, max: Operand | None 
         if bound is None:
             continue
         limit = call.term(bound)
-        if isinstance(bound, Node) or math.isnan(bound):
+        if isinstance(bound, Node) or bound != bound:  # a NaN, found without fixing a symbolic number
             term = term.apply(scalar, limit)
         else:  # a selection keeps the sign of a zero, as PyTorch does
             term = term.replaced(term < limit if scalar == "maximum" else limit < term, limit)

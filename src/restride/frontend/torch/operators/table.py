@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from restride._support.dtypes import FLOAT32, DType, accumulator, is_float
+from restride._support.symbolic import example, is_symbolic
 from restride.arrays.torch import numpy_dtype, torch_dtype
 from restride.graph import Node, broadcast, cast, constant
 from restride.graph.elementwise import Term
@@ -77,6 +78,8 @@ def converted(operand: Operand, dtype: DType) -> Node:
         for step in steps if operand.dtype != dtype else []:
             operand = cast(operand, step)
         return operand
+    if is_symbolic(operand) and is_float(dtype):  # each call supplies it
+        return converted(constant(operand, steps[0]), dtype)
     value = np.asarray(operand)
     with np.errstate(all="ignore"):
         for step in steps:
@@ -93,7 +96,9 @@ def widened(x: Node) -> Node:
 def common_dtype(a: Operand, b: Operand) -> DType:
     """`torch.result_type`, in which a tensor with axes outranks one without, and that a Python number."""
     samples = [
-        torch.empty((0,) * min(x.ndim, 1), dtype=torch_dtype(x.dtype), device="meta") if isinstance(x, Node) else x
+        torch.empty((0,) * min(x.ndim, 1), dtype=torch_dtype(x.dtype), device="meta")
+        if isinstance(x, Node)
+        else example(x)
         for x in (a, b)
     ]
     return numpy_dtype(torch.result_type(*samples))

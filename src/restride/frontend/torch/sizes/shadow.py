@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from restride._support.symbolic import Symbolic, all_fixed, as_index, example, fixed, is_symbolic
+from restride._support.symbolic import Symbolic, all_fixed, example, fixed, is_symbolic
 from restride._support.trees import leaves_of, map_leaves
 from restride.frontend.torch import schemas
 from restride.frontend.torch.sizes.shapes import VIEWS, Placed, dense_like, guard_order, require, shape_rule
@@ -34,6 +34,9 @@ from restride.frontend.torch.tape import (
     with_numbers,
 )
 from restride.frontend.watching.purity import package_of
+
+_TAKE_ANY_NUMBER = frozenset({"add", "sub", "rsub", "mul", "div", "clamp", "clamp_min", "clamp_max"})
+_LARGEST_OPERAND = 1 << 40
 
 
 class Extents(tuple[int, ...]):
@@ -132,7 +135,7 @@ class Shadow:
             value = self._value_of(tensor)
             return _Twin.of(self._placed.get(value) or _real(tensor), layout_of(tensor))  # type: ignore[arg-type]
 
-        args, kwargs = substituted(with_numbers((args, kwargs), _as_symint), torch.Tensor, twin)
+        args, kwargs = substituted(with_numbers((args, kwargs), outward), torch.Tensor, twin)
         return Call(args, kwargs, numbers)
 
     def follow(self, function: Callable[..., Any], call: Call, operations: Sequence[Operation], result: Any) -> None:
@@ -230,9 +233,10 @@ class _Repeating(TorchDispatchMode):  # type: ignore[misc]
             raise
 
     def _repeated(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given = substituted((args, kwargs), (torch.SymInt, torch.SymBool), inward)
+        given = inward((args, kwargs))
         operands = [_placed_of(tensor) for tensor in instances(given, torch.Tensor)]
         self.arguments[operation] = _on_the_tape(operation, given, operands)
+        _guard_scalars(operation, *given)
         placed_args, placed_kwargs = substituted(given, torch.Tensor, _placed_of)
         if operation.name in VIEWS:
             found = VIEWS[operation.name](*placed_args, **placed_kwargs)
@@ -271,6 +275,22 @@ def _interpolate(
     operation.function(input, each, *operation.args[2:])
 
 
+def _guard_scalars(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """A number that is an operand, and not a size, stays symbolic only where no value of it can make PyTorch raise."""
+    dtype, given = (
+        (operation.results or operation.written)[0].layout.dtype,
+        schemas.named_arguments(operation.function, args, kwargs),
+    )
+    if (operation.name, dtype) == ("arange.default", torch.int64):
+        return
+    takes_any = schemas.spelling(operation.function).removesuffix("_") in _TAKE_ANY_NUMBER
+    takes_any &= dtype in (torch.float32, torch.float64) and not given.get("rounding_mode")
+    for argument in operation.function._schema.arguments:  # type: ignore[attr-defined]
+        if "int" not in str(argument.type).lower():
+            for number in instances([given.get(argument.name)], Symbolic):
+                _ = (takes_any and abs(number) < _LARGEST_OPERAND) or fixed(number)
+
+
 def _on_the_tape(operation: Operation, given: Any, operands: Sequence[Placed]) -> Any:
     """The symbolic arguments, with the operation's values for tensors. Raises unless their examples are its own."""
     recorded = instances((operation.args, operation.kwargs), (Value, Blank))
@@ -284,11 +304,10 @@ def _on_the_tape(operation: Operation, given: Any, operands: Sequence[Placed]) -
         remaining = iter(values)
         return substituted(given, torch.Tensor, lambda _: next(remaining))
 
-    args, kwargs = with_numbers(filled(recorded), example)
-    defaults = [argument.default_value for argument in operation.function._schema.arguments]  # type: ignore[attr-defined]
-    require(
-        repr(args) == repr((*operation.args, *defaults[len(operation.args) : len(args)])), kwargs == operation.kwargs
-    )
+    operator: Any = operation.function
+    defaults = {argument.name: argument.default_value for argument in operator._schema.arguments}
+    calls = with_numbers(filled(recorded), example), (operation.args, operation.kwargs)
+    require(len({repr(defaults | schemas.named_arguments(operator, *call)) for call in calls}) == 1)
     return filled(items)
 
 
@@ -306,10 +325,6 @@ def _real(tensor: torch.Tensor) -> Placed:
 
 def _placed_of(tensor: torch.Tensor) -> Placed:
     return tensor.placed if type(tensor) is _Twin else _real(tensor)
-
-
-def _as_symint(number: Any) -> Any:
-    return fixed(number) if type(number.example) is float else outward(as_index(number))
 
 
 def _settled(number: Any) -> Any:

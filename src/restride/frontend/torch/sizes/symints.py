@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import torch.fx.experimental.sym_node  # gives SymInt its operators
 
-from restride._support.symbolic import example, fixed, greatest, is_symbolic, least
+from restride._support.symbolic import as_index, example, fixed, greatest, is_symbolic, least
+from restride.frontend.torch.tape import substituted
 
 
 def _operation(function: Any) -> Callable[..., _Node]:
@@ -17,9 +18,9 @@ def _operation(function: Any) -> Callable[..., _Node]:
 
 
 class _Node:
-    """What a `SymInt` or a `SymBool` holds. A comparison is decided at once, which leaves its guard.
+    """What a `SymInt`, a `SymFloat` or a `SymBool` holds. A comparison is decided at once, which leaves its guard.
 
-    It has no methods for floats, so PyTorch raises where it would need those.
+    PyTorch raises where it needs a method that is not here.
     """
 
     constant = None
@@ -41,8 +42,8 @@ class _Node:
     def guard_int(self, *place: object) -> Any:
         return fixed(self.number)
 
-    wrap_bool = wrap_int
-    int_ = bool_ = guard_bool = expect_true = expect_size = guard_int
+    wrap_bool = wrap_float = wrap_int
+    int_ = bool_ = guard_float = guard_bool = expect_true = expect_size = guard_int
     guard_size_oblivious = guard_or_false = guard_or_true = statically_known_true = guard_int
 
     def clone(self) -> _Node:
@@ -58,21 +59,28 @@ class _Node:
         return True
 
     def is_float(self) -> bool:
+        return self.pytype is float
+
+    def is_constant(self) -> bool:
         return False
 
     is_symbolic = has_hint
-    is_nested_int = is_constant = is_float
+    is_nested_int = is_constant
 
     def maybe_as_int(self) -> None:
         return None
+
+    maybe_as_float = maybe_as_bool = maybe_as_int
 
     def str(self) -> Any:
         return repr(self.hint)
 
 
 def outward(number: Any) -> Any:
-    return torch.SymInt(_Node(number)) if is_symbolic(number) and not number.is_fixed else example(number)
+    if not is_symbolic(number) or number.is_fixed:
+        return example(number)
+    return torch.SymFloat(_Node(number)) if type(number.example) is float else torch.SymInt(_Node(as_index(number)))
 
 
-def inward(number: Any) -> Any:
-    return number.node.number if isinstance(number, torch.SymInt | torch.SymBool) else number
+def inward(arguments: Any) -> Any:
+    return substituted(arguments, (torch.SymInt, torch.SymFloat, torch.SymBool), lambda number: number.node.number)
