@@ -33,6 +33,7 @@ from tests.support.vision import import_torchvision
 
 FREE_SECONDS = 0.05
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+TENSOR_MEAN, TENSOR_STD = (torch.from_numpy(each).view(3, 1, 1) for each in (MEAN, STD))
 
 
 def pad_and_stack(sequences):
@@ -88,6 +89,7 @@ def jobs():
     import_torchvision()
     vision = importlib.import_module("torchvision.transforms.v2.functional")
     photo = torch.randint(256, (3, 256, 256), dtype=torch.uint8)
+    frame = torch.randint(256, (800, 800, 3), dtype=torch.uint8)
     pixels = photo.permute(1, 2, 0).contiguous().numpy()
 
     def fused(function, **options):
@@ -115,6 +117,14 @@ def jobs():
         image = vision.crop(image, top, left, 224, 224)
         return vision.horizontal_flip(image) if flip else image.contiguous()
 
+    def transforms(image, top, left, flip):
+        image = vision.crop(image, top, left, 224, 224)
+        image = vision.to_dtype(vision.horizontal_flip(image) if flip else image, torch.float32, scale=True)
+        return vision.normalize(image, MEAN.tolist(), STD.tolist())
+
+    def frames(_):
+        return [frame[: draw(400, 800), : draw(400, 800)].contiguous()]
+
     def pieces(count):
         return lambda _: [[np.ones((draw(1, 8), 4), np.float32) for _ in range(count)]]
 
@@ -138,6 +148,8 @@ def jobs():
         "canvas_collate": (onto_canvas, lambda: rs.collate, images, 10, "0.5x"),
         "crop_and_flip": (torchvision_crop_and_flip, fused(crop_and_flip), crops, 2000, "0.5x"),
         "crop_flip_normalise": (to_model_input, fused(to_model_input), array_crops, 1000, "1.2x"),
+        "crop_flip_normalise_torchvision": (transforms, fused(transforms), crops, 3000, "0.5x"),
+        "planes_of_new_sizes": (tensor_planes, fused(tensor_planes), frames, 500, "1.2x"),
         "concatenate_1000": (np.concatenate, lambda: rs.concatenate, pieces(1000), 10, "1.2x"),
         "concatenate_10000": (np.concatenate, lambda: rs.concatenate, pieces(10_000), 3, "1.2x"),
         "many_steps_first_call": (many_steps, lambda: lambda x: rs.fuse(many_steps)(x), array, 1, "1.2x"),
@@ -185,6 +197,10 @@ def planes(image):
     return (image.transpose(2, 0, 1).astype(np.float32) - MEAN[:, None, None]) / STD[:, None, None]
 
 
+def tensor_planes(image):
+    return (image.permute(2, 0, 1).float().contiguous() / 255 - TENSOR_MEAN) / TENSOR_STD
+
+
 def padded_to_32(image):
     return np.pad(image, [(0, 32 - extent % 32) for extent in image.shape[:2]] + [(0, 0)], "reflect")
 
@@ -200,6 +216,7 @@ def report_sizes(options):
     unknown = planes(rs.input(("h", "w", 3), np.uint8, "x"))
     cases = {
         "normalised planes": (rs.fuse(planes, strict=True), lambda: [image()]),
+        "the same in PyTorch": (rs.fuse(tensor_planes, strict=True), lambda: [torch.from_numpy(image())]),
         "a reflect pad to a multiple of 32": (rs.fuse(padded_to_32, strict=True), lambda: [image()]),
         "a crop at a new corner": (
             rs.fuse(to_model_input, strict=True),
