@@ -159,11 +159,11 @@ class State:
     def guard(self) -> Callable[[], bool]:
         """A function that tells whether every place still holds. Variables are compared with no Python call each."""
         found: Mapping[Callable[[], object], object] = {v.read: v.value for v in self.variables} | self.probes
-        empty = {items for items in self.containers if type(items) is Contents and not items.value}
-        found = {**found, **{items.container.__len__: 0 for items in empty}}
+        builtin = [each for each in self.containers if type(each) is Contents and type(each.container) in (dict, list)]
         readers, values = tuple(found), tuple(found.values())
         others = (
-            *[items.holds for items in self.containers if items not in empty],
+            *([_all_hold(builtin)] if builtin else []),
+            *[items.holds for items in set(self.containers).difference(builtin)],
             *[elements.holds for elements in self.arrays],
         )
         is_, call = operator.is_, operator.call
@@ -173,6 +173,24 @@ class State:
             return same and (not others or all(map(call, others)))
 
         return holds
+
+
+def _all_hold(containers: list[Contents]) -> Callable[[], bool]:
+    """Dicts and lists, in one pass. A library's registry has dozens."""
+    views: list[Any] = []
+    items: list[object] = []
+    for each in containers:
+        views += (each.container, each.container.values()) if type(each.container) is dict else [each.container]
+        items += each.value[::2] + each.value[1::2] if type(each.container) is dict else each.value
+    lengths = [len(each.value) // (2 if type(each.container) is dict else 1) for each in containers]
+    sized, chained = [each.container for each in containers], itertools.chain.from_iterable
+
+    def holds() -> bool:
+        if [*map(len, sized)] != lengths:
+            return False
+        return all(map(operator.is_, chained(views), items)) or all(map(Contents.holds, containers))
+
+    return holds
 
 
 def _same(a: object, b: object) -> bool:
