@@ -168,6 +168,18 @@ def test_higher_and_forward_gradients_and_vmap():
     assert torch.equal(torch.vmap(squared)(*[x[None] for x in tensors])[0], squared(*tensors))
 
 
+@pytest.mark.parametrize("trailing", [(2, 2), (2, 3)])
+def test_a_batch_of_tensors_is_no_view(trailing):
+    torch = pytest.importorskip("torch")
+    parts = [torch.ones(length, width, requires_grad=True) for length, width in zip((1, 2), trailing)]
+    assert not rs.collate(parts).detach_().requires_grad
+    with torch.no_grad():
+        batch = rs.collate(parts)
+    weight = torch.ones((), requires_grad=True)
+    batch.mul_(weight).sum().backward()
+    assert weight.grad == sum(part.numel() for part in parts)
+
+
 def test_vjp():
     _, pullback = rs.vjp(lambda a, b: rs.collate([a, b], side="left"), np.ones(3), np.ones(1))
     check(pullback(np.arange(6.0).reshape(2, 3)), [np.float64([0, 1, 2]), np.float64([5])])

@@ -14,6 +14,7 @@ from restride.targets.torch.autograd import is_plain_eager
 
 _PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter])
 _shape, _dtype, _is_cpu, _requires_grad = map(attrgetter, ("shape", "dtype", "is_cpu", "requires_grad"))
+_unsafe_view = torch.ops.aten._unsafe_view.default
 
 adopt = from_numpy
 
@@ -61,11 +62,11 @@ def located(tensors: Sequence[Tensor], parts: Parts) -> Parts | None:
 
 
 def joined_as(pieces: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
-    """Tensors of one dtype, end to end, under a new shape."""
+    """Tensors of one dtype, end to end, under a new shape. It is no view, which autograd would guard from writes."""
     if torch.is_autocast_enabled("cpu"):
         return None
     try:
-        return torch.cat(pieces).contiguous().view(shape)
+        return _unsafe_view(torch.cat(pieces).contiguous(), shape)
     except RuntimeError:  # they are on several devices, or PyTorch cannot copy their dtype
         return None
 
