@@ -1,9 +1,12 @@
 """Which way calls go when nothing forces the plan. Each way must give the same results."""
 
+import collections
+import dataclasses
 import os
 import subprocess
 import sys
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -113,6 +116,35 @@ def test_a_function_in_debt_still_traces_other_kinds_of_array():
         fused(np.arange(length))
     fused._pace.debt = 1e9
     assert isinstance(fused(rs.lazy(np.arange(3))), rs.Tensor)
+
+
+Pair = collections.namedtuple("Pair", "image label")
+Sample = dataclasses.make_dataclass("Sample", ["image"], slots=True)
+
+
+def holding_itself(x):
+    sample = {"image": x}
+    sample["sample"] = sample
+    return sample
+
+
+@pytest.mark.parametrize(
+    ("holding", "image_of"),
+    [
+        (lambda x: Pair(x, 1), lambda s: s.image),
+        (Sample, lambda s: s.image),
+        (lambda x: [types.SimpleNamespace(image=x)], lambda s: s[0].image),
+        (lambda x: collections.OrderedDict(image=x), lambda s: s["image"]),
+        (holding_itself, lambda s: s["image"]),
+    ],
+)
+def test_a_function_in_debt_sees_other_kinds_of_array_in_any_container(holding, image_of):
+    torch = pytest.importorskip("torch")
+    fused = rs.fuse(lambda sample: np.flip(image_of(sample)))
+    for length in range(1, 5):
+        fused(holding(np.arange(length)))
+    fused._pace.debt = 1e9
+    assert torch.equal(fused(holding(torch.arange(3))), torch.tensor([2, 1, 0]))
 
 
 DURING_A_COMPILE = """

@@ -1,14 +1,17 @@
 """The way straight to the plain function, for the calls that pay off the time spent on looking at others."""
 
 import opcode
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from types import SimpleNamespace
 from typing import Any
 
-from restride._support.trees import leaves_of
+import numpy as np
+
 from restride.runtime import current_settings
 
-_CONTAINERS = frozenset({tuple, list, dict})
+_CONTAINERS = tuple, list, dict, SimpleNamespace
 _INERT = frozenset({int, float, bool, str, slice, type(None), tuple})
+_LEAVES = _INERT - {tuple} | {np.ndarray}
 
 
 class Bypass:
@@ -34,7 +37,7 @@ class Bypass:
         self._described: list[tuple[int, object, int]] = []
         summary = _dtypes_within if checks_dtypes else _kinds_within
         for at, value in enumerate(values):
-            if type(value) in _CONTAINERS:
+            if _is_container(type(value)):
                 is_constant = type(value) is tuple and _kinds_within(value) <= _INERT
                 self._nested.append((at, value if is_constant else None, summary, summary(value)))
             elif checks_dtypes and hasattr(value, "dtype") and hasattr(value, "ndim"):
@@ -68,13 +71,35 @@ def may_be_refusal(error: Exception) -> bool:
     return not is_raise or frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "numpy", "restride")
 
 
+def _is_container(kind: type) -> bool:
+    return issubclass(kind, _CONTAINERS) or hasattr(kind, "__dataclass_fields__")
+
+
+def _items(container: Any) -> Collection[Any]:
+    if isinstance(container, dict):
+        return dict.values(container)
+    if isinstance(container, tuple | list):
+        return container
+    names = {**getattr(container, "__dataclass_fields__", {}), **getattr(container, "__dict__", {})}
+    return [getattr(container, name, None) for name in names]
+
+
+def _contents(container: Any, seen: dict[int, object]) -> tuple[Collection[Any], set[Any]]:
+    """The items at any depth, and their types. A container may hold itself."""
+    items, seen[id(container)] = _items(container), container
+    kinds = set(map(type, items))
+    if nested := [*filter(_is_container, kinds - _LEAVES)]:
+        items = [*items]
+        for item in [item for item in items if type(item) in nested and id(item) not in seen]:
+            more_items, more_kinds = _contents(item, seen)
+            items += more_items
+            kinds |= more_kinds
+    return items, kinds
+
+
 def _kinds_within(container: Any) -> set[Any]:
-    items = container.values() if type(container) is dict else container
-    kinds: set[Any] = set(map(type, items))
-    if not _CONTAINERS.isdisjoint(kinds):
-        kinds.update(*[_kinds_within(item) for item in items if type(item) in _CONTAINERS])
-    return kinds
+    return _contents(container, {})[1]
 
 
 def _dtypes_within(container: Any) -> object:
-    return [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in leaves_of(container)]
+    return [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in _contents(container, {})[0]]
