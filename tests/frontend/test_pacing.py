@@ -104,6 +104,32 @@ def test_plain_results_are_new_and_c_contiguous(function):
             assert not any(np.shares_memory(found, other) for other in (x, KEPT, *arrays[:position]))
 
 
+def mirrored(sample):
+    sample["image"], sample["top"] = sample["image"][:, ::-1], sample["image"][:1]
+    sample["table"] = KEPT
+    return sample
+
+
+@pytest.mark.parametrize("name", ["auto", "numpy"])
+@pytest.mark.parametrize("function", [mirrored, lambda sample: (mirrored(sample), 1)])
+def test_what_is_stored_in_a_returned_argument_is_new_and_c_contiguous(function, name):
+    x, fused = np.arange(6.0).reshape(2, 3), rs.fuse(function)
+    for _ in range(5):
+        sample = {"image": x, "mask": x.T}
+        with rs.config(backend=name):
+            result = fused(sample)
+        assert (result if function is mirrored else result[0]) is sample
+        assert sample["mask"].base is x.base and sample["table"] is KEPT
+        for key, expected in (("image", x[:, ::-1]), ("top", x[:1])):
+            assert_same(sample[key], expected)
+            assert sample[key].flags.c_contiguous and not np.shares_memory(sample[key], x)
+
+
+def test_plain_results_in_a_user_dict_are_c_contiguous():
+    fused = rs.fuse(lambda x: collections.UserDict(pixels=x.T))
+    assert all(fused(KEPT)["pixels"].flags.c_contiguous for _ in range(5))
+
+
 def test_what_only_tensors_can_do_is_traced_on_every_shape():
     fused = rs.fuse(lambda x: np.pad(x, (-1, 1)))
     for length in (3, 4, 3, 5):

@@ -21,17 +21,18 @@ class Bypass:
     arrays' dtypes and ranks do too. `finish` takes a list that holds the function's result, unless that needs nothing.
     """
 
-    __slots__ = ("_described", "_kinds", "_names", "_nested", "_settings", "checks_dtypes", "finish")
+    __slots__ = ("_described", "_kinds", "_names", "_nested", "_settings", "checks_dtypes", "finish", "function")
 
     def __init__(
         self,
+        function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         finish: Callable[[list[Any]], Any] | None,
         checks_dtypes: bool,
     ) -> None:
         values = (*args, *kwargs.values())
-        self.finish, self.checks_dtypes = finish, checks_dtypes
+        self.function, self.finish, self.checks_dtypes = function, finish, checks_dtypes
         self._settings, self._names, self._kinds = current_settings(), [*kwargs], [*map(type, values)]
         self._nested: list[tuple[int, object, Callable[[Any], object], object]] = []
         self._described: list[tuple[int, object, int]] = []

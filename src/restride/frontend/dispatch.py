@@ -48,8 +48,8 @@ class Dispatcher:
         """The latest call's arguments, a guard and a direct call, if like calls need no more thought."""
         self.family_shortcut: tuple[Arguments, Callable[..., list[Any] | None]] | None = None
         """The latest call's arguments and `Family.shortcut`, if calls of other sizes can take that."""
-        self.plain_call: tuple[Reading, float] | None = None
-        """The reading and the time of the latest call, if that ran plain."""
+        self.plain_call: tuple[Reading, float, Callable[..., Any]] | None = None
+        """The reading, the time and the function of the latest call, if that ran plain."""
         self._signatures: BoundedCache[Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
         self._families = Families(function, options, self.pace)
         self._warned = self._needs_tensors = False
@@ -120,8 +120,9 @@ class Dispatcher:
 
     def run_plain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Any:
         start, finish = perf_counter(), reading.finisher(self.options) or list.pop
-        result = finish([self.function(*arguments.args, **arguments.kwargs)])
-        self.plain_call = reading, perf_counter() - start
+        function = reading.on_containers(self.function, self.options) if arguments.containers else self.function
+        result = finish([function(*arguments.args, **arguments.kwargs)])
+        self.plain_call = reading, perf_counter() - start, function
         return result if out is None else copied_to(out, result)
 
     def warn(self, message: str) -> None:

@@ -80,11 +80,9 @@ class Fused:
                 return shortcut[1](*args, out=out)
         pace = self._pace
         if pace.debt > 0 and (bypass := self._bypass) is not None and bypass.admits(args, kwargs):
-            start, finish = perf_counter(), bypass.finish
+            start, function, finish = perf_counter(), bypass.function, bypass.finish
             try:
-                result = (
-                    self._function(*args, **kwargs) if finish is None else finish([self._function(*args, **kwargs)])
-                )
+                result = function(*args, **kwargs) if finish is None else finish([function(*args, **kwargs)])
             except Exception as error:
                 if not bypass.checks_dtypes or not may_be_refusal(error):  # otherwise a line may be for NumPy alone
                     raise
@@ -104,9 +102,9 @@ class Fused:
         plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
         family, dispatcher.family_shortcut = dispatcher.family_shortcut, None
         if plain_call is not None and may_choose:
-            reading = plain_call[0]
-            self._bypass = Bypass(args, kwargs, reading.finisher(self._options), reading.needs_same_dtypes)
-            self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - plain_call[1], plain_call[1])
+            reading, seconds, function = plain_call
+            self._bypass = Bypass(function, args, kwargs, reading.finisher(self._options), reading.needs_same_dtypes)
+            self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - seconds, seconds)
         named: list[object] = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
         if family is not None and family[0].args is args:
             self._family_shortcuts.add(family_of(args)[0], (family[1], named))  # the key has some by identity

@@ -111,6 +111,10 @@ class Reading(ABC):
     @abstractmethod
     def tracer(self, recorder: Recorder, options: Options) -> Tracer: ...
 
+    def on_containers(self, function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+        """What runs as the plain function where an argument is a container that it may change."""
+        return function
+
     def finisher(self, options: Options) -> Callable[[list[Any]], Any] | None:
         """What makes the plain function's result as a fused call would give it, if it needs anything.
 

@@ -63,6 +63,9 @@ class _OwnArrays(_NumpyCode):
     def tracer(self, recorder: Recorder, options: Options) -> Tracer:
         return NumpyTracer(recorder, options, can_run_plain=True)
 
+    def on_containers(self, function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+        return function if options.views else functools.partial(plain.renewing_stores, function)
+
     def finisher(self, options: Options) -> Callable[[list[Any]], Any]:
         return plain.with_views if options.views else plain.as_new
 
