@@ -17,6 +17,7 @@ from restride._support.background import Task
 from restride._support.trees import leaves_of
 from restride.frontend import pacing
 from restride.frontend.following import Attempt
+from restride.frontend.routing import Router
 
 LARGE = np.arange(600_000, dtype=np.float32).reshape(600, 1000)
 KEPT = np.ones((2, 3))
@@ -171,6 +172,24 @@ def test_a_function_in_debt_sees_other_kinds_of_array_in_any_container(holding, 
         fused(holding(np.arange(length)))
     fused._pace.debt = 1e9
     assert torch.equal(fused(holding(torch.arange(3))), torch.tensor([2, 1, 0]))
+
+
+def test_a_plain_call_in_another_thread_says_nothing_about_this_one(monkeypatch):
+    torch = pytest.importorskip("torch")
+    fused, call = rs.fuse(lambda x: np.flip(x)), Router.call
+
+    def overtaken(router, args, *rest):
+        result = call(router, args, *rest)
+        if isinstance(args[0], torch.Tensor):
+            other = threading.Thread(target=call, args=(router, (np.arange(4),), {}, None))
+            other.start()
+            other.join()
+        return result
+
+    monkeypatch.setattr(Router, "call", overtaken)
+    for _ in range(2):
+        assert fused(torch.arange(3)).tolist() == [2, 1, 0]
+        fused._pace.debt = 1e9
 
 
 DURING_A_COMPILE = """

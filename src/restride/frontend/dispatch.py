@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from restride import targets
 from restride._support.cache import BoundedCache
@@ -34,6 +34,15 @@ _SHORT_SECONDS, _PLAIN_SHORTCUT_CALLS = 2e-4, 5000
 _UNSERVED: Any = object()
 
 
+class PlainCall(NamedTuple):
+    """`keywords` is the identity of the call's dict of them, which tells it from the calls of other threads."""
+
+    keywords: int
+    reading: Reading
+    function: Callable[..., Any]
+    seconds: float
+
+
 class Dispatcher:
     """Runs the calls of one function.
 
@@ -48,8 +57,8 @@ class Dispatcher:
         """The latest call's arguments, a guard and a direct call, if like calls need no more thought."""
         self.family_shortcut: tuple[Arguments, Callable[..., list[Any] | None]] | None = None
         """The latest call's arguments and `Family.shortcut`, if calls of other sizes can take that."""
-        self.plain_call: tuple[Reading, float, Callable[..., Any]] | None = None
-        """The reading, the time and the function of the latest call, if that ran plain."""
+        self.plain_call: PlainCall | None = None
+        """The latest call, if that ran plain."""
         self._signatures: BoundedCache[Signature] = BoundedCache(SIGNATURES_PER_FUNCTION)
         self._families = Families(function, options, self.pace)
         self._warned = self._needs_tensors = False
@@ -122,7 +131,7 @@ class Dispatcher:
         start, finish = perf_counter(), reading.finisher(self.options) or list.pop
         function = reading.on_containers(self.function, self.options) if arguments.containers else self.function
         result = finish([function(*arguments.args, **arguments.kwargs)])
-        self.plain_call = reading, perf_counter() - start, function
+        self.plain_call = PlainCall(id(arguments.kwargs), reading, function, perf_counter() - start)
         return result if out is None else copied_to(out, result)
 
     def warn(self, message: str) -> None:
@@ -184,7 +193,7 @@ class Dispatcher:
             if self._pays_at_once(signature):
                 return match.result(match.run())
         result = self._plain_by_choice(signature, reading, arguments)
-        timing.note_plain(scale * self.plain_call[1] if self.plain_call else 0.0, _FAMILY_SECONDS / OVERHEAD_SHARE)
+        timing.note_plain(scale * self.plain_call.seconds if self.plain_call else 0.0, _FAMILY_SECONDS / OVERHEAD_SHARE)
         return result
 
     def _should_replay(self, signature: Signature) -> bool:
@@ -259,7 +268,7 @@ class Dispatcher:
                 raise
             self._needs_tensors = True
             return self.call(reading, arguments)
-        seconds = self.plain_call[1] if self.plain_call else 0.0
+        seconds = self.plain_call.seconds if self.plain_call else 0.0
         signature.timing.note_plain(seconds, _LOOKUP_SECONDS / OVERHEAD_SHARE)
         self.pace.note_plain(seconds, signature.size)
         if traced.traces_made != traces_before:  # restride's own operations in it are traced for each size anyway

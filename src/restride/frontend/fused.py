@@ -101,8 +101,8 @@ class Fused:
         result = router.call(args, kwargs, out)
         plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
         family, dispatcher.family_shortcut = dispatcher.family_shortcut, None
-        if plain_call is not None and may_choose:
-            reading, seconds, function = plain_call
+        if plain_call is not None and plain_call.keywords == id(kwargs) and may_choose:
+            _, reading, function, seconds = plain_call
             self._bypass = Bypass(function, args, kwargs, reading.finisher(self._options), reading.needs_same_dtypes)
             self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - seconds, seconds)
         named: list[object] = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
