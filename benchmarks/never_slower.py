@@ -5,6 +5,7 @@ The rule under test: after the first 50 ms, any sequence of calls takes at most 
 
 import argparse
 import functools
+import gc
 import importlib
 import itertools
 import math
@@ -354,6 +355,8 @@ def report_suite(options, name):
     rows, slower, excess = [], [], []
     for case in suite.CASES:
         if chosen(case.name, options) and not case.raises:
+            suite.load(case)
+            gc.collect()  # or the imports and the earlier cases would leave a full collection to fall on this one
             races = [race_case(suite, case, shape, options.seconds) for shape in shapes.values()]
             rows.append([max(ours - FREE_SECONDS, 0) / plain for plain, ours, _ in races])
             excess.append([ours - FREE_SECONDS - 1.2 * plain - 3e-6 * calls for plain, ours, calls in races])

@@ -99,7 +99,8 @@ def _contents(container: Any, seen: dict[int, object]) -> tuple[Collection[Any],
 
 
 def _kinds_within(container: Any) -> set[Any]:
-    return _contents(container, {})[1]
+    kinds = set(map(type, _items(container)))
+    return kinds if kinds <= _LEAVES or not any(map(_is_container, kinds)) else _contents(container, {})[1]
 
 
 def _dtypes_within(container: Any) -> object:

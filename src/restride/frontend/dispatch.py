@@ -35,7 +35,10 @@ _UNSERVED: Any = object()
 
 
 class PlainCall(NamedTuple):
-    """`keywords` is the identity of the call's dict of them, which tells it from the calls of other threads."""
+    """`keywords` is the identity of the call's dict of them, which tells it from the calls of other threads.
+
+    `function` is what like calls can run.
+    """
 
     keywords: int
     reading: Reading
@@ -95,13 +98,13 @@ class Dispatcher:
             return self._plain_by_choice(signature, reading, arguments)
         return self._trace(signature, reading, arguments, out, may_choose)
 
-    def explain(self, reading: Reading, arguments: Arguments, out: Any = None) -> Explanation:
+    def explain(
+        self, reading: Reading, arguments: Arguments, out: Any = None, of_calls: Reading | None = None
+    ) -> Explanation:
+        """`of_calls` is the reading that calls get, where that is another."""
         signature = self._signature(reading, arguments)
         may_choose = out is None and self._may_choose(reading, signature)
-        note = way(signature) if may_choose else ""
-        if not signature.traces and reading.may_generalise(arguments):
-            match = self._families.match(reading, arguments, is_new=False, may_trace=False)
-            note = note if match is None else way_in_family(match, signature, may_choose)
+        note = self._way(of_calls or reading, arguments, may_choose)
         known = next((t for t in signature.traces if not t.program.breaks and not t.admits and t.holds()), None)
         if known is not None and all(outcome is None for outcome in known.program.outcomes):
             parts = known.program.explain(reading.inputs(arguments.arrays), targets.run, outs_of(known, arguments, out))
@@ -131,7 +134,11 @@ class Dispatcher:
         start, finish = perf_counter(), reading.finisher(self.options) or list.pop
         function = reading.on_containers(self.function, self.options) if arguments.containers else self.function
         result = finish([function(*arguments.args, **arguments.kwargs)])
-        self.plain_call = PlainCall(id(arguments.kwargs), reading, function, perf_counter() - start)
+        seconds, parts = perf_counter() - start, result if type(result) is tuple else (result,)
+        returns_container = not set(map(id, arguments.containers)).isdisjoint(map(id, parts))
+        self.plain_call = PlainCall(
+            id(arguments.kwargs), reading, function if returns_container else self.function, seconds
+        )
         return result if out is None else copied_to(out, result)
 
     def warn(self, message: str) -> None:
@@ -151,6 +158,14 @@ class Dispatcher:
     def _signature(self, reading: Reading, arguments: Arguments) -> Signature:
         key = arguments.key, reading, reading.context()
         return self._signatures.get(key) or self._signatures.add(key, Signature(arguments))
+
+    def _way(self, reading: Reading, arguments: Arguments, may_choose: bool) -> str:
+        signature = self._signature(reading, arguments)
+        if not signature.traces and reading.may_generalise(arguments):
+            match = self._families.match(reading, arguments, is_new=False, may_trace=False)
+            if match is not None:
+                return way_in_family(match, signature, may_choose)
+        return way(signature) if may_choose else ""
 
     def _may_choose(self, reading: Reading, signature: Signature) -> bool:
         """Whether a call that could be fused may run plain instead."""

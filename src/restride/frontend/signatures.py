@@ -56,6 +56,8 @@ def way(signature: Signature) -> str:
         return "" if signature.size >= LARGE_BYTES else "small calls run as the plain function until they repeat"
     if signature.compiling is not None and not signature.compiling.wait():
         return "calls run as the plain function while this is compiled"
+    if not signature.traces[0].program.pays:
+        return "calls run as the plain function, since no group of its operators would gain"
     if timing.is_slower:
         return (
             f"calls run as the plain function, which took {timing.plain * 1e6:.0f} us against {timing.fused * 1e6:.0f}"

@@ -255,3 +255,13 @@ def test_a_call_that_raises_on_a_new_size_has_its_effects_once(error, monkeypatc
     with pytest.raises(error):
         fused(torch.ones(7))
     assert rejected == [7]
+
+
+def test_explain_says_why_calls_run_plain(monkeypatch):
+    monkeypatch.setattr(pacing.Pace, "may_trace", lambda *_: True)
+    monkeypatch.setattr(pacing.Pace, "spend", lambda *_: None)
+    fused, x = rs.fuse(lambda x: x.permute(1, 0).contiguous()), torch.rand(9, 9)
+    assert "small calls run as the plain function" in str(fused.explain(x))
+    for _ in range(3):
+        fused(x)
+    assert "no group of its operators would gain" in str(fused.explain(x))

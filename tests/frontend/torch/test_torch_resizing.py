@@ -37,3 +37,11 @@ def test_gradients(name):
     x = torch.rand(3, 31, 47, dtype=torch.float64, requires_grad=True)
     functions = FUNCTIONS[name], rs.fuse(FUNCTIONS[name], strict=True, semantics="torch")
     torch.testing.assert_close(*[torch.autograd.grad(function(x).square().sum(), x) for function in functions])
+
+
+def test_bytes_of_width_1_are_left_to_pytorch(without_compiling):
+    def stretched(x):
+        return F.interpolate(x, (74, 1), mode="bicubic")
+
+    x = torch.arange(256, dtype=torch.uint8).view(2, 8, 16, 1)
+    assert len(rs.fuse(stretched).explain(x).breaks) == 1

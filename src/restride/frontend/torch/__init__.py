@@ -196,6 +196,6 @@ def _call_as_torch(dispatcher: Dispatcher, known: _Known, arguments: Arguments, 
 
 def _explain_as_torch(dispatcher: Dispatcher, known: _Known, arguments: Arguments, out: Any) -> Explanation:
     try:
-        return dispatcher.explain(_EXPLAINED[0], arguments, out)
+        return dispatcher.explain(_EXPLAINED[0], arguments, out, _TORCH)
     except NeedsCopies:
-        return dispatcher.explain(_EXPLAINED[1], arguments, out)
+        return dispatcher.explain(_EXPLAINED[1], arguments, out, _ON_COPIES)

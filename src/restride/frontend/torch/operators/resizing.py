@@ -44,7 +44,7 @@ def _filtered(method: str, *, antialias: bool = False) -> Callable[..., Node]:
         _check(x, size, scales)
         if not is_float(x.dtype) and not (x.dtype == np.uint8 and call.on_cpu):
             raise UnsupportedError("resizes integers, which is left to PyTorch")
-        if antialias and size[-1] == 1:
+        if (antialias or x.dtype == np.uint8) and size[-1] == 1:
             raise UnsupportedError("has a result of width 1, for which PyTorch's values follow no filter")
         return interpolate(x, size, method, align_corners=align_corners, antialias=antialias, scales=scales)
 
