@@ -45,8 +45,13 @@ def _base_references(tensor: torch.Tensor) -> int:
     return sys.getrefcount(tensor._base)
 
 
+def _storage_uses(tensor: torch.Tensor) -> int:
+    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+
+
 with torch.inference_mode(False):
     _ONE_HOLDER = sys.getrefcount((_sample := [torch.empty(1, device="cpu")])[0])
+    _ONE_USE = _storage_uses(_sample[0])
     _ONE_VIEW = _base_references(torch.empty(1, device="cpu")[:])
 
 
@@ -54,7 +59,7 @@ def _as_new(value: Any, is_alone: bool) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     if value.is_inference():  # whose views have no base
-        is_new = torch._C._storage_Use_Count(value.untyped_storage()._cdata) == 2
+        is_new = _storage_uses(value) == _ONE_USE
     else:
         is_new = value._base is None or _base_references(value) == _ONE_VIEW
     return (
