@@ -164,6 +164,7 @@ def jobs():
 def race_calls(plain, ours, make_arguments, calls, rounds):
     """Seconds a call, plain and ours. Each round has new arguments, and nothing is excused but the first 50 ms."""
     numbers = itertools.count()
+    gc.collect()
     start = time.perf_counter()
     while time.perf_counter() - start < FREE_SECONDS:
         ours(*make_arguments(next(numbers)))

@@ -314,6 +314,9 @@ class Dispatcher:
         is_new, self.pace.is_new = self.pace.is_new, False
         # The first trace is for its warnings. On large arrays, going on past a break would cost several plain calls.
         attempt.recorder.may_run = at_once or not is_new or signature.size < LARGE_BYTES
+        attempt.recorder.is_kept = (
+            at_once or signature.calls > 1 or signature.size >= LARGE_BYTES or bool(signature.traces)
+        )
         try:
             with warmup.compiling("when warm" if at_once else "later"):
                 trace = attempt.follow()
@@ -380,17 +383,17 @@ class Dispatcher:
         """The result of the call that was traced. Unless it is fused `at_once`, the compile goes on behind it."""
         recorder, at_once = attempt.recorder, at_once or signature.must_fuse
         if not at_once and attempt.unrepeatable is None:
-            if not trace.program.pays:
+            if not recorder.is_kept:  # the function may never be called again
+                signature.traces = []
+            elif not trace.program.pays:
                 signature.timing.give_up()
             elif (signature.timing.is_due or len(signature.traces) > 1) and self.pace.may_compile(
                 signature.timing.plain
             ):
                 prepare = functools.partial(_prepare, trace, list(recorder.arrays), recorder.steps_run)
                 signature.compiling = self.pace.in_background(prepare)
-            elif signature.size >= LARGE_BYTES or signature.calls > 1:
+            else:
                 signature.awaits_compile = True
-            else:  # it was traced for its warnings, and may never be called again
-                signature.traces = []
         if not at_once and not recorder.steps_run:
             attempt.roll_back()
             return self._plain_by_choice(signature, reading, arguments)

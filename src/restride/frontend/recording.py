@@ -37,6 +37,8 @@ class Recorder:
         """Whether every call must give the same bits, whichever backend is the quickest to start."""
         self.may_run = True
         """Whether a break may have segments planned and run for it."""
+        self.is_kept = True
+        """Whether the program may run again. Otherwise the trace is only for its warnings."""
         self.variation: Variation | None = None
         self._sources: dict[int, Source] = {}
         self._registers: dict[Node, int] = {}

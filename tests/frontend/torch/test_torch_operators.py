@@ -129,3 +129,11 @@ def test_an_index_out_of_bounds_raises_what_eager_raises(source, position):
         function(x, bad)
     with pytest.raises(expected.type):
         fused(x, bad)
+
+
+@pytest.mark.parametrize(("is_newer", "expected"), [(False, [1, 1, 1, 0]), (True, [0, 1, 0, 0])])
+def test_the_gradient_on_a_bound_of_clamp_in_each_version(is_newer, expected, monkeypatch, without_compiling):
+    monkeypatch.setattr("restride.frontend.torch.operators.arithmetic._HAS_OTHER_TIES", is_newer)
+    x = torch.tensor([-1.0, 0, 1, 2], requires_grad=True)
+    rs.fuse(lambda x: x.clamp(-1, 1))(x).sum().backward()
+    assert x.grad.tolist() == expected

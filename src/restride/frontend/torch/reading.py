@@ -21,7 +21,7 @@ from restride.frontend.tensor import Tensor
 from restride.frontend.torch import guards, moving
 from restride.frontend.torch.ambient import modes, saved_tensors_hidden, surroundings
 from restride.frontend.torch.recorder import Recorder, why_not_ordinary
-from restride.frontend.torch.replay import Replay
+from restride.frontend.torch.replay import Replay, Unscheduled
 from restride.frontend.torch.sizes import general as sized
 from restride.frontend.torch.tape import Site, Tape, Value
 from restride.frontend.watching import CannotFollow, purity
@@ -67,7 +67,7 @@ class TorchReading(Reading):
         return (array.shape, array.stride()) if _may_vary_in_size(array) else ((), ())
 
     def general(self, evidence: Evidence) -> General | None:
-        return (sized if isinstance(evidence.program, sized.Unscheduled) else moving).general_of(evidence)
+        return (sized if isinstance(evidence.program, sized.Sized) else moving).general_of(evidence)
 
     def context(self) -> Hashable:
         return modes(), surroundings(), current_settings().backend is None
@@ -205,9 +205,11 @@ class TorchTracer(Tracer):
         if self._recorder.is_sized:
             if pinned:
                 raise watcher.give_up("an argument", "is also found in another way")
-            replay = sized.Unscheduled(
+            replay = sized.Sized(
                 tape, self._recorder.shadow, always_fuses=self._always_fuses, is_strict=self.options.strict
             )
+        elif not self.recorder.is_kept and not self._on_copies:
+            replay = Unscheduled(tape)
         else:
             replay = Replay(tape, always_fuses=self._always_fuses, pinned=pinned)
         if self.options.strict and replay.breaks:

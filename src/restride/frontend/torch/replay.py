@@ -24,7 +24,20 @@ class LateError(BaseException):
         self.error = error
 
 
-class Replay(Program):
+class Unscheduled(Program):
+    """A tape whose recorded call stands, and that does not run again."""
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__([], 0, range(len(tape.results)))
+        self.tape = tape
+
+    def run(self, arrays: Sequence[Any], run_segment: object = None, outs: object = (), start: int = 0) -> list[Any]:
+        """`arrays` ends with the recorded call's results."""
+        assert start
+        return list(arrays[len(self.tape.arguments) :])
+
+
+class Replay(Unscheduled):
     """It holds for arguments of the recorded layouts, under the recorded modes.
 
     `pays` says whether it is faster than the plain function. `pinned` has the arguments that the function also finds
@@ -40,8 +53,8 @@ class Replay(Program):
         pinned: dict[int, torch.Tensor] | None = None,
         adapt: Callable[[list[Step]], list[Step]] = list,
     ) -> None:
-        super().__init__([], 0, range(len(tape.results)))
-        self.recorded, self.tape, self._pinned = tape if tape.positions else None, simplified(tape), pinned or {}
+        super().__init__(simplified(tape))
+        self.recorded, self._pinned = tape if tape.positions else None, pinned or {}
         self._starts: Sequence[int] = ()
         with torch._C._DisableAutocast():
             steps, self.breaks, self.pays = scheduled(self.tape, always_fuses=always_fuses)
@@ -66,12 +79,12 @@ class Replay(Program):
         ]
 
     def run(self, arrays: Sequence[Any], run_segment: object = None, outs: object = (), start: int = 0) -> list[Any]:
-        """With `start`, the recorded call itself stands, and `arrays` ends with its results.
+        """With `start`, the recorded call itself stands.
 
         Raises DivergedError, with nothing changed, if the values lead another way than the recorded one.
         """
         if start:
-            return list(arrays[len(self.tape.arguments) :])
+            return super().run(arrays, start=start)
         if self._pinned and any(arrays[position] is not tensor for position, tensor in self._pinned.items()):
             raise DivergedError([])
         tensors: Tensors = dict(self.tape.captured.items())

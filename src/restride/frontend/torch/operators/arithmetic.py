@@ -33,6 +33,7 @@ _BINARY = {
     **{"__rshift__": "right_shift", "__irshift__": "right_shift", "bitwise_right_shift": "right_shift"},
 }
 _FLOAT_BINARY = {"atan2": "arctan2", "hypot": "hypot", "copysign": "copysign"}
+_HAS_OTHER_TIES = torch.__version__ >= "2.14"  # of clamp, fmax and fmin
 _LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 
 
@@ -255,20 +256,29 @@ def _extreme(scalar: str) -> Callable[..., Term]:
 _enter({"maximum": "maximum", "minimum": "minimum"}, _extreme)
 
 
+def _check_ties(call: Call) -> None:
+    if call.tracked and _HAS_OTHER_TIES:
+        raise UnsupportedError("has a gradient at ties that is left to PyTorch")
+
+
 @rule("fmax")
 def _fmax(call: Call, a: Node, b: Node) -> Term:
+    _check_ties(call)
     return _ufunc("fmax", call.term(a), call.term(b))
 
 
 @rule("fmin")
 def _fmin(call: Call, a: Node, b: Node) -> Term:
+    _check_ties(call)
     return _ufunc("fmin", call.term(a), call.term(b))
 
 
 @rule("clamp", "clamp_min")
 def _clamp(call: Call, x: Node, min: Operand | None = None, max: Operand | None = None) -> Term:
-    """A value exactly on a bound keeps its gradient."""
+    """A value exactly on a bound keeps its gradient, until PyTorch 2.14."""
     term = call.term(x)
+    if isinstance(min, Node) or isinstance(max, Node):
+        _check_ties(call)
     for bound, scalar in ((min, "maximum"), (max, "minimum")):
         if bound is None:
             continue
@@ -277,6 +287,10 @@ def _clamp(call: Call, x: Node, min: Operand | None = None, max: Operand | None 
             term = term.apply(scalar, limit)
         else:  # a selection keeps the sign of a zero, as PyTorch does
             term = term.replaced(term < limit if scalar == "maximum" else limit < term, limit)
+    if call.tracked and _HAS_OTHER_TIES:
+        inside = [call.term(min) < term] if min is not None else []
+        inside += [term < call.term(max)] if max is not None else []
+        return Term(ops.detach(term.node)).replaced(inside[0] & inside[-1], term)
     return term
 
 

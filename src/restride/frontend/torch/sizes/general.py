@@ -11,22 +11,21 @@ from restride._support.trees import leaves_of
 from restride.arrays.torch import from_numpy, host_view
 from restride.frontend.general import Evidence, General
 from restride.frontend.torch.fused_step import FusedStep
-from restride.frontend.torch.replay import Replay
+from restride.frontend.torch.replay import Replay, Unscheduled
 from restride.frontend.torch.sizes.shadow import Shadow
 from restride.frontend.torch.steps import Step, Tensors
 from restride.frontend.torch.tape import Position, Tape, listing
 from restride.graph.patterns import Pattern
 from restride.runtime import current_settings
 from restride.runtime.general import GeneralSegment, Instance
-from restride.runtime.program import Program
 
 
-class Unscheduled(Program):
+class Sized(Unscheduled):
     """What a trace leaves where sizes vary. Only that on symbolic numbers has a `shadow`."""
 
     def __init__(self, tape: Tape, shadow: Shadow | None, *, always_fuses: bool, is_strict: bool) -> None:
-        super().__init__([], 0, range(len(tape.results)))
-        self.tape, self.shadow, self.always_fuses, self.is_strict = tape, shadow, always_fuses, is_strict
+        super().__init__(tape)
+        self.shadow, self.always_fuses, self.is_strict = shadow, always_fuses, is_strict
 
 
 class _NotReady(BaseException):
@@ -69,8 +68,8 @@ class _Sizes(NamedTuple):
     missing: list[Callable[[], object] | None]
 
 
-class _Sized(General):
-    def __init__(self, traced: Unscheduled, evidence: Evidence) -> None:
+class _OfManySizes(General):
+    def __init__(self, traced: Sized, evidence: Evidence) -> None:
         self._evidence, self._steps = evidence, list[_SizedStep]()
         numbers = [*[position.number for position in traced.tape.positions], *evidence.returned_numbers]
         self._positions = len(traced.tape.positions)
@@ -117,7 +116,7 @@ class _Sized(General):
 def general_of(evidence: Evidence) -> General | None:
     """None unless the two tapes are the same, and a replay that stops halfway has had no effect."""
     traced, expected = evidence.program, evidence.expected
-    assert isinstance(traced, Unscheduled) and isinstance(expected, Unscheduled) and traced.shadow is not None
+    assert isinstance(traced, Sized) and isinstance(expected, Sized) and traced.shadow is not None
     tape = traced.tape
     changes = [value for step in tape.operations for value in (*step.results, *step.written)]
     if any(step.is_random or step.expected is not None or step.tracked for step in tape.operations):
@@ -127,5 +126,5 @@ def general_of(evidence: Evidence) -> General | None:
     if any(value.layout.device != torch.device("cpu") for value in changes) or listing(tape) != listing(expected.tape):
         return None
     traced.shadow.apply_to(tape)
-    general = _Sized(traced, evidence)
+    general = _OfManySizes(traced, evidence)
     return None if traced.is_strict and general.replay.breaks else general
