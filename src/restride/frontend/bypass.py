@@ -3,11 +3,15 @@
 import opcode
 from collections.abc import Callable, Collection
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from restride.frontend.options import Options
 from restride.runtime import current_settings
+
+if TYPE_CHECKING:
+    from restride.frontend.reading import Reading
 
 _CONTAINERS = tuple, list, dict, SimpleNamespace
 _INERT = frozenset({int, float, bool, str, slice, type(None), tuple})
@@ -21,18 +25,29 @@ class Bypass:
     arrays' dtypes and ranks do too. `finish` takes a list that holds the function's result, unless that needs nothing.
     """
 
-    __slots__ = ("_described", "_kinds", "_names", "_nested", "_settings", "checks_dtypes", "finish", "function")
+    __slots__ = (
+        "_described",
+        "_kinds",
+        "_names",
+        "_nested",
+        "_settings",
+        "checks_dtypes",
+        "finish",
+        "function",
+        "reading",
+    )
 
     def __init__(
         self,
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        finish: Callable[[list[Any]], Any] | None,
-        checks_dtypes: bool,
+        reading: "Reading",
+        options: Options,
     ) -> None:
         values = (*args, *kwargs.values())
-        self.function, self.finish, self.checks_dtypes = function, finish, checks_dtypes
+        self.function, self.reading, self.finish = function, reading, reading.finisher(options)
+        self.checks_dtypes = checks_dtypes = reading.needs_same_dtypes
         self._settings, self._names, self._kinds = current_settings(), [*kwargs], [*map(type, values)]
         self._nested: list[tuple[int, object, Callable[[Any], object], object]] = []
         self._described: list[tuple[int, object, int]] = []

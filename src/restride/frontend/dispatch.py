@@ -1,5 +1,6 @@
 """Which way each call of a fused function goes: an earlier trace is replayed, a new one is made, or it runs plain."""
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -141,6 +142,17 @@ class Dispatcher:
         )
         return result if out is None else copied_to(out, result)
 
+    def note_bypassed(self, reading: Reading, args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float) -> None:
+        """The last of a run of plain calls. It had the caches to itself, and so shows what fused calls must beat."""
+        with contextlib.suppress(Exception):  # the call may have put anything in its arguments
+            arguments = Arguments(args, kwargs, reading.key_of)
+            signature = self._signature(reading, arguments)
+            signature.timing.note_plain(seconds)
+            if reading.may_generalise(arguments):
+                bits = signature.size.bit_length()
+                timing = self._families.find(reading, arguments)[1].timings[bits]
+                timing.note_plain(seconds * (1 << bits) / max(signature.size, 1))
+
     def warn(self, message: str) -> None:
         """The one warning that a function gets, at the line that called it."""
         if not self._warned:
@@ -183,16 +195,20 @@ class Dispatcher:
         if out is not None or signature.calls >= CALLS_BEFORE_OWN_TRACE:
             signature.traces = match.exact()
             return _UNSERVED
-        if arguments.arrays and is_simple(arguments) and tuple not in map(type, arguments.args):
-            self.family_shortcut = arguments, functools.partial(match.family.shortcut, may_choose)
+        shortcut = reading.family_shortcut(arguments, functools.partial(match.family.shortcut, may_choose))
+        if shortcut and (not may_choose or match.family.is_faster_at(signature.size)):
+            self.family_shortcut = arguments, shortcut
         try:
-            return (
-                self._paced_in_family(match, signature, reading, arguments) if may_choose else match.result(match.run())
-            )
+            if not may_choose:
+                return match.result(match.run())
+            overhead = match.seconds + (_LOOKUP_SECONDS if shortcut else _FAMILY_SECONDS)
+            return self._paced_in_family(match, signature, reading, arguments, overhead)
         except DivergedError:
             return _UNSERVED
 
-    def _paced_in_family(self, match: Match, signature: Signature, reading: Reading, arguments: Arguments) -> Any:
+    def _paced_in_family(
+        self, match: Match, signature: Signature, reading: Reading, arguments: Arguments, overhead: float
+    ) -> Any:
         """Calls within a factor of two in size share a timing, to which each is scaled."""
         bits = signature.size.bit_length()
         timing, scale = match.family.timings[bits], (1 << bits) / max(signature.size, 1)
@@ -200,9 +216,9 @@ class Dispatcher:
             start = perf_counter()
             made = match.run_if_ready()
             if made is not None:
-                seconds = perf_counter() - start + _FAMILY_SECONDS
+                seconds = perf_counter() - start + overhead
                 timing.note_fused(seconds * scale)
-                self.pace.spend(seconds - timing.plain / scale if timing.plain != float("inf") else 0.0)
+                self.pace.note_fused(timing, seconds - timing.plain / scale if timing.plain != float("inf") else 0.0)
                 return match.result(made)
             match.prepare(self.pace)
             if self._pays_at_once(signature):
@@ -271,7 +287,7 @@ class Dispatcher:
         timing = signature.timing
         timing.note_fused(seconds)
         if timing.plain != float("inf"):
-            self.pace.spend(seconds - timing.plain)
+            self.pace.note_fused(timing, seconds - timing.plain)
 
     def _plain_by_choice(self, signature: Signature, reading: Reading, arguments: Arguments) -> Any:
         traces_before = traced.traces_made

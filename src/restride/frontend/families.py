@@ -23,13 +23,14 @@ _FREE_TRIES, _RUNS_PER_TRY = 6, 4
 
 
 class Match(NamedTuple):
-    """A call, with the general trace that holds for it."""
+    """A call, with the general trace that holds for it, and the `seconds` that its guards took."""
 
     family: "Family"
     general: General
     instance: Any
     given: Arguments
     inputs: Sequence[Any]
+    seconds: float
 
     def run(self) -> list[Any]:
         return self.run_if_ready() or self.general.run(self.instance, self.inputs)
@@ -76,21 +77,24 @@ class Family:
         self._objects = given.objects  # the key names these by identity
 
     def match(self, given: SizelessArguments, inputs: Sequence[Any], numbers: list[Any]) -> Match | None:
+        start = perf_counter()
         for trace in self.traces:
             instance = trace.instance(numbers)
             if instance is not None and trace.holds():
                 self._runs += 1
-                return Match(self, trace, instance, given, inputs)
+                return Match(self, trace, instance, given, inputs, perf_counter() - start)
         self._first, self._misses = self._first or numbers, self._misses + 1
         self._varied.update([at for at, (now, then) in enumerate(zip(numbers, self._first)) if now != then])
         return None
 
+    def is_faster_at(self, size: int) -> bool:
+        timing = self.timings.get(size.bit_length())
+        return timing is not None and timing.is_measured and not timing.is_slower
+
     def shortcut(self, is_paced: bool, numbers: list[Any], arrays: list[Any]) -> list[Any] | None:
-        """For a call on NumPy arrays and scalars: its result in a list, unless it needs the dispatcher's thought."""
-        if is_paced:
-            timing = self.timings.get(sum([array.nbytes for array in arrays]).bit_length())
-            if timing is None or not timing.is_measured or timing.is_slower:
-                return None
+        """For a call on arrays and scalars: its result in a list, unless it needs the dispatcher's thought."""
+        if is_paced and not self.is_faster_at(sum([array.nbytes for array in arrays])):
+            return None
         key = hash((*numbers,))
         if self._repeats.add(key, self._repeats.get(key, 0) + 1) >= CALLS_BEFORE_OWN_TRACE:
             return None
@@ -125,11 +129,14 @@ class Families:
         self._function, self._options, self._pace = function, options, pace
         self._families: BoundedCache[Family] = BoundedCache(_FAMILIES)
 
-    def match(self, reading: Reading, arguments: Arguments, *, is_new: bool, may_trace: bool) -> Match | None:
-        """`is_new` says that no earlier call had exactly this signature."""
+    def find(self, reading: Reading, arguments: Arguments) -> tuple[SizelessArguments, Family]:
         given = SizelessArguments(arguments.args, arguments.kwargs, reading.sizeless_key_of)
         key = given.key, reading, reading.context()
-        family = self._families.get(key) or self._families.add(key, Family(given))
+        return given, self._families.get(key) or self._families.add(key, Family(given))
+
+    def match(self, reading: Reading, arguments: Arguments, *, is_new: bool, may_trace: bool) -> Match | None:
+        """`is_new` says that no earlier call had exactly this signature."""
+        given, family = self.find(reading, arguments)
         family.signatures += is_new
         inputs = reading.inputs(arguments.arrays)
         numbers = given.numbers(reading, inputs)

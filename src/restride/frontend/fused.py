@@ -87,7 +87,9 @@ class Fused:
                 if not bypass.checks_dtypes or not may_be_refusal(error):  # otherwise a line may be for NumPy alone
                     raise
             else:
-                pace.debt -= perf_counter() - start
+                pace.debt -= (seconds := perf_counter() - start)
+                if pace.debt <= 0:
+                    self._router.dispatcher.note_bypassed(bypass.reading, args, kwargs, seconds)
                 return result
         return self._dispatched(args, kwargs)
 
@@ -103,9 +105,10 @@ class Fused:
         family, dispatcher.family_shortcut = dispatcher.family_shortcut, None
         if plain_call is not None and plain_call.keywords == id(kwargs) and may_choose:
             _, reading, function, seconds = plain_call
-            self._bypass = Bypass(function, args, kwargs, reading.finisher(self._options), reading.needs_same_dtypes)
+            self._bypass = Bypass(function, args, kwargs, reading, self._options)
             self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - seconds, seconds)
-        named: list[object] = [value for value in args if type(value) is not np.ndarray] if shortcut or family else []
+        found = shortcut or family
+        named: list[object] = [value for value in args if found[0].place_of(value) is None] if found else []
         if family is not None and family[0].args is args:
             self._family_shortcuts.add(family_of(args)[0], (family[1], named))  # the key has some by identity
         if shortcut is not None and shortcut[0].args is args:

@@ -24,7 +24,7 @@ _LEAST_PLAIN_TIME = 0.002  # that calls of one signature take, before they are t
 _LEAST_STEP, _LEAST_GENERAL = 0.8, 2  # a replay's step and a general call take as long as so many looks, or longer
 _FIRST_TRACE_TIME = 0.02
 _LONGEST_LOOK = 4e-5
-_TRIALS, _STEPS_AROUND_BREAK = 4, 3
+_TRIALS, _TRIALS_OF_SHORT_CALLS, _STEPS_AROUND_BREAK = 4, 12, 3
 _NOISE_FACTOR = 1.05
 
 
@@ -44,6 +44,13 @@ class Pace:
         """On a fused call, beyond what a plain one takes. Negative `seconds` were saved."""
         self.debt = max(self.debt + seconds / OVERHEAD_SHARE, -_MOST_SAVED / OVERHEAD_SHARE)
         self.earn(max(-seconds, 0.0))
+
+    def note_fused(self, timing: "Timing", excess: float) -> None:
+        """Trials leave no debt, so that they follow one another: a lone fused call finds its code out of cache."""
+        if timing.is_measured or excess < 0:
+            self.spend(excess)
+        else:
+            self.funds -= excess
 
     def spend_in_vain(self, seconds: float, plain_seconds: float) -> None:
         """On a call that then ran plain. Earlier savings fade, so a run of such calls soon stops being looked at."""
@@ -172,7 +179,7 @@ class Timing:
 
     def give_up(self) -> None:
         """For a trace that is known to be no faster than the function."""
-        self.plain, self.trials, self._next_try = min(self.plain, 1.0), _TRIALS, float("inf")
+        self.plain, self.trials, self._next_try = min(self.plain, 1.0), _TRIALS_OF_SHORT_CALLS, float("inf")
 
     def postpone(self) -> None:
         self._next_try = 4 * max(self._plain_total, self._next_try)
@@ -193,7 +200,7 @@ class Timing:
 
     @property
     def is_measured(self) -> bool:
-        return self.trials >= _TRIALS
+        return self.trials >= (_TRIALS if self.plain > _LEAST_TIME_WORTH_WAITING else _TRIALS_OF_SHORT_CALLS)
 
     @property
     def is_slower(self) -> bool:

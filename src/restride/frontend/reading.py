@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from types import FrameType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from restride.frontend.structure import Arguments
 from restride.frontend.watching import Observer, Watcher
 from restride.runtime.program import Break, Program
 
-__all__ = ["Options", "Reading", "Tracer"]
+__all__ = ["FamilyShortcut", "Options", "Reading", "Tracer"]
+
+FamilyShortcut: TypeAlias = Callable[[list[Any], list[Any]], list[Any] | None]
+"""From a call's numbers and arrays to its result, in a list, or to None for the long way."""
 
 
 class Tracer(Observer, ABC):
@@ -99,6 +102,10 @@ class Reading(ABC):
     def numbers_of(self, array: Any) -> tuple[Sequence[int], Sequence[int]]:
         """The extents and the strides that `sizeless_key_of` leaves out, for one of the `inputs`."""
         return array.shape, array.strides if type(array) is np.ndarray else ()
+
+    def family_shortcut(self, arguments: Arguments, shortcut: FamilyShortcut) -> FamilyShortcut | None:
+        """What may serve the calls that have this one's `shortcuts.family_of`."""
+        return shortcut if arguments.is_flat(lambda value: type(value) is np.ndarray) else None
 
     def context(self) -> Hashable:
         """All else that it depends on, and that the watcher does not see, such as a library's modes."""

@@ -1,10 +1,12 @@
 """Keys that are quick to make, by which a call like an earlier one skips the dispatcher."""
 
+import sys
 from typing import Any
 
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
+from restride._support.importing import imported
 from restride.frontend.variation import KINDS
 from restride.runtime import current_settings
 
@@ -13,6 +15,14 @@ float_errors = _extobj_contextvar.get
 
 _BY_VALUE = (int, str)
 _ndarray = np.ndarray
+
+
+def is_plain_tensor(value: Any) -> bool:
+    """Whether it is a PyTorch tensor on the host, with nothing to it but its layout and its values."""
+    kind = type(value)
+    if kind.__name__ != "Tensor" or kind is not getattr(sys.modules.get("torch"), "Tensor", None):
+        return False
+    return not value.requires_grad and not value.__dict__ and not imported("restride.arrays.torch").kind_of(value)
 
 
 def key_of(args: tuple[Any, ...]) -> object:
@@ -26,7 +36,7 @@ def key_of(args: tuple[Any, ...]) -> object:
 
 
 def family_of(args: tuple[Any, ...]) -> tuple[object, list[Any], list[Any]]:
-    """`key_of` apart from sizes and scalars. Also the numbers that it leaves out, and the NumPy arrays."""
+    """`key_of` apart from sizes and scalars. Also the numbers that it leaves out, and the arrays and tensors."""
     key, scalars, sizes, arrays = [current_settings(), float_errors()], [], [], []
     for value in args:
         kind = type(value)
@@ -37,6 +47,10 @@ def family_of(args: tuple[Any, ...]) -> tuple[object, list[Any], list[Any]]:
         elif kind in KINDS:
             key.append(kind)
             scalars.append(value)
+        elif is_plain_tensor(value):
+            key += kind, value.ndim, value.dtype
+            sizes += *value.shape, *value.stride()
+            arrays.append(value)
         else:
             key.append(value if kind is str else (id(value),))
     return (*key, len(set(map(id, arrays)))), scalars + sizes, arrays

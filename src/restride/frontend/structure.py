@@ -121,6 +121,12 @@ class Arguments:
             return value_key(value)
         return kind, id(value)
 
+    def is_flat(self, is_array: Callable[[object], bool]) -> bool:
+        """Whether they are positional, and are distinct arrays of one kind beside values that cannot change."""
+        if self.kwargs or self.containers or not {set, tuple}.isdisjoint(map(type, self.args)):
+            return False
+        return bool(self.arrays) and [*map(id, filter(is_array, self.args))] == [*map(id, self.arrays)]
+
     def place_of(self, value: object) -> tuple[bool, int] | None:
         """Whether a value is one of the arrays, or else one of the containers, and its position among those."""
         return self._places.get(id(value))

@@ -139,6 +139,19 @@ def test_a_float_argument_is_not_traced_again(traces, on_llvm):
         fused(IMAGE, IMAGE.mT, 1e300)
 
 
+@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
+def test_a_general_trace_is_not_used_under_other_modes_or_for_other_tensors(on_llvm):
+    fused = rs.fuse(lambda x, k: x.narrow(1, k, 3).mul(2) + torch.ones(3))
+    for size in range(8, 20):
+        fused(torch.ones(size, size), size // 4)
+    x = torch.ones(9, 11, requires_grad=True)
+    assert fused(x, 2).requires_grad and fused(x.detach().to(torch.complex64).conj().imag, 2).eq(1).all()
+    with torch.inference_mode():
+        assert fused(x.detach(), 2).is_inference()
+    with pytest.raises(RuntimeError, match="exceeds"):
+        fused(x.detach(), 10)
+
+
 def catches(x):
     try:
         return x[:, 4].float()

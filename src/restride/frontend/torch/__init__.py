@@ -191,6 +191,8 @@ def _call_as_torch(dispatcher: Dispatcher, known: _Known, arguments: Arguments, 
     if isinstance(program, Replay) and not program.pays:
         known.ways.add(key, None)
     known.may_be_numpy = False
+    if known.settled is None:  # other sizes may be read in another way
+        dispatcher.family_shortcut = None
     return result
 
 

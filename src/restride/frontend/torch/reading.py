@@ -11,17 +11,17 @@ import numpy as np
 import torch
 
 from restride._support.symbolic import is_symbolic
-from restride.arrays.torch import HOST, kind_of
 from restride.frontend import recording
 from restride.frontend.general import MOST_ARRAYS, Evidence, General
 from restride.frontend.numbers import may_see_through
-from restride.frontend.reading import Options, Reading, Tracer
+from restride.frontend.reading import FamilyShortcut, Options, Reading, Tracer
+from restride.frontend.shortcuts import is_plain_tensor
 from restride.frontend.structure import Arguments
 from restride.frontend.tensor import Tensor
 from restride.frontend.torch import guards, moving
-from restride.frontend.torch.ambient import modes, saved_tensors_hidden, surroundings
+from restride.frontend.torch.ambient import modes, saved_tensors_are_hooked, saved_tensors_hidden, surroundings
 from restride.frontend.torch.recorder import Recorder, why_not_ordinary
-from restride.frontend.torch.replay import Replay, Unscheduled
+from restride.frontend.torch.replay import LateError, Replay, Unscheduled
 from restride.frontend.torch.sizes import general as sized
 from restride.frontend.torch.tape import Site, Tape, Value
 from restride.frontend.watching import CannotFollow, purity
@@ -29,7 +29,7 @@ from restride.frontend.watching.bytecode import Line
 from restride.frontend.watching.reach import HiddenStateError
 from restride.frontend.watching.scope import Scope
 from restride.runtime import current_settings
-from restride.runtime.program import Program
+from restride.runtime.program import DivergedError, Program
 
 # What starts with these names changes or reads state that neither operators nor guards show.
 _STATEFUL = (
@@ -57,17 +57,32 @@ class TorchReading(Reading):
         return (np.ndarray, value.shape, value.dtype) if isinstance(value, np.ndarray) else None
 
     def may_generalise(self, arguments: Arguments) -> bool:
-        may_vary = arguments.has_integers or any(map(_may_vary_in_size, arguments.arrays))
+        may_vary = arguments.has_integers or any(map(is_plain_tensor, arguments.arrays))
         return may_vary and len(arguments.arrays) <= MOST_ARRAYS and not self._on_copies and surroundings() is not False
 
     def sizeless_key_of(self, value: Any) -> Hashable | None:
-        return (torch.Tensor, value.ndim, value.dtype) if _may_vary_in_size(value) else self.key_of(value)
+        return (torch.Tensor, value.ndim, value.dtype) if is_plain_tensor(value) else self.key_of(value)
 
     def numbers_of(self, array: Any) -> tuple[Sequence[int], Sequence[int]]:
-        return (array.shape, array.stride()) if _may_vary_in_size(array) else ((), ())
+        return (array.shape, array.stride()) if is_plain_tensor(array) else ((), ())
 
     def general(self, evidence: Evidence) -> General | None:
         return (sized if isinstance(evidence.program, sized.Sized) else moving).general_of(evidence)
+
+    def family_shortcut(self, arguments: Arguments, shortcut: FamilyShortcut) -> FamilyShortcut | None:
+        context = modes()
+
+        def guarded(numbers: list[Any], tensors: list[Any]) -> list[Any] | None:
+            if modes() != context or surroundings() is not None or saved_tensors_are_hooked():
+                return None
+            try:
+                return shortcut(numbers, tensors)
+            except DivergedError:
+                return None
+            except LateError as late:
+                raise late.error from None
+
+        return guarded if surroundings() is None and arguments.is_flat(is_plain_tensor) else None
 
     def context(self) -> Hashable:
         return modes(), surroundings(), current_settings().backend is None
@@ -229,10 +244,6 @@ class TorchTracer(Tracer):
     def roll_back(self) -> None:
         self._recorder.undo.restore()
         torch.set_grad_enabled(self._grad_enabled)
-
-
-def _may_vary_in_size(value: Any) -> bool:
-    return type(value) is torch.Tensor and kind_of(value) is HOST and not value.requires_grad and not value.__dict__
 
 
 def _can_be_copied(tensor: torch.Tensor) -> bool:
