@@ -55,8 +55,7 @@ def small_calls():
         "PyTorch": functools.partial(chain(torch), torch.array(x)),
     }
     ours = functools.partial(rs.fuse(chain(libraries.Restride())), x)
-    for _ in range(100):
-        ours()
+    race.warm_up(ours, 2)
     ratios, own = race.race(calls, ours, 9)
     best = min(ratios, key=ratios.get)
     compare("a cached call on 3x32x32", "us", own, best, own * ratios[best])

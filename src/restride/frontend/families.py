@@ -19,7 +19,7 @@ CALLS_BEFORE_OWN_TRACE = 8
 _SIGNATURES_COUNTED, _NO_ARGUMENTS = 64, Arguments((), {}, id)
 _FAMILIES, _TRACES_PER_FAMILY = 32, 32
 _LEAST_SIGNATURES = 3  # two sizes, as for training and for validation, are best served by a plan each
-_FREE_TRIES, _RUNS_PER_TRY = 6, 4
+_FREE_TRIES, _RUNS_PER_TRY, _ARRAYS_PER_TRY = 6, 4, 4
 
 
 class Match(NamedTuple):
@@ -116,7 +116,9 @@ class Family:
         self, function: Callable[..., Any], given: SizelessArguments, reading: Reading, options: Options
     ) -> None:
         trace = generalised(function, given, reading, options, self._varied)
-        self._tries, self._misses = self._tries + (1 if trace else _FREE_TRIES), 0
+        # The sizes of many arrays seldom pass the same guards again.
+        self._tries += 1 + len(given.arrays) // _ARRAYS_PER_TRY if trace else _FREE_TRIES
+        self._misses = 0
         if trace is not None:
             self.traces = [trace, *self.traces[: _TRACES_PER_FAMILY - 1]]
             self._runs -= 1  # the call that it was made for
