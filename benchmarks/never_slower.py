@@ -165,6 +165,7 @@ def race_calls(plain, ours, make_arguments, calls, rounds):
     """Seconds a call, plain and ours. Each round has new arguments, and nothing is excused but the first 50 ms."""
     numbers = itertools.count()
     gc.collect()
+    gc.freeze()  # making the arguments brings on full collections, which take 0.2 s over the libraries' objects
     start = time.perf_counter()
     while time.perf_counter() - start < FREE_SECONDS:
         ours(*make_arguments(next(numbers)))

@@ -20,6 +20,7 @@ _ALLOWANCE = 0.045  # the funds that a function starts with, and how long it may
 _COMPILE_SECONDS, _RECIPE_SECONDS = 0.012, 0.05  # about what each keeps from other threads
 _LEAST_TIME_WORTH_WAITING = 0.001
 _CALLS_LENT = 8
+_TRACES_PER_GENERAL = 8  # it takes two, and symbolic numbers make one of them slow
 _LEAST_PLAIN_TIME = 0.002  # that calls of one signature take, before they are traced
 _LEAST_STEP, _LEAST_GENERAL = 0.8, 2  # a replay's step and a general call take as long as so many looks, or longer
 _FIRST_TRACE_TIME = 0.02
@@ -135,7 +136,7 @@ class Pace:
             is_long_enough
             and not self.is_new
             and self._steps == 1
-            and self.funds >= self._setup_seconds + _RECIPE_SECONDS
+            and self.funds >= _TRACES_PER_GENERAL * self._trace_seconds + self._compile_seconds + _RECIPE_SECONDS
         )
 
     def pays_at_once(self, size: int) -> bool:
