@@ -16,6 +16,7 @@ from tests.support import torch_differential
 from tests.support.vision import import_torchvision
 
 CALLS = 20
+REFUSES_SYMBOLIC_SCALARS = torch.__version__ < "2.7"
 IMAGE = torch.arange(3 * 12 * 12.0).reshape(3, 12, 12)
 
 
@@ -124,7 +125,7 @@ def compare_on_new_sizes(function, extents, calls=CALLS, **options):
 @pytest.mark.parametrize("name", [*SIZED, "torchvision"])
 def test_few_traces_serve_all_sizes(name, traces, on_llvm):
     compare_on_new_sizes(SIZED.get(name) or with_torchvision(), (20, 60), strict=True)
-    assert len(traces) <= 8
+    assert len(traces) <= 8 or (name == "new tensors" and REFUSES_SYMBOLIC_SCALARS)
 
 
 def test_a_float_argument_is_not_traced_again(traces, on_llvm):
@@ -134,7 +135,7 @@ def test_a_float_argument_is_not_traced_again(traces, on_llvm):
     fused = rs.fuse(mixed, semantics="torch")
     for share in [*torch.rand(CALLS, generator=torch.Generator().manual_seed(0)).tolist(), 0.0, 1.0]:
         assert torch.equal(fused(IMAGE, IMAGE.mT, share), mixed(IMAGE, IMAGE.mT, share))
-    assert len(traces) <= 6
+    assert len(traces) <= 6 or REFUSES_SYMBOLIC_SCALARS
     with pytest.raises(RuntimeError, match="overflow"):
         fused(IMAGE, IMAGE.mT, 1e300)
 
