@@ -137,3 +137,21 @@ def test_the_gradient_on_a_bound_of_clamp_in_each_version(is_newer, expected, mo
     x = torch.tensor([-1.0, 0, 1, 2], requires_grad=True)
     rs.fuse(lambda x: x.clamp(-1, 1))(x).sum().backward()
     assert x.grad.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.maximum(x, y, out=x)", "torch.minimum(x, y, out=x.clone())", "x.clamp_(min=y)", "x.clone().clamp_max_(y)",
+        "torch.add(x, y, out=x.float())", "x.clone().mul_(y)", "torch.lt(x, y, out=x.clone())", "x.clone().ge_(y)",
+        "torch.div(x, y, out=x.double())", "x.clone().div_(y, rounding_mode='floor')", "x.clone().floor_divide_(y)",
+        "torch.addcmul(x, x, x, out=y.clone())", "torch.where(x > 3, x, x, out=x.clone())", "x.clone().remainder_(y)",
+    ],
+)  # fmt: skip
+def test_a_write_of_another_dtype_is_cast_last(source, without_compiling):
+    function = eval(f"lambda x, y: {source}", {"torch": torch})
+
+    def arguments(seed):
+        return [torch.tensor([3, 200, 9], dtype=torch.uint8), torch.tensor([-8, 300, 7], dtype=torch.int32)]
+
+    torch_differential.compare(functools.partial(rs.fuse, semantics="torch"), lambda: function, arguments, range(2))

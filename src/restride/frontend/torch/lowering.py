@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from restride import ops
 from restride._support.dtypes import is_inexact
 from restride._support.errors import ShapeError
 from restride.arrays.torch import LIBRARY, numpy_dtype
 from restride.frontend.torch.operators import Call, Results, UnsupportedError, converted, extents, rule_of
+from restride.frontend.torch.schemas import spelling
 from restride.frontend.torch.tape import Operation, Position, SegmentCall, Tape, Value, substituted
 from restride.graph import Node, Reshape, Slice, Source, Transpose, constant, rebuild, reshape, walk
 from restride.graph.elementwise import Term
@@ -22,6 +24,7 @@ from restride.ops.assignment import updated
 from restride.ops.indexing import Span
 from restride.runtime import Shaped
 
+_PROMOTE_THEMSELVES = frozenset({"add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"})
 _LARGEST_LITERAL = 1 << 12
 _DTYPES = frozenset(
     {"bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64"}
@@ -180,6 +183,20 @@ def _check_dtypes(values: Sequence[Value]) -> None:
     for value in values:
         if str(value.layout.dtype).removeprefix("torch.") not in _DTYPES:
             raise UnsupportedError(f"has {value.layout.dtype} data, which is left to PyTorch")
+
+
+def check_promotion(operation: Operation) -> None:
+    """An operator that writes computes in its operands' dtype, and then casts. Most rules compute in the result's."""
+    is_pointwise = torch.Tag.pointwise in getattr(operation.function, "tags", ())
+    if (
+        not operation.written
+        or not is_pointwise
+        or spelling(operation.function).removesuffix("_") in _PROMOTE_THEMSELVES
+    ):
+        return
+    operands = [value.layout for value in operation.inputs if value.layout.shape or "out" in operation.kwargs]
+    if any(layout.dtype not in (operation.written[0].layout.dtype, torch.bool) for layout in operands):
+        raise UnsupportedError("writes another dtype than it reads, which is left to PyTorch")
 
 
 def _inlined(call: SegmentCall, arrays: Sequence[object]) -> list[Node]:

@@ -19,7 +19,7 @@ from restride._support.symbolic import example
 from restride.arrays.torch import numpy_dtype
 from restride.frontend.torch import costs
 from restride.frontend.torch.fused_step import FusedStep
-from restride.frontend.torch.lowering import Lowering
+from restride.frontend.torch.lowering import Lowering, check_promotion
 from restride.frontend.torch.operators import UnsupportedError, rule_of
 from restride.frontend.torch.steps import OperatorStep, Step, Steps
 from restride.frontend.torch.tape import Mode, Operation, SegmentCall, Storage, Tape, Value, layout_of
@@ -104,6 +104,7 @@ class _Scheduler:
             raise UnsupportedError("runs in PyTorch, between the fused parts")
         if len(operation.written) > 1 or not changed:
             raise UnsupportedError("writes several tensors")
+        check_promotion(operation)
         device = changed[0].layout.device
         if any(value.layout.device != device and value.layout.shape for value in operation.inputs):
             raise UnsupportedError("moves data between devices")
