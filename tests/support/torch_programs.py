@@ -111,18 +111,22 @@ class TorchWriter(programs.Writer):
         return self.rng.choice([2, 3])
 
 
+def compare_with_eager(seed, program, function, arguments, calls, describe):
+    """A failure shows the seed and the source. With `describe`, also says how the function fuses."""
+    fuse = functools.partial(rs.fuse, semantics="torch")
+    try:
+        torch_differential.compare(fuse, lambda: function, arguments, calls, zero_signs=False)
+    except Exception as error:
+        error.add_note(f"# seed {seed}\n{program.source}")
+        raise
+    return differential.how_it_fuses(function, arguments(0), {}, semantics="torch") if describe else None
+
+
 def check_program(seed, describe=False, new_sizes=False):
-    """Checks one program. With `describe`, also says how it fuses."""
     with warnings.catch_warnings(action="ignore"):
         program = TorchWriter(random.Random(seed)).write()
         function, arguments = program.load(TorchWriter.NAMES)
-        fuse = functools.partial(rs.fuse, semantics="torch")
-        try:
-            torch_differential.compare(fuse, lambda: function, arguments, programs.calls(new_sizes), zero_signs=False)
-        except Exception as error:
-            error.add_note(f"# seed {seed}\n{program.source}")
-            raise
-        return differential.how_it_fuses(function, arguments(0), {}, semantics="torch") if describe else None
+        return compare_with_eager(seed, program, function, arguments, programs.calls(new_sizes), describe)
 
 
 if __name__ == "__main__":

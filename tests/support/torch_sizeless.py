@@ -3,15 +3,13 @@
 Strides, aliasing and errors must be eager PyTorch's too, at every size.
 """
 
-import functools
 import random
 import warnings
 
 import numpy as np
 import torch
 
-import restride as rs
-from tests.support import differential, programs, sizeless, torch_differential, torch_programs
+from tests.support import programs, sizeless, torch_programs
 
 STEPS = (
     "x.movedim(0, -1)", "x.transpose({axis}, 1)", "x.flip({axis})", "x[k:]", "x[..., :-1:2]", "x[..., k : k + 5]",
@@ -89,13 +87,7 @@ def check_program(seed, describe=False, new_sizes=True):
     function, _ = program.load(NAMES)
     calls = range(seed, seed + sizeless.CALLS) if new_sizes else [seed] * sizeless.CALLS
     with warnings.catch_warnings(action="ignore"):
-        try:
-            fuse = functools.partial(rs.fuse, semantics="torch")
-            torch_differential.compare(fuse, lambda: function, arguments, calls, zero_signs=False)
-        except Exception as error:
-            error.add_note(f"# seed {seed}\n{program.source}")
-            raise
-        return differential.how_it_fuses(function, arguments(0), {}, semantics="torch") if describe else None
+        return torch_programs.compare_with_eager(seed, program, function, arguments, calls, describe)
 
 
 if __name__ == "__main__":
