@@ -149,9 +149,8 @@ class Dispatcher:
             signature = self._signature(reading, arguments)
             signature.timing.note_plain(seconds)
             if reading.may_generalise(arguments):
-                bits = signature.size.bit_length()
-                timing = self._families.find(reading, arguments)[1].timings[bits]
-                timing.note_plain(seconds * (1 << bits) / max(signature.size, 1))
+                timing, scale = self._families.find(reading, arguments)[1].timing_at(signature.size)
+                timing.note_plain(seconds * scale)
 
     def warn(self, message: str) -> None:
         """The one warning that a function gets, at the line that called it."""
@@ -209,9 +208,7 @@ class Dispatcher:
     def _paced_in_family(
         self, match: Match, signature: Signature, reading: Reading, arguments: Arguments, overhead: float
     ) -> Any:
-        """Calls within a factor of two in size share a timing, to which each is scaled."""
-        bits = signature.size.bit_length()
-        timing, scale = match.family.timings[bits], (1 << bits) / max(signature.size, 1)
+        timing, scale = match.family.timing_at(signature.size)
         if timing.wants_fused:
             start = perf_counter()
             made = match.run_if_ready()

@@ -87,6 +87,11 @@ class Family:
         self._varied.update([at for at, (now, then) in enumerate(zip(numbers, self._first)) if now != then])
         return None
 
+    def timing_at(self, size: int) -> tuple[Timing, float]:
+        """Calls within a factor of two in size share a timing. The number scales a call's seconds to it."""
+        bits = size.bit_length()
+        return self.timings[bits], (1 << bits) / max(size, 1)
+
     def is_faster_at(self, size: int) -> bool:
         timing = self.timings.get(size.bit_length())
         return timing is not None and timing.is_measured and not timing.is_slower
