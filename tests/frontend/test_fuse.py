@@ -6,7 +6,6 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -189,12 +188,6 @@ def test_a_function_keeps_its_own_out():
     out = np.zeros(X.shape)
     assert_same(rs.fuse(doubled, strict=True)(X, out=out), X * 2.0)
     assert_same(out, X * 2.0)
-
-
-def test_pickles_of_the_first_release_open():
-    tensor, flip, transpose = pickle.loads((Path(__file__).parents[1] / "data/released_tensor.pickle").read_bytes())
-    assert tensor.compute(x=[[1, 2, -3]]).tolist() == [[0, 1, 2, 3, 8], [0, 12, 24, 3, 8], [0, 1, 2, 3, 8]]
-    assert_same(flip(transpose(X)), np.flip(X.T))
 
 
 def test_importing_loads_no_framework_and_no_compiler():

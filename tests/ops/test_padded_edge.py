@@ -41,16 +41,13 @@ def test_windows_in_padding_that_was_asked_for_stay(without_compiling):
     assert padded.tolist() == rs.unfold(X[:2], 1, 2, padding=[(0, 4)]).tolist() == [[1], [0], [0]]
 
 
-@pytest.mark.parametrize("reduce", ["sum", "mean", "max", "last"])
-def test_fold_ignores_one_more_window_past_the_end(backend, reduce):
-    longer = np.array([[1, 2], [6, 7], [90, 91]], np.float32)
-    expected = np.array([1, 2, 0, 0, 0, 6, 7, 0], np.float32)
-    assert_same(rs.fold(longer, 8, 5, edge="pad", reduce=reduce), expected)
-    unknown = rs.fold(rs.input(("n", 2), name="w"), 8, 5, edge="pad", reduce=reduce)
-    for count in (2, 3):
-        assert_same(unknown.compute(w=longer[:count]), expected)
+def test_fold_refuses_a_window_past_the_end():
     with pytest.raises(rs.ShapeError, match="gives 2 windows"):
-        unknown.infer(w=(4, 2))
+        rs.fold(np.ones((3, 2)), 8, 5, edge="pad")
+    unknown = rs.fold(rs.input(("n", 2), name="w"), 8, 5, edge="pad")
+    assert unknown.infer(w=(2, 2)) == (8,)
+    with pytest.raises(rs.ShapeError, match="gives 2 windows"):
+        unknown.infer(w=(3, 2))
 
 
 def test_gradients_jax_and_export_follow_the_rule():
@@ -68,5 +65,3 @@ def test_gradients_jax_and_export_follow_the_rule():
     assert jax.jit(cut)(x).tolist() == CASES[0][2]
     model = export(cut(rs.input(("n",), name="x")))
     assert onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0].tolist() == CASES[0][2]
-    longer = torch.ones(3, 2)
-    assert torch.func.grad(lambda w: rs.fold(w, 8, 5, edge="pad").sum())(longer).tolist() == [[1, 1], [1, 1], [0, 0]]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from restride.frontend.memory import View
 from restride.frontend.numpy.methods import ArrayMethods
 from restride.frontend.promotion import Operand, keeps_dtype, mixes_dtypes, promoted
 from restride.frontend.tracing import following, source_of, tracing
-from restride.graph import Dim, Node, Shape, cast, movement, walk
+from restride.graph import Dim, Node, Shape, cast, walk
 from restride.runtime import Explanation, Segment
 from restride.targets import hidden_from_dynamo
 
@@ -174,11 +173,6 @@ def as_array(value: Any) -> Any:
 
 def _from_nodes(nodes: list[Node], promotion: Promotion | None) -> Tensor:
     return Tensor(nodes[-1], promotion)
-
-
-# Pickles of version 0.1 name this module, and `Reduce`, as they were then.
-sys.modules["restride.tensor"] = sys.modules[__name__]
-vars(movement)["Sum"] = movement.Reduce
 
 
 def _to_tensors(result: Any, promotion: Promotion | None) -> Any:

@@ -33,8 +33,7 @@ def fold(
     """Merge windows laid out as `unfold` gives them into an array with extents `size` on `axis`.
 
     `reduce` is sum, mean, max, min or last. `weights`, for sum and mean, is an array of the window's shape,
-    "gaussian" or "hann". Padding is discarded, and cells that no window covers get `fill`. With `edge="pad"`, one
-    more window that starts past the end is accepted, and ignored.
+    "gaussian" or "hann". Padding is discarded, and cells that no window covers get `fill`.
     """
     sizes = integers(size, "fold", "size")
     count = len(sizes) if axis is None else len(integers(axis, "fold", "axis"))
@@ -44,19 +43,15 @@ def fold(
     axes, sizes = trailing_axes(axis, count, ndim, "fold"), for_each_axis(sizes, count, "fold", "size")
     windows = _natural(windows, sizes, "fold")
     windows, padded = lay_grids(windows, axes, sizes, windows.shape[ndim:], stride, dilation, padding, edge, "fold")
-    for (grid, _, _, most), extent in zip(padded, sizes):
+    for (grid, _, _), extent in zip(padded, sizes):
         rule = "fold: size {} on axis {} gives {} windows, but the input of shape {} has {}"
         found = windows.shape[grid.axis]
         fits = dims.equal(grid.count, found)
-        if most != grid.count:
-            fits = dims.either(fits, dims.equal(most, found))
         windows = require(windows, fits, rule, extent, grid.axis, grid.count, windows.shape, found)
-        if most != grid.count:
-            windows = movement.sliced(windows, grid.axis, 0, grid.count)
 
     def merge(values: Node, how: str, background: Array) -> Node:
         canvas: Node = Fold((values,), how, background, tuple(item.grid for item in padded))
-        for (grid, before, _, _), extent in zip(padded, sizes):
+        for (grid, before, _), extent in zip(padded, sizes):
             canvas = movement.sliced(canvas, grid.axis, before, extent)
         return canvas
 

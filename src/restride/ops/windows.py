@@ -10,15 +10,11 @@ from restride.ops.padding import modes_for, pad_axis
 
 
 class PaddedGrid(NamedTuple):
-    """A grid, and the padding that it includes on each side.
-
-    `most_windows` also counts a last window that would start past the data, which the grid leaves out.
-    """
+    """A grid, and the padding that it includes on each side."""
 
     grid: Grid
     before: Extent
     after: Extent
-    most_windows: Extent
 
 
 def unfold(
@@ -45,7 +41,7 @@ def unfold(
     modes = modes_for(mode, len(axes), "unfold")
     value = fill_operand(fill, x.dtype, "unfold") if "constant" in modes else None
     x, grids = lay_grids(x, axes, sizes, windows, stride, dilation, padding, edge, "unfold")
-    for (grid, before, after, _), name in zip(grids, modes):
+    for (grid, before, after), name in zip(grids, modes):
         x = pad_axis(x, grid.axis, (before, after), name, (value, value), "unfold")
     return Unfold((x,), tuple(padded.grid for padded in grids))
 
@@ -102,17 +98,17 @@ def lay_grids(
         step, span, padded = dims.maximum(step, 1), (window - 1) * gap + 1, size + before + after
         if edge == "pad":
             room = dims.maximum(padded - span, 0)
-            count = most = dims.ceil_div(room, step) + 1
+            count = dims.ceil_div(room, step) + 1
             added = (count - 1) * step + span - padded
             if dims.at_least(span, after + step) != 1:  # the added window may hold no data
-                count = dims.clamp(dims.ceil_div(before + size, step), room // step + 1, most)
+                count = dims.clamp(dims.ceil_div(before + size, step), room // step + 1, count)
                 added = dims.maximum((count - 1) * step + span - padded, 0)
             padded, after = padded + added, after + added
         else:
             rule = "{}: a window that spans {} does not fit axis {} of padded extent {}; edge='pad' would extend it"
             x = require(x, dims.at_least(padded, span), rule, op, span, axis, padded)
-            count = most = ((padded - span) // step if edge == "drop" else dims.ceil_div(padded - span, step)) + 1
-        grids.append(PaddedGrid(Grid(axis, padded, count, window, step, gap), before, after, most))
+            count = ((padded - span) // step if edge == "drop" else dims.ceil_div(padded - span, step)) + 1
+        grids.append(PaddedGrid(Grid(axis, padded, count, window, step, gap), before, after))
     return x, grids
 
 
