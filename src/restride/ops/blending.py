@@ -32,11 +32,15 @@ class Total(NamedTuple):
 
 @dataclass(frozen=True)
 class Blend:
-    """How windows of `dtype` are merged by `reduce`."""
+    """How windows of `dtype` are merged by `reduce`.
+
+    Where the totals `may_overflow`, the caller scales the weights by `ops.headroom`, or gives each window a `share`.
+    """
 
     dtype: DType
     reduce: str
     weighted: bool
+    share: float = 1.0
 
     def check(self, op: str) -> None:
         choice(self.reduce, REDUCTIONS, op, "reduce")
@@ -53,10 +57,16 @@ class Blend:
         return np.empty(0, self._wide).real.dtype
 
     @property
+    def may_overflow(self) -> bool:
+        """Whether the totals of a mean can leave their range while the mean does not."""
+        has_room = self.dtype == np.float16 or self.dtype.itemsize == 1
+        return self.reduce == "mean" and is_inexact(self.dtype) and (self.weighted or not has_room)
+
+    @property
     def totals(self) -> list[Total]:
         if not self._splits:
             reduce = "sum" if self.reduce == "mean" else self.reduce
-            return [Total(reduce, self._wide, lambda x, weights: _weighted(cast(x, self._wide), weights))]
+            return [Total(reduce, self._wide, lambda x, weights: _weighted(self._shared(cast(x, self._wide)), weights))]
         if not self.weighted:
             return [
                 Total("sum", INT64, lambda x, _: cast(_high(x), INT64)),
@@ -74,7 +84,9 @@ class Blend:
         weight = broadcast(weight, totals[0].shape)
         divisor = unless_zero(weight, weight, 1)
         if is_inexact(self.dtype):
-            mean = apply("divide", totals[0], cast(divisor, self._wide))
+            mean = apply("divide", totals[0], cast(self._shared(divisor), self._wide))
+            if self.weighted and self.dtype == self.weight_dtype:
+                mean = _saturated(mean, totals[0])
         elif self._splits:
             mean = (
                 _joined_weighted_mean(totals, divisor, self.dtype) if self.weighted else _long_division(totals, divisor)
@@ -85,6 +97,9 @@ class Blend:
                 limits = np.iinfo(self.dtype)
                 mean = _clipped(mean, _like(mean, limits.min), _like(mean, limits.max))
         return unless_zero(weight, cast(mean, self.dtype), fill)
+
+    def _shared(self, x: Node) -> Node:
+        return x if self.share == 1 else apply("multiply", x, _like(x, self.share))
 
     @property
     def _wide(self) -> DType:
@@ -120,6 +135,14 @@ def unless_zero(test: Node, x: Node, otherwise: object) -> Node:
 
 def _weighted(x: Node, weights: Node | None) -> Node:
     return x if weights is None else apply("multiply", x, broadcast(cast(weights, x.dtype), x.shape))
+
+
+def _saturated(mean: Node, total: Node) -> Node:
+    """Rounding can take a weighted mean of the greatest floats to infinity. Only an infinite `total` stays there."""
+    greatest = _like(mean, np.finfo(mean.dtype).max)
+    size, size_of_total = apply("absolute", mean), apply("absolute", total)
+    overflowed = apply("bitwise_and", apply("less", greatest, size), apply("less_equal", size_of_total, greatest))
+    return apply("where", overflowed, apply("copysign", greatest, mean), mean)
 
 
 def _counted(x: Node, weights: Node | None, otherwise: float) -> Node:

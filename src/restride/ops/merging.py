@@ -7,7 +7,8 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType
 from restride._support.errors import ShapeError
-from restride.graph import Extent, Fold, Node, Paste, Shape, cast, constant, dims, full, movement, require
+from restride.graph import Extent, Fold, Grid, Node, Paste, Shape, cast, constant, dims, full, movement, require
+from restride.ops import headroom
 from restride.ops.arguments import choice, for_each_axis, held, integers, operand, trailing_axes
 from restride.ops.blending import NAMED_WEIGHTS, Blend, check_weight_dtype, window_weights
 from restride.ops.gather import shifted_into_margin, start_table
@@ -55,7 +56,8 @@ def fold(
             canvas = movement.sliced(canvas, grid.axis, before, extent)
         return canvas
 
-    return _reduced(windows, merge, axes, range(ndim, windows.ndim), reduce, weights, fill, "fold")
+    depth = dims.product(_depth(item.grid, edge) for item in padded)
+    return _reduced(windows, merge, depth, axes, range(ndim, windows.ndim), reduce, weights, fill, "fold")
 
 
 def paste(
@@ -83,7 +85,13 @@ def paste(
             canvas = movement.sliced(canvas, position, margin, extent)
         return canvas
 
-    return _reduced(crops, merge, (0,), [position + 1 for position in axes], reduce, weights, fill, "paste")
+    window_axes = [position + 1 for position in axes]
+    return _reduced(crops, merge, table.shape[0], (0,), window_axes, reduce, weights, fill, "paste")
+
+
+def _depth(grid: Grid, edge: str) -> Extent:
+    """No cell lies in more windows than this."""
+    return dims.minimum(grid.window, dims.ceil_div(grid.span, grid.stride)) + (edge == "shift")
 
 
 def _natural(x: Node, sizes: list[Extent], op: str) -> Node:
@@ -93,6 +101,7 @@ def _natural(x: Node, sizes: list[Extent], op: str) -> Node:
 def _reduced(
     x: Node,
     merge: Merger,
+    depth: Extent,
     position_axes: Sequence[int],
     window_axes: Sequence[int],
     reduce: str,
@@ -106,6 +115,11 @@ def _reduced(
     if reduce != "mean":
         (total,) = blend.totals
         return cast(merge(total.term(x, weight), reduce, background.astype(total.dtype, copy=False)), x.dtype)
+
+    if blend.may_overflow and weight is not None:
+        weight = headroom.scaled_node(weight, depth, are_small=isinstance(weights, str))
+    elif blend.may_overflow and depth != 1:
+        weight = headroom.share_node(depth, x.ndim, blend.weight_dtype)
 
     # The divisor is the same along every axis that is not windowed.
     thin = [extent if axis in (*position_axes, *window_axes) else 1 for axis, extent in enumerate(x.shape)]

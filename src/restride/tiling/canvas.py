@@ -4,10 +4,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from restride._support.dtypes import INT64
 from restride._support.reductions import identity_of
+from restride.ops import headroom
 from restride.ops.blending import Blend
 from restride.tiling import shelf, steps
 from restride.tiling.blocks import Blocks, Piece, block_periods
@@ -38,11 +40,17 @@ class Canvas:
         blend.check(OP)
         if not blend.weighted and not any(axis.overlaps for axis in places):
             blend = Blend(product.dtype, "last", weighted=False)  # every reduction of one value is that value
+        if weights is not None:
+            weights = weights.astype(blend.weight_dtype, order="C")
+        if blend.may_overflow:
+            depth = math.prod(axis.greatest_depth for axis in places)
+            if weights is None:
+                blend = replace(blend, share=headroom.share_of(depth))
+            else:
+                weights = headroom.scaled_array(weights, depth)
         self._blend, totals = blend, blend.totals
         has_gaps = runs is not None or not all(axis.covered for axis in places)
-        self._weights = None
-        if weights is not None:
-            self._weights = workspace.bare(workspace.bring(weights.astype(blend.weight_dtype, order="C")))
+        self._weights = None if weights is None else workspace.bare(workspace.bring(weights))
         self._coverage = None
         if blend.reduce == "mean" or (blend.reduce in ("max", "min") and has_gaps):
             dtype = blend.weight_dtype if blend.reduce == "mean" else INT64

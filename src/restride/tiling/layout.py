@@ -75,6 +75,12 @@ class Places(NamedTuple):
         return (opened - closed)[:-1].cumsum()
 
     @property
+    def greatest_depth(self) -> int:
+        """The most tiles that keep one cell."""
+        closed = np.searchsorted(self.high, self.low, "right")
+        return int((np.arange(1, len(closed) + 1) - closed).max(initial=1))
+
+    @property
     def stride(self) -> int:
         return int(self.origins[1] - self.origins[0]) if len(self.origins) > 1 else self.extent
 

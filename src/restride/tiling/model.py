@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from restride._support.errors import ShapeError
 from restride._support.reductions import identity_of
 from restride._support.trees import in_order_of, leaves_of, map_leaves
 from restride.arrays import describe, is_array
+from restride.ops import headroom
 from restride.ops.blending import Blend
 from restride.tiling import steps
 from restride.tiling.job import Job, check_rank, nested_like, outline, returned_array
@@ -42,7 +44,7 @@ class Model:
             # The function may change its input and reuse its output, so each call gets copies and is added at once.
             mirrors = [Step(steps.mirrored, _batch_axes(given.axes, subset)) for given in job.inputs]
             results = self._once([mirror(batch) for mirror, batch in zip(mirrors, batches)], starts)
-            blends = [Blend(dtype, "mean", weighted=False) for _, dtype in self._tiles]
+            blends = [_mean_of(len(subsets), dtype) for _, dtype in self._tiles]
             for number, (result, blend) in enumerate(zip(results, blends)):
                 if not subset:
                     blend.check(f"{OP} with flips")
@@ -99,6 +101,11 @@ class Model:
             shown += f", ... {tuple(starts[-1].tolist())}"
         tiles = "the tile that starts" if len(starts) == 1 else f"the {len(starts)} tiles that start"
         return f"{tiles} at position {shown} on axes {tuple(axis.axis for axis in self._job.cuts())}"
+
+
+def _mean_of(count: int, dtype: DType) -> Blend:
+    blend = Blend(dtype, "mean", weighted=False)
+    return replace(blend, share=headroom.share_of(count)) if blend.may_overflow else blend
 
 
 def _batch_axes(axes: Sequence[int], subset: Sequence[int]) -> tuple[int, ...]:
