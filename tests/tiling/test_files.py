@@ -1,10 +1,16 @@
 """Files as people save them, and what reading and writing them costs."""
 
+import bz2
 import collections
+import contextlib
 import gzip
+import io
 import itertools
+import lzma
+import tarfile
 import threading
 import tracemalloc
+import zipfile
 
 import h5py
 import netCDF4
@@ -18,7 +24,7 @@ import zarr
 from oracle import assert_same
 
 import restride as rs
-from restride.tiling import background, blocks, shelf
+from restride.tiling import background, blocks, shelf, tiff
 
 OPTIONS = {"window": [16, 12], "overlap": [8, 4], "axis": [0, 1]}
 
@@ -98,6 +104,71 @@ def test_a_later_page_of_a_tiff_stack(tmp_path, compression):
     with tifffile.TiffFile(tmp_path / "x.tif") as file:
         file.pages.useframes = True
         assert_tiles_as(file.pages[2], x[2])
+
+
+@contextlib.contextmanager
+def opened_tiff(path, how):
+    with contextlib.ExitStack() as stack:
+        options, packed = {}, path.with_suffix(".packed")
+        if how in (gzip, bz2, lzma):
+            packed.write_bytes(how.compress(path.read_bytes()))
+            source = stack.enter_context(how.open(packed))
+        elif how == "zip":
+            with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.write(path, "x.tif")
+            source = stack.enter_context(zipfile.ZipFile(packed)).open("x.tif")
+        elif how == "tar":
+            with tarfile.open(packed, "w:gz") as archive:
+                archive.add(path, "x.tif")
+            source = stack.enter_context(tarfile.open(packed)).extractfile("x.tif")
+        elif how == "buffered gzip":
+            packed.write_bytes(gzip.compress(path.read_bytes()))
+            source = stack.enter_context(io.BufferedReader(gzip.GzipFile(packed)))
+        elif how == "embedded":
+            packed.write_bytes(b"abc" + path.read_bytes())
+            source, options = packed, {"offset": 3}
+        elif how == "bytes":
+            source = io.BytesIO(path.read_bytes())
+        else:
+            source, options = path, {"mode": how}
+        yield stack.enter_context(tifffile.TiffFile(source, **options))
+
+
+@pytest.mark.parametrize("how", [gzip, bz2, lzma, "zip", "tar", "buffered gzip", "embedded", "bytes", "r+"])
+@pytest.mark.parametrize("layout", [{"byteorder": ">"}, {"tile": (16, 16)}, {"compression": "zlib"}])
+def test_a_tiff_however_it_was_opened(tmp_path, monkeypatch, how, layout):
+    monkeypatch.setattr(tiff, "_COPY_BYTES", 1000)
+    x = np.random.default_rng(0).integers(0, 1 << 16, (2, 20, 21), np.uint16)
+    tifffile.imwrite(tmp_path / "x.tif", x, **layout)
+    with opened_tiff(tmp_path / "x.tif", how) as file:
+        assert_same(rs.map_tiles(np.invert, file, (16, 12)), ~x)
+        assert_same(rs.map_tiles(np.invert, file.pages[1], (16, 12)), ~x[1])
+        assert_same(file.asarray(), x)
+
+
+@pytest.mark.parametrize("layout", [{}, {"tile": (16, 16)}])
+def test_a_gzipped_tiff_is_not_decompressed_for_each_tile(cramped, tmp_path, monkeypatch, layout):
+    x, rewinds, rewind = values(5, 160, 160), [], gzip._GzipReader._rewind
+    tifffile.imwrite(tmp_path / "x.tif", x, **layout)
+    with opened_tiff(tmp_path / "x.tif", gzip) as file:
+        series = file.series[0]
+        monkeypatch.setattr(gzip._GzipReader, "_rewind", lambda self: rewinds.append(rewind(self)))
+        assert_same(rs.map_tiles(np.negative, series, (32, 80)), -x)
+    assert len(rewinds) <= 2 * len(x)  # tifffile goes back for the tags of each page
+
+
+@pytest.mark.parametrize("chunks", [None, (8, 8)])
+@pytest.mark.parametrize("axis", [(0, 1), (1, 2)])
+def test_an_hdf5_dataset_whose_elements_are_arrays(cramped, tmp_path, chunks, axis):
+    x, options = values(20, 13, 5, dtype="f4") + 1, {"window": (8, 3), "overlap": 1, "axis": axis}
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        source, out = (file.create_dataset(name, (20, 13), np.dtype(("f4", 5)), chunks=chunks) for name in "xy")
+        source[...] = x
+        assert_same(rs.map_tiles(np.negative, source, **options), -x)
+        assert rs.map_tiles(np.negative, source, out=out, resume=tmp_path / "progress", **options) is out
+        assert_same(out[...], -x)
+        rs.map_tiles(np.square, source, out=source, **options)
+        assert_same(source[...], x * x)
 
 
 def test_a_path_or_a_group_is_refused(tmp_path):

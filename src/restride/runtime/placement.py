@@ -10,6 +10,7 @@ from restride._support.dtypes import DType
 from restride._support.errors import BackendError, ShapeError
 from restride._support.layout import address_of
 from restride.arrays import Device, DeviceView, Stored, View, library_of
+from restride.arrays.writing import check_writable
 from restride.plan.aliasing import Alias
 from restride.runtime.overlap import aliased_sources, any_two_overlap, overlaps_itself
 from restride.runtime.settings import Settings
@@ -33,7 +34,10 @@ def writable_view(out: Any) -> View:
     if library is None:
         raise TypeError(f"out= must be an array, not a {type(out).__name__}")
     library.describe(out)  # refuses what the library cannot take at all
-    return library.writable_view(out)
+    view = library.writable_view(out)
+    if isinstance(view, Stored):
+        check_writable(view.array)
+    return view
 
 
 def check_count(outs: Sequence[Any], results: int) -> None:

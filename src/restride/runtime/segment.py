@@ -12,6 +12,7 @@ from restride._support.dtypes import Array, DType
 from restride._support.errors import BackendError, ShapeError
 from restride._support.layout import is_dense
 from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter, adopted, describe
+from restride.arrays.writing import store
 from restride.graph import Binding, Node, Source, bind, dims, unknowns, walk
 from restride.plan.aliasing import Alias
 from restride.plan.bound import shape_of
@@ -172,7 +173,7 @@ class Segment:
                 copy_on_device(result, target)
             elif target is not None:
                 array = target.array if isinstance(target, Stored) else target
-                array[...] = result if device is None else device.download(result)
+                store(array, ..., result if device is None else device.download(result))
         for out in outs:
             if out is not None:
                 adapter(out).mark_written(out)

@@ -8,6 +8,7 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType
 from restride._support.errors import ShapeError
+from restride._support.kinds import is_from
 from restride._support.trees import leaves_of
 from restride.arrays import adapter, is_array
 from restride.frontend.functions import pad
@@ -15,7 +16,7 @@ from restride.frontend.tensor import Tensor, as_array, to_nodes
 from restride.graph import Source
 from restride.ops.arguments import integers, several_axes
 from restride.ops.padding import modes_for
-from restride.tiling import files
+from restride.tiling import aligning, files
 from restride.tiling.job import Input, axes_at_rank, for_each, nested_like
 from restride.tiling.labelled import is_labelled, numbered
 from restride.tiling.layout import OP, Cuts
@@ -38,7 +39,7 @@ def sources_in(x: Any, cleanup: ExitStack) -> tuple[list[Any], Any]:
 
 
 def _is_data(value: object) -> bool:
-    is_file = files.is_from(value, "nibabel") or files.is_from(value, "tifffile")
+    is_file = is_from(value, "nibabel") or is_from(value, "tifffile")
     return is_file or isinstance(value, Tensor) or is_array(value)
 
 
@@ -69,14 +70,16 @@ def checked_inputs(xs: Sequence[Any], nesting: Any, cuts: Sequence[Cuts], axis: 
     for x, value in zip(xs, [fill] if nesting == 0 else for_each(fill, nesting, "fill")):
         shape, dtype = described(x)
         axes: Sequence[int] | None = [tiled.axis for tiled in cuts]
-        if inputs and is_labelled(x) and is_labelled(xs[0]) and {xs[0].dims[a] for a in inputs[0].axes} <= set(x.dims):
-            axes = [x.dims.index(xs[0].dims[position]) for position in inputs[0].axes]
+        names = aligning.tiled_names(xs, inputs) if is_labelled(x) else None
+        if names is not None:
+            axes = aligning.axes_named(x, names, "an array of x")
         elif inputs:
             axes = axes_at_rank(inputs[0], len(shape), counts_from_the_end(axis))
         if axes is None or [shape[position] for position in axes] != sizes:
             shapes = nested_like(nesting, [described(x)[0] for x in xs])
             raise ShapeError(
-                f"{OP}: the arrays of x must agree on the tiled axes, of extents {sizes}, but are {shapes}"
+                f"{OP}: the arrays of x must agree on the tiled axes{f' {names}' if names else ''}, "
+                f"of extents {sizes}, but are {shapes}"
             )
         inputs.append(Input(len(shape), axes, _fill_of(value, dtype)))
     return inputs
@@ -105,11 +108,9 @@ def checked_flips(flips: Any, cuts: Sequence[Cuts], x: Any) -> list[int]:
     return [tiled.index(axis) for axis in axes]
 
 
-def tiles_to_run(where: Any, cuts: Sequence[Cuts], x: Any, cleanup: ExitStack) -> Array | None:
+def tiles_to_run(where: Any, cuts: Sequence[Cuts], cleanup: ExitStack) -> Array | None:
     """A cell for each tile, in the order of the sweep. None if all of them run."""
     if where is None:
         return None
-    if is_labelled(where) and is_labelled(x) and set(where.dims) == {x.dims[axis.axis] for axis in cuts}:
-        where = where.transpose(*[x.dims[axis.axis] for axis in cuts])
     runs = selected_tiles(source(where, cleanup), cuts).transpose(np.argsort([axis.axis for axis in cuts]))
     return None if runs.all() else np.ascontiguousarray(runs)

@@ -9,18 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.errors import import_extra
+from restride._support.kinds import is_from
+from restride.tiling import streams
 from restride.tiling.layout import OP
+from restride.tiling.subarrays import Subarrays, expanded
+from restride.tiling.tiff import tiff_array
 
 _GROUPS = [("h5py", "Group"), ("zarr", "Group"), ("netCDF4", "Dataset"), ("xarray", "Dataset")]
-
-
-def is_from(value: object, package: str, *classes: str) -> bool:
-    """Whether `value` is of one of a package's classes, with no need to import that package."""
-    return any(
-        kind.__module__.partition(".")[0] == package and (not classes or kind.__name__ in classes)
-        for kind in type(value).__mro__
-    )
 
 
 def array_in(value: Any, cleanup: ExitStack) -> Any:
@@ -40,19 +35,8 @@ def array_in(value: Any, cleanup: ExitStack) -> Any:
     if is_from(value, "tifffile", "TiffFile"):
         value = value.series[0]
     if is_from(value, "tifffile", "TiffPageSeries", "TiffPage", "TiffFrame"):
-        return _tiff_array(value, cleanup)
-    return value
-
-
-def _tiff_array(image: Any, cleanup: ExitStack) -> Any:
-    is_series = hasattr(image, "levels")
-    is_raw = image.dataoffset is not None and image.transform is None if is_series else image.is_memmappable
-    if is_raw and image.parent.filehandle.is_file:
-        return image.asarray(out="memmap")
-    zarr = import_extra("zarr", "tiff")
-    store = image.aszarr(level=0) if is_series else image.aszarr()
-    cleanup.callback(store.close)
-    return zarr.open_array(store, mode="r")
+        return tiff_array(value, cleanup)
+    return expanded(value)
 
 
 def is_compressed_stream(array: Any) -> bool:
@@ -61,7 +45,7 @@ def is_compressed_stream(array: Any) -> bool:
         return False
     source = array.file_like
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    return str(name).lower().endswith((".gz", ".bz2", ".zst", ".mgz"))
+    return streams.is_sequential(source) or str(name).lower().endswith((".gz", ".bz2", ".zst", ".mgz"))
 
 
 def chunk_shape(array: Any, *, writing: bool) -> Sequence[int] | None:
@@ -69,7 +53,7 @@ def chunk_shape(array: Any, *, writing: bool) -> Sequence[int] | None:
     if is_from(array, "netCDF4", "Variable"):
         chunks = array.chunking()
     elif is_from(array, "xarray") and array.chunks is None:
-        preferred = {} if array.variable._in_memory else array.encoding.get("preferred_chunks", {})
+        preferred = {} if getattr(array, "variable", array)._in_memory else array.encoding.get("preferred_chunks", {})
         chunks = [preferred.get(name, 1) for name in array.dims] if preferred else None
     else:
         shards = getattr(array, "shards", None) if writing and not is_from(array, "xarray") else None
@@ -82,12 +66,14 @@ def chunk_shape(array: Any, *, writing: bool) -> Sequence[int] | None:
 
 def uses_hdf5(array: Any) -> bool:
     """Whether the array may call the HDF5 or netCDF library, which two threads must not do at once."""
-    return any(is_from(array, package) for package in ("h5py", "netCDF4", "xarray"))
+    return isinstance(array, Subarrays) or any(is_from(array, package) for package in ("h5py", "netCDF4", "xarray"))
 
 
 def flush(array: Any) -> None:
     """Hand all that was written to the operating system."""
-    if is_from(array, "h5py", "Dataset"):
+    if isinstance(array, Subarrays):
+        flush(array.dataset)
+    elif is_from(array, "h5py", "Dataset"):
         array.file.flush()
     elif is_from(array, "netCDF4", "Variable"):
         array.group().sync()

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from restride._support.errors import ShapeError
-from restride.tiling.files import is_from
+from restride._support.kinds import is_from
 from restride.tiling.job import Job, Product
 from restride.tiling.layout import OP
 
 
 def is_labelled(array: object) -> bool:
-    return is_from(array, "xarray", "DataArray")
+    return is_from(array, "xarray", "DataArray", "Variable")
 
 
 def numbered(axes: Any, array: Any, argument: str) -> Any:
@@ -40,5 +40,7 @@ def labelled(result: Any, product: Product, finished_axes: Sequence[int], job: J
         if places.extent in (cuts.window, cuts.window - 2 * cuts.margin):
             cropped = (cuts.window - places.extent) // 2
             kept[name] = slice(cropped, cuts.size - cropped)
+    if not hasattr(x, "coords"):
+        return type(x.to_base_variable())(dims, result)
     stale = [name for name, coordinate in x.coords.items() if not kept.keys() >= set(coordinate.dims)]
     return type(x)(result, x.drop_vars(stale).isel(kept).coords, dims, x.name)

@@ -6,19 +6,21 @@ from contextlib import ExitStack
 from typing import Any
 
 from restride._support.errors import ShapeError, import_extra
-from restride._support.trees import leaves_of
+from restride._support.trees import leaves_of, map_leaves
 from restride.arrays import adapter, describe
+from restride.arrays.writing import store
 from restride.frontend.tensor import Tensor
 from restride.ops.arguments import integer
 from restride.runtime import placement
 from restride.runtime.overlap import aliased_sources, is_same_stored_array
 from restride.targets import hidden_from_dynamo
-from restride.tiling import arguments
+from restride.tiling import aligning, arguments
 from restride.tiling.job import Job, nested_like, outs_for
 from restride.tiling.labelled import labelled, numbered
 from restride.tiling.layout import OP, cut_axes
 from restride.tiling.reading import arrays_behind, described
 from restride.tiling.stitching import Stitcher
+from restride.tiling.subarrays import expanded
 from restride.tiling.weights import checked_weights
 from restride.tiling.workspace import Workspace
 from restride.tiling.writing import check_out
@@ -59,7 +61,8 @@ def map_tiles(
 
     `finish` gets complete blocks and acts on each position alone. It keeps the rank, or returns only the tiled axes.
     `x` and `out` may be larger than memory. `x` may also be a nibabel image, a tifffile series, or a `DataArray`,
-    whose names `axis` takes and the result keeps. A Dask array gives a lazy Dask array.
+    whose names `axis` takes and the result keeps. Several `DataArray`s are paired by name and label. A Dask array
+    gives a lazy Dask array.
 
     `x` may be a tuple or dict of arrays, and so may what `fn` returns; `out`, `reduce` and `finish` may then be too.
     `mode` and `fill` pad as `pad` does. Only tiles that overlap a true cell of the mask `where` run. `positions`
@@ -80,29 +83,39 @@ def map_tiles(
         placement.writable_views(outs, len(outs))
         if resume is not None and not outs:
             raise ValueError(f"{OP}: resume needs an out= that persists, such as a Zarr array or a memory map")
+        xs = aligning.in_one_order(xs)
+        inputs = arguments.checked_inputs(xs, nesting, cuts, axis, fill)
+        xs, names = aligning.aligned_inputs(xs), aligning.tiled_names(xs, inputs)
         job = Job(
             fn=fn,
             named=cuts,
-            inputs=arguments.checked_inputs(xs, nesting, cuts, axis, fill),
+            inputs=inputs,
             nesting=nesting,
             counts_from_the_end=arguments.counts_from_the_end(axis),
             batch_size=size,
             reduce=reduce,
-            weights=checked_weights(leaves_of(reduce), weights, len(cuts)),
+            weights=checked_weights(leaves_of(reduce), aligning.aligned_window(weights, names), len(cuts)),
             finish=finish,
-            runs=arguments.tiles_to_run(where, cuts, xs[0], cleanup),
+            runs=arguments.tiles_to_run(aligning.aligned_mask(where, xs, names), cuts, cleanup),
             positions=bool(positions),
             flips=arguments.checked_flips(flips, cuts, xs[0]),
         )
+        targets = map_leaves(lambda array: aligning.aligned_out(expanded(array), xs, job), out)
         if resume is None and all(not isinstance(array, Tensor) and adapter(array).name == "dask" for array in xs):
             from restride.tiling.chunked import stitch_chunks
 
-            return stitch_chunks(job, xs, out)
+            return _as_given(stitch_chunks(job, xs, targets), targets, out)
         advance = None
         if progress:
             bar = import_extra("tqdm.auto", "progress").tqdm(total=job.tile_count, unit="tile")
             advance = cleanup.enter_context(bar).update
-        return _run(job, xs, out, resume, advance, cleanup)
+        return _as_given(_run(job, xs, targets, resume, advance, cleanup), targets, out)
+
+
+def _as_given(results: Any, targets: Any, out: Any) -> Any:
+    """`results`, with the caller's arrays of `out` in the place of the views that were written."""
+    given = {id(target): array for target, array in zip(leaves_of(targets), leaves_of(out))}
+    return out if results is targets else map_leaves(lambda result: given.get(id(result), result), results)
 
 
 def _run(job: Job, xs: Sequence[Any], out: Any, resume: Any, advance: Any, cleanup: ExitStack) -> Any:
@@ -122,7 +135,7 @@ def _run(job: Job, xs: Sequence[Any], out: Any, resume: Any, advance: Any, clean
         for target, array in copies:
             check_out(target, *describe(array))
         for target, array in copies:
-            target[...] = Workspace(target).bring(array)
+            store(target, tuple(slice(0, extent) for extent in array.shape), Workspace(target).bring(array))
     for number, (product, writer) in enumerate(zip(stitcher.products.values(), stitcher.writers)):
         given = outs[number]
         arrays[number] = labelled(arrays[number], product, writer.axes, job, xs) if given is None else given

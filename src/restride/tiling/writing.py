@@ -11,6 +11,7 @@ from restride._support.dtypes import DType
 from restride._support.errors import ShapeError
 from restride.arrays import Stored, adapter, describe
 from restride.arrays.stored import release_pages
+from restride.arrays.writing import store
 from restride.runtime import placement
 from restride.tiling import files, steps
 from restride.tiling.argmax import search_in
@@ -112,7 +113,7 @@ class Writer:
 
     def _store(self, key: Box, block: Any) -> None:
         try:
-            self._target[key] = block
+            store(self._target, key, block)
         except Exception as error:
             error.add_note(f"{OP}: this was raised while out[{_shown(key)}] was written")
             raise

@@ -16,6 +16,7 @@ from restride._support.dtypes import Array, accumulator
 from restride._support.errors import BackendError
 from restride.arrays import DeviceView, Stored, adapter
 from restride.arrays.dask import Chunks
+from restride.arrays.writing import store
 from restride.graph import Node, Reduce, Source, cast, rebuild, unknowns, walk
 from restride.runtime import Segment, Shaped, placement
 from restride.targets.dask.chunks import Sizes, chunks_of
@@ -63,7 +64,7 @@ def write(results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
         graph, places = result.__dask_graph__(), dask.array.core.slices_from_chunks(result.chunks)
         for place, key in zip(places, flatten(result.__dask_keys__())):
             chunk = Delayed(key, graph, layer=key[0])
-            (view.array if isinstance(view, Stored) else view)[place] = chunk.compute()
+            store(view.array if isinstance(view, Stored) else view, place, chunk.compute())
         adapter(out).mark_written(out)
     return list(outs)
 
