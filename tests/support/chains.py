@@ -168,6 +168,8 @@ def fold(rng, x, linear=False):
     for a, w, s, d, p in zip(axes, x.shape[-count:], *(options[name] for name in ("stride", "dilation", "padding"))):
         slack = rng.randrange(s) if options["edge"] == "drop" else -rng.randrange(s) * (x.shape[a] > 1)
         size.append((x.shape[a] - 1) * s + (w - 1) * d + 1 + slack - sum(p))
+        if options["edge"] == "pad" and len(oracle.window_starts(size[-1], w, s, d, p, "pad")[0]) != x.shape[a]:
+            return None  # the last window would start past the data
     if min(size) < 0 or x.size * math.prod(size) > 50 * LARGEST * math.prod(x.shape[a] for a in axes):
         return None
     options |= {"axis": axes} | _reduction(rng, x, x.shape[-count:], linear)
