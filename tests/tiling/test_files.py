@@ -171,6 +171,13 @@ def test_an_hdf5_dataset_whose_elements_are_arrays(cramped, tmp_path, chunks, ax
         assert_same(source[...], x * x)
 
 
+def test_an_hdf5_field_that_is_an_array(tmp_path):
+    records = np.zeros(35, [("trace", "i2", 21), ("time", "f8")])
+    records["trace"] = values(35, 21)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        assert_tiles_as(file.create_dataset("x", data=records).fields("trace"), records["trace"])
+
+
 def test_a_path_or_a_group_is_refused(tmp_path):
     with pytest.raises(TypeError, match=r"path .*x\.h5"):
         rs.map_tiles(mirror, tmp_path / "x.h5", 4)

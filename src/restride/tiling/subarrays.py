@@ -15,7 +15,8 @@ class Subarrays:
             inner += self.dtype.shape
             self.dtype = self.dtype.base
         self.shape = (*dataset.shape, *inner)
-        self.chunks = dataset.chunks and (*dataset.chunks, *inner)
+        chunks = getattr(dataset, "chunks", None)  # a view of one field has none
+        self.chunks = chunks and (*chunks, *inner)
 
     def __getitem__(self, key: tuple[slice, ...]) -> Array:
         rank = self.dataset.ndim
@@ -31,4 +32,5 @@ class Subarrays:
 
 def expanded(array: Any) -> Any:
     """`array`, unless its elements are arrays."""
-    return Subarrays(array) if is_from(array, "h5py", "Dataset") and array.dtype.subdtype is not None else array
+    is_dataset = is_from(array, "h5py", "Dataset", "FieldsView", "FieldsWrapper")
+    return Subarrays(array) if is_dataset and array.dtype.subdtype is not None else array
