@@ -48,6 +48,19 @@ jobs:
           python-version: ${{ matrix.versions == 'oldest' && '3.11' || '3.x' }}
       - name: Install the oldest requirements
         if: matrix.versions == 'oldest'
-        run: python scripts/oldest_requirements.py > oldest.txt && python -m pip install --requirement oldest.txt
+        run: python scripts/requirements.py --oldest > oldest.txt && python -m pip install --requirement oldest.txt
       - run: python -m pip install . einops hypothesis pytest pytest-xdist
       - run: scripts/test-core --numprocesses auto
+
+  versions:
+    name: ${{ matrix.environment }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        environment: [python-3.12, python-3.13, python-3.14, torch-oldest, torch-newest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: scripts/test-versions ${{ matrix.environment }} --numprocesses auto
