@@ -1,12 +1,15 @@
 """`F.interpolate` and torchvision's resizes under `fuse`."""
 
+import importlib.util
+
 import pytest
 
 import restride as rs
 from tests.support.vision import import_torchvision
 
 torch = pytest.importorskip("torch")
-import_torchvision()
+if importlib.util.find_spec("torchvision"):
+    import_torchvision()
 vision = pytest.importorskip("torchvision.transforms.v2.functional")
 F = torch.nn.functional
 
