@@ -1,5 +1,7 @@
 """One thread that plans and compiles while calls go on without it."""
 
+from __future__ import annotations
+
 import atexit
 import contextvars
 import threading
@@ -14,7 +16,15 @@ busy = threading.RLock()
 importing = threading.RLock()
 """Held by a late import in any thread, which `fork` waits for too."""
 
-_tasks: deque["Task"] = deque()
+fork_waits_for: list[threading.RLock] = []
+"""Further locks, in the order in which they are taken.
+
+A module that a task imports cannot have hooks of its own for this: if `fork` is already waiting, it runs only the
+hooks that come after it.
+"""
+
+_held: list[threading.RLock] = []
+_tasks: deque[Task] = deque()
 _worker: threading.Thread | None = None
 _starting = threading.Lock()
 
@@ -69,9 +79,14 @@ def _work() -> None:
 def _pause() -> None:
     busy.acquire()  # in this order, since a task may import
     importing.acquire()
+    _held[:] = fork_waits_for
+    for lock in _held:
+        lock.acquire()
 
 
 def _resume() -> None:
+    while _held:
+        _held.pop().release()
     importing.release()
     busy.release()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from restride._support import background, system
+from restride._support import background
 from restride._support.errors import BackendError
 from restride.backend.llvm.target import Target, host
 
@@ -94,17 +94,5 @@ def _engine(generation: int) -> Any:
     return llvm.create_lljit_compiler(use_jit_link=not host().is_windows)
 
 
-def _before_fork() -> None:
-    # A child that inherits a lock from a thread that it does not have would wait for ever.
-    background.busy.acquire()  # first, since its task may be waiting for the others
-    _lock.acquire()
-    llvm.ffi.lib._lock._lock.acquire()
-
-
-def _after_fork() -> None:
-    llvm.ffi.lib._lock._lock.release()
-    _lock.release()
-    background.busy.release()
-
-
-system.at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+# A child that inherits a lock from a thread that it does not have would wait for ever.
+background.fork_waits_for += _lock, llvm.ffi.lib._lock._lock
