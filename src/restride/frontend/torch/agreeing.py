@@ -45,8 +45,9 @@ def _base_references(tensor: torch.Tensor) -> int:
     return sys.getrefcount(tensor._base)
 
 
-def _storage_uses(tensor: torch.Tensor) -> int:
-    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+def _storage_uses(tensor: torch.Tensor) -> int | None:
+    count = getattr(torch._C, "_storage_Use_Count", None)  # builds of 2.6 and 2.7 without CUDA lack it
+    return count(tensor.untyped_storage()._cdata) if count else None
 
 
 with torch.inference_mode(False):
@@ -59,7 +60,7 @@ def _as_new(value: Any, is_alone: bool) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     if value.is_inference():  # whose views have no base
-        is_new = _storage_uses(value) == _ONE_USE
+        is_new = _ONE_USE is not None and _storage_uses(value) == _ONE_USE
     else:
         is_new = value._base is None or _base_references(value) == _ONE_VIEW
     return (
