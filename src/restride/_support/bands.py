@@ -13,11 +13,17 @@ from restride._support.symbolic import cells, length_of
 BYTE_MAX = 255
 
 
+def is_summed(weights: Array) -> Array:
+    """Which taps of a band count."""
+    return (weights != 0) | np.signbit(weights)
+
+
 class Band(NamedTuple):
     """Result `i` is the sum of `weights[i, t] * x[cells[i, t]]`, from 0 and in the order of `t`.
 
-    Taps of zero weight come last in their row, and are left out of the sum. With `bits`, weights are integers with so
-    many fractional bits, and each sum is rounded and saturated to the range of a byte.
+    Taps of weight +0 come last in their row, and are left out of the sum. One of -0 is summed, and so passes on a NaN.
+    With `bits`, weights are integers with so many fractional bits, and each sum is rounded and saturated to the range
+    of a byte.
     """
 
     cells: Array

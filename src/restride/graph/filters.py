@@ -20,7 +20,14 @@ def banded(cells: Array, weights: Array, size: int, bits: int = 0) -> Band:
     order = np.argsort(~used, axis=1, kind="stable")[:, : max(int(used.sum(1).max()), 1)]
     rows = np.arange(len(cells))[:, None]
     cells, weights = np.clip(cells[rows, order], 0, size - 1), weights[rows, order]
-    return Band(np.where(weights != 0, cells, cells[:, :1]), weights, bits)
+    return Band(np.where(weights != 0, cells, cells[:, :1]), np.where(weights != 0, weights, 0), bits)
+
+
+def with_zeros(cells: Array, weights: Array, kept: Array, size: int) -> Band:
+    """A band of the taps that are `kept`, in which one of no weight still turns an infinity into NaN."""
+    order = np.argsort(~kept, axis=1, kind="stable")[:, : max(int(kept.sum(1).max()), 1)]
+    cells, weights, kept = (np.take_along_axis(part, order, 1) for part in (np.clip(cells, 0, size - 1), weights, kept))
+    return Band(np.where(kept, cells, cells[:, :1]), np.where(kept, np.where(weights == 0, -0.0, weights), 0))
 
 
 def picking(cells: Array, size: int) -> Band:

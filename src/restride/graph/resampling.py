@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from restride._support.bands import BYTE_MAX, Band, Pass
+from restride._support.bands import BYTE_MAX, Band, Pass, is_summed
 from restride._support.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
 from restride._support.symbolic import is_symbolic
 from restride.graph import dims
@@ -102,9 +102,14 @@ def _taken(x: Node, axis: int, cells: Array) -> Node:
 def _summed(x: Node, axis: int, band: Band) -> Node:
     def terms(cells: Array, weights: Array) -> Term:
         values = Term(_taken(x, axis, cells))
-        column = constant(weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1)).copy(), x.dtype)
+        shape_of_column = weights.shape + (1,) * (x.ndim - axis - 1)
+        column = constant(weights.reshape(shape_of_column).copy(), x.dtype)
         factor = Term(broadcast(column, values.node.shape))
-        return values * factor if band.bits or weights.all() else (values * factor).unless(factor.equals(0))
+        if band.bits or (used := is_summed(weights)).all():
+            return values * factor
+        if weights[used].all():
+            return (values * factor).unless(factor.equals(0))
+        return (values * factor).unless(Term(broadcast(constant(~used.reshape(shape_of_column)), values.node.shape)))
 
     shape = with_extent(x.shape, axis, len(band.cells))
     if band.taps <= _SPELLED_OUT_TAPS:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from restride._support.bands import Band
-from restride._support.dtypes import FLOAT32, FLOAT64, Array, DType
+from restride._support.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
 from restride.graph import Extent, Node, Resized, dims, filters
+from restride.graph.elementwise import Term
 from restride.graph.filters import KERNELS, Kernel
 from restride.ops.resizing import resampled, resampled_bytes
 
@@ -54,9 +55,25 @@ class Interpolation(NamedTuple):
             return filters.picking(positions.astype(FLOAT32), size)
         cells, weights = (self._stretched if self.antialias else self._plain)(size, count, float(step))
         if not self.on_bytes:
-            return filters.banded(cells, weights, size)
+            return self._of_floats(cells, weights, size, step)
+        if not self.antialias:
+            cells, weights = filters.with_edges_repeated(cells, weights, size)
         bits = next((n for n in range(_MOST_BITS) if int(0.5 + weights.max() * (2 << n)) >= _WEIGHT_LIMIT), _MOST_BITS)
         return filters.banded(cells, filters.in_fixed_point(weights, bits), size, bits)
+
+    def _of_floats(self, cells: Array, weights: Array, size: int, step: Any) -> Band:
+        """PyTorch multiplies by weights of 0 too, which shows where a cell is not finite."""
+        count, kept = len(cells), np.ones(cells.shape, bool)
+        if self.antialias:
+            if count == size:  # it makes no pass
+                return filters.banded(cells, weights, size)
+            centres = (float(step) * (np.arange(count)[:, None] + 0.5)).astype(self.precision)
+            reach = self.precision.type(KERNELS[self.method].radius * max(float(step), 1))
+            low, high = (np.floor(end.astype(FLOAT64) + 0.5) for end in (centres - reach, centres + reach))
+            kept = (weights != 0) | ((cells >= np.maximum(low, 0)) & (cells < np.minimum(high, size)))
+        elif self.method == "linear" and count == size:
+            cells = cells[:, [0, 0]]
+        return filters.with_zeros(cells, weights, kept, size)
 
     def _rounded(self, values: Array) -> Array:
         return values.astype(self.precision).astype(FLOAT64)
@@ -65,7 +82,7 @@ class Interpolation(NamedTuple):
         index = np.arange(count)
         positions = self._rounded(step * index if self.align_corners else step * (index + 0.5) - 0.5)
         kernel = _SHARP_CUBIC if self.method == "cubic" else KERNELS[self.method]
-        return filters.with_edges_repeated(*kernel.around(positions), size)
+        return kernel.around(np.maximum(positions, 0) if self.method == "linear" else positions)
 
     def _stretched(self, size: int, count: int, step: float) -> tuple[Array, Array]:
         centres = self._rounded(step * (np.arange(count) + 0.5))
@@ -101,4 +118,10 @@ def interpolate(
         for axis, extent, scale in zip(range(x.ndim - len(size), x.ndim), size, scales or [None] * len(size))
     ]
     op = "torch.interpolate"
+    if method == "linear" and not antialias and is_float(x.dtype):
+        # On an axis that keeps its extent each cell is `x * 1 + x * 0`, which needs no pass.
+        changing = [each for each in axes if dims.equal(each.extent, x.shape[each.axis]) != 1 or each.extent == 0]
+        if len(changing) < len(axes):
+            resized = Term(resampled(x, changing, op))
+            return (resized + resized * 0).node
     return resampled_bytes(x, axes, op, order=-1) if on_bytes else resampled(x, axes, op)

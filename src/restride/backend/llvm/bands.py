@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from restride._support.bands import BYTE_MAX, Band
+from restride._support.bands import BYTE_MAX, Band, is_summed
 from restride._support.dtypes import Array, DType
 from restride._support.layout import ARRAY_DATA
 from restride.backend.llvm import records
@@ -49,7 +49,7 @@ def entry_type(sums: DType, size: int) -> DType:
 def band_table(band: Band, entry: DType) -> Array:
     """A row for each result: its number of taps, and then the cell and the weight of each."""
     table = np.zeros((band.length, band.taps + 1), entry)
-    used = band.weights != 0
+    used = is_summed(band.weights)
     table["cell"][:, 0] = used.sum(1)
     # An unused tap names the row's last cell, which keeps the cells of neighbouring rows close together.
     table["cell"][:, 1:], table["weight"][:, 1:] = np.where(used, band.cells, band.cells.max(1)[:, None]), band.weights

@@ -53,7 +53,8 @@ class Permuting:
             index = code.let(
                 f"add {integers} {code.let(f'mul {integers} {ahead}, splat (i32 {self._run})')}, {channels}"
             )
-            is_used = code.let(f"fcmp une {floats} {weights}, zeroinitializer")
+            weight_bits = code.let(f"bitcast {floats} {weights} to {integers}")
+            is_used = code.let(f"icmp ne {integers} {weight_bits}, zeroinitializer")
             is_far = code.let(f"icmp uge {integers} {ahead}, splat (i32 {2 * lanes // self._run})")
             bits = code.let(f"bitcast {flags} {code.let(f'and {flags} {is_far}, {is_used}')} to i{lanes}")
             missed.set(code.op("or", missed.get(), code.let(f"zext i{lanes} {bits} to i64")))

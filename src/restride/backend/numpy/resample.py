@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from restride._support.bands import BYTE_MAX, Band
+from restride._support.bands import BYTE_MAX, Band, is_summed
 from restride._support.dtypes import Array
 from restride.backend import StageRunner
 from restride.plan.model import Access, Box, Plan, ResampleStage, WriteStage
@@ -57,7 +57,8 @@ def _summed(x: Array, axis: int, band: Band) -> Array:
         factors = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - axis - 1))
         products = x.take(cells, axis)
         products *= factors
-        return products if band.bits or factors.all() else np.where(factors == 0, 0, products)
+        used = is_summed(factors)
+        return products if band.bits or used.all() else np.where(used, products, 0)
 
     total = np.zeros((*x.shape[:axis], len(band.cells), *x.shape[axis + 1 :]), x.dtype)
     if band.taps > _MANY_TAPS:  # unlike a sum, a running sum keeps the order

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from restride._support.bands import BYTE_MAX
+from restride._support.bands import BYTE_MAX, is_summed
 from restride.arrays.torch import from_numpy
 from restride.graph import (
     Binding,
@@ -106,7 +106,9 @@ def _resample(node: Resample, graph: _Graph, x: Tensor) -> Tensor:
             continue
         weights = graph.imported(band.weights.astype(node.dtype).reshape(*band.cells.shape, *[1] * (x.ndim - axis - 1)))
         terms = taps.unflatten(axis, band.cells.shape) * weights
-        x = torch.where(weights == 0, 0, terms).sum(axis + 1, dtype=x.dtype)
+        x = torch.where(graph.imported(is_summed(band.weights)).view(weights.shape), terms, 0).sum(
+            axis + 1, dtype=x.dtype
+        )
         x = ((x + (1 << band.bits - 1)) >> band.bits).clamp(0, BYTE_MAX) if band.bits else x
     return x
 
