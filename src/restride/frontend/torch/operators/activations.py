@@ -6,7 +6,7 @@ The `maximum` and `minimum` of the graph give a tie's gradient to their first op
 import math
 
 from restride import ops
-from restride.frontend.torch.operators.table import Call, rule
+from restride.frontend.torch.operators.table import Call, UnsupportedError, check_finite, rule
 from restride.graph import Node
 from restride.graph.elementwise import Term
 
@@ -61,6 +61,7 @@ def _prelu(call: Call, x: Node, weight: Node) -> Term:
 
 @rule("elu")
 def _elu(call: Call, x: Node, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Term:
+    check_finite(alpha, scale, input_scale)
     term = call.term(x)
     below = (term.unless(term > 0) * input_scale).apply("expm1") * (alpha * scale)
     return below.replaced(term > 0, term * scale)
@@ -99,6 +100,9 @@ def _gelu(call: Call, x: Node, approximate: str = "none") -> Term:
 
 @rule("softplus")
 def _softplus(call: Call, x: Node, beta: float = 1, threshold: float = 20) -> Term:
+    check_finite(beta)
+    if beta == 0:
+        raise UnsupportedError("divides by a beta of 0")
     term = call.term(x)
     return (_soft_ramp(term * beta) / beta).replaced(term * beta > threshold, term)
 
@@ -125,6 +129,7 @@ def _hardswish(call: Call, x: Node) -> Term:
 
 @rule("hardshrink")
 def _hardshrink(call: Call, x: Node, lambd: float = 0.5) -> Term:
+    check_finite(lambd)
     term = call.term(x)
     return term.unless(term.apply("absolute").apply("less_equal", call.term(lambd)))
 

@@ -32,9 +32,10 @@ _BINARY = {
     **{"__lshift__": "left_shift", "__ilshift__": "left_shift", "bitwise_left_shift": "left_shift"},
     **{"__rshift__": "right_shift", "__irshift__": "right_shift", "bitwise_right_shift": "right_shift"},
 }
-_FLOAT_BINARY = {"atan2": "arctan2", "hypot": "hypot", "copysign": "copysign"}
+_FLOAT_BINARY = {"hypot": "hypot", "copysign": "copysign"}
 _HAS_OTHER_TIES = torch.__version__ >= "2.14"  # of clamp, fmax and fmin
-_LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
+_HAS_FLAT_ORIGIN = torch.__version__ >= "2.10"  # the gradient of atan2(0, 0) is 0, and not NaN
+_LOGICAL = {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")} | {"logical_not": "invert"}
 
 
 def _ufunc(name: str, *terms: Term) -> Term:
@@ -54,12 +55,21 @@ def _binary(scalar: str, dtype: Callable[[Operand, Operand], DType] = common_dty
     return lambda call, a, b: _ufunc(scalar, call.term(a, dtype(a, b)), call.term(b, dtype(a, b)))
 
 
+def _logical(scalar: str) -> Callable[..., Term]:
+    def translate(call: Call, *operands: Node) -> Term:
+        if call.tracked:
+            raise UnsupportedError("writes into a tensor whose gradient PyTorch then passes on unchanged")
+        return _ufunc(scalar, *[call.term(operand, BOOL) for operand in operands])
+
+    return translate
+
+
 _enter(_FLOAT_FUNCTIONS, lambda scalar: lambda call, x: _ufunc(scalar, call.term(x, floating(x.dtype))))
 _enter(_UNARY, lambda scalar: lambda call, x: call.term(x).apply(scalar))
 _enter(_ROUNDINGS, _rounding)
 _enter(_BINARY, _binary)
 _enter(_FLOAT_BINARY, lambda scalar: _binary(scalar, lambda a, b: floating(common_dtype(a, b))))
-_enter(_LOGICAL, lambda scalar: _binary(scalar, lambda a, b: BOOL))
+_enter(_LOGICAL, _logical)
 
 
 def _operands(call: Call, a: Operand, b: Operand, dtype: DType, *, scales: bool) -> tuple[Term, Term]:
@@ -152,6 +162,15 @@ def _fmod(call: Call, a: Operand, b: Operand) -> Term:
     return _binary("fmod")(call, a, b)
 
 
+@rule("atan2")
+def _atan2(call: Call, a: Node, b: Node) -> Term:
+    y, x = call.term(a), call.term(b)
+    if not (call.tracked and _HAS_FLAT_ORIGIN):
+        return _ufunc("arctan2", y, x)
+    origin = y.equals(0) & x.equals(0)
+    return _ufunc("arctan2", *[term.replaced(origin, Term(ops.detach(term.node))) for term in (y, x)])
+
+
 @rule("reciprocal")
 def _reciprocal(call: Call, x: Node) -> Term:
     return call.term(1) / call.term(x)
@@ -182,7 +201,10 @@ def _pow(call: Call, base: Operand, exponent: Operand) -> Term:
         return Term(ops.ufunc("power", x.node, np.array(exponent).astype(dtype).item()))
     if not is_float(dtype):
         raise UnsupportedError("raises integers to powers that may be negative")
-    return x.apply("power", call.term(exponent, dtype))
+    y = call.term(exponent, dtype)
+    if math.prod(extents(exponent)) != math.prod(call.shape):  # NumPy takes a root for a repeated 0.5, and PyTorch not
+        x = x.replaced(x.equals(-math.inf) & y.equals(0.5), math.inf)
+    return x.apply("power", y)
 
 
 @rule("abs")
@@ -234,13 +256,13 @@ def _isneginf(call: Call, x: Node) -> Term:
 @rule("logit")
 def _logit(call: Call, x: Node, eps: float | None = None) -> Term:
     term = call.term(x)
-    term = term if eps is None else term.apply("maximum", eps).apply("minimum", 1 - eps)
+    if eps is not None and not eps < 0:
+        if not eps <= 0.5:
+            raise UnsupportedError("has bounds that cross, where PyTorch's kernels disagree")
+        precision = call.dtype if call.on_cpu else term.dtype  # in which `1 - eps` may round to 1
+        low = call.term(eps, precision)
+        term = term.apply("maximum", low).apply("minimum", call.term((low.like(1) - low).node, precision))
     return (term / (term.like(1) - term)).apply("log")
-
-
-@rule("logical_not")
-def _logical_not(call: Call, x: Node) -> Term:
-    return call.term(x, BOOL).equals(False)
 
 
 def _extreme(scalar: str) -> Callable[..., Term]:
@@ -279,6 +301,9 @@ def _clamp(call: Call, x: Node, min: Operand | None = None, max: Operand | None 
     term = call.term(x)
     if isinstance(min, Node) or isinstance(max, Node):
         _check_ties(call)
+    if call.tracked and isinstance(min, Node) and isinstance(max, Node):  # equal bounds give the lower no gradient
+        lower, upper = call.term(min), call.term(max)
+        min = lower.replaced(lower.equals(upper), Term(ops.detach(lower.node))).node
     for bound, scalar in ((min, "maximum"), (max, "minimum")):
         if bound is None:
             continue

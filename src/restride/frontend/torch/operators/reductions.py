@@ -7,9 +7,17 @@ from typing import TypeAlias
 import numpy as np
 
 from restride import ops
-from restride._support.dtypes import BOOL, FLOAT64, INT64, is_float
+from restride._support.dtypes import BOOL, FLOAT64, INT64, accumulator, is_float
 from restride.frontend.torch.operators.creation import positions
-from restride.frontend.torch.operators.table import Call, UnsupportedError, converted, extents, rule, widened
+from restride.frontend.torch.operators.table import (
+    Call,
+    UnsupportedError,
+    check_finite,
+    converted,
+    extents,
+    rule,
+    widened,
+)
 from restride.graph import Node, broadcast, cast, reshape
 from restride.graph.elementwise import Term
 
@@ -34,6 +42,8 @@ def _sum(call: Call, x: Node, dim: Dims = None, keepdim: bool = False, dtype: ob
 
 @rule("nansum")
 def _nansum(call: Call, x: Node, dim: Dims = None, keepdim: bool = False, dtype: object = None) -> Node:
+    if is_float(x.dtype) and not is_float(call.dtype):
+        raise UnsupportedError("casts floats that may not be finite to integers")
     return _sum(call, Term(x).unless(Term(x).is_nan()).node, dim)
 
 
@@ -44,7 +54,8 @@ def _count_nonzero(call: Call, x: Node, dim: Dims = None) -> Node:
 
 @rule("mean")
 def _mean(call: Call, x: Node, dim: Dims = None, keepdim: bool = False, dtype: object = None) -> Node:
-    return reshape(_over(ops.mean, widened(converted(x, call.dtype)), dim), call.shape)
+    terms = converted(x, accumulator(call.dtype) if call.on_cpu else call.dtype)
+    return reshape(_over(ops.mean, widened(terms), dim), call.shape)
 
 
 @rule("mse_loss")
@@ -68,6 +79,11 @@ def _root(x: Node) -> Node:
 @rule("var.correction", effort=4)
 def _var(call: Call, x: Node, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Node:
     """On the CPU, PyTorch sums the squares in float64."""
+    check_finite(correction or 0)
+    if call.tracked and (1 if correction is None else correction) * math.prod(call.shape) >= math.prod(extents(x)):
+        raise UnsupportedError("has no degrees of freedom")
+    if call.tracked and dim == []:
+        raise UnsupportedError("has an empty list of axes, which PyTorch's gradient reads in another way")
     return reshape(_variance(cast(widened(x), FLOAT64) if call.on_cpu else x, dim, correction), call.shape)
 
 
@@ -225,5 +241,8 @@ def _batch_norm(
         raise UnsupportedError("takes the batch's own statistics, which is left to PyTorch")
     x, deviation = widened(x), (Term(widened(variance)) + eps).apply("sqrt")
     scale = (deviation.like(1) if weight is None else Term(cast(weight, deviation.dtype))) / deviation
-    centred = Term(x) - Term(_aligned(mean, x, x.ndim - 2))
-    return _affine(centred.node, scale.node, bias, x.ndim - 2)
+    if not call.on_cpu:
+        return _affine((Term(x) - Term(_aligned(mean, x, x.ndim - 2))).node, scale.node, bias, x.ndim - 2)
+    moved = Term(cast(mean, scale.dtype)) * scale
+    shift = -moved if bias is None else Term(cast(bias, scale.dtype)) - moved
+    return _affine(x, scale.node, shift.node, x.ndim - 2)

@@ -20,6 +20,8 @@ Operand: TypeAlias = Node | float
 Results: TypeAlias = Node | Term | Sequence[Node | Term | None]
 Function = TypeVar("Function", bound=Callable[..., Results])
 
+_LARGEST_PARAMETER = 1e30
+
 
 class UnsupportedError(Exception):
     """These arguments are left to PyTorch. The message says why, and follows the operator's name in a sentence."""
@@ -102,6 +104,12 @@ def common_dtype(a: Operand, b: Operand) -> DType:
         for x in (a, b)
     ]
     return numpy_dtype(torch.result_type(*samples))
+
+
+def check_finite(*parameters: float) -> None:
+    """For a formula that equals PyTorch's only while these are numbers of an ordinary size."""
+    if not all(abs(parameter) < _LARGEST_PARAMETER for parameter in parameters):
+        raise UnsupportedError("has a parameter that is huge or not a number")
 
 
 def floating(dtype: DType) -> DType:
