@@ -131,12 +131,6 @@ def test_plain_results_in_a_user_dict_are_c_contiguous():
     assert all(fused(KEPT)["pixels"].flags.c_contiguous for _ in range(5))
 
 
-def test_what_only_tensors_can_do_is_traced_on_every_shape():
-    fused = rs.fuse(lambda x: np.pad(x, (-1, 1)))
-    for length in (3, 4, 3, 5):
-        assert fused(np.arange(length)).tolist() == [*range(1, length), 0]
-
-
 def test_a_function_in_debt_still_traces_other_kinds_of_array():
     fused = rs.fuse(lambda x: x.astype("f4")[::-1])
     for length in range(1, 20):

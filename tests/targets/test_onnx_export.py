@@ -246,7 +246,7 @@ def test_take_in_every_mode(dtype):
     x, table = rs.input((None,), "float32", "x"), rs.input((None,), dtype, "i")
     array, limits = np.arange(7, dtype=np.float32), np.iinfo(dtype)
     indices = [limits.min, 3, 7, limits.max]
-    wrapped, clipped = runner([x.take(table, mode="wrap"), x.take(table, mode="clip")])(
+    wrapped, clipped = runner([rs.take(x, table, mode="wrap"), rs.take(x, table, mode="clip")])(
         x=array, i=np.array(indices, dtype)
     )
     assert wrapped.tolist() == [index % 7 for index in indices]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import BOOL, FLOAT64, as_dtype, is_inexact, is_integer
+from restride._support.dtypes import BOOL, FLOAT64, as_dtype, is_float, is_inexact, is_integer
 from restride._support.symbolic import example, fixed
 from restride.graph import Node, apply, cast, dims, full, require, reshape
 from restride.graph.elementwise import Term
@@ -17,6 +17,7 @@ from restride.ops.shaping import broadcast_for, broadcast_together
 from restride.ops.ufuncs import WEAK, UnsupportedError, check_dtype, promoted, ufunc
 
 _ORDERS = ("K", "C", "A", "F")  # a layout changes no value, and every result is C-contiguous
+_ROUNDS_TO_ZERO = 1e-7  # no larger number does, even in float16
 
 
 def astype(x: Node, dtype: Any, *, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Node:
@@ -52,9 +53,17 @@ def clip(x: Node, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     with np.errstate(over="ignore"):
         dtype = np.clip(np.empty(0, x.dtype), *samples).dtype
     x = cast(x, dtype)
-    for name, bound in zip(("maximum", "minimum"), bounds):
-        if bound is not None:
-            x = apply(name, *broadcast_together([x, promoted(bound, dtype)], "clip"))
+    # Between two scalars NumPy keeps a zero that equals a bound, and so its sign. `maximum` may take either.
+    keeps_zeros = is_float(dtype) and all(bound is not None and not getattr(bound, "ndim", 0) for bound in bounds)
+    for name, bound, given in zip(("maximum", "minimum"), bounds, (low, high)):
+        if bound is None:
+            continue
+        value, limit = map(Term, broadcast_together([x, promoted(bound, dtype)], "clip"))
+        if keeps_zeros and (isinstance(given, Node) or abs(given) < _ROUNDS_TO_ZERO):
+            beyond = value < limit if name == "maximum" else limit < value
+            x = value.replaced(beyond | limit.is_nan() if isinstance(given, Node) else beyond, limit).node
+        else:
+            x = value.apply(name, limit).node
     return x
 
 
@@ -89,6 +98,8 @@ def round(x: Node, decimals: Any = 0) -> Node:
     """Rounded to `decimals` places as NumPy does it: scaled, rounded to a whole number and scaled back."""
     check_dtype("round", x.dtype)
     places = int(integer(decimals, "round", "decimals"))
+    if not -(2**31) < places < 2**31:
+        raise OverflowError(f"round: {places} decimals are too many")
     if is_integer(x.dtype) and places >= 0:
         return x
     if places == 0:
@@ -120,7 +131,10 @@ def nan_to_num(x: Node, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) 
         (given.equals(-np.inf), -largest if neginf is None else neginf),
     )
     for found, value in cases:
-        stand_in = promoted(value if type(value) in WEAK else operand(value), x.dtype)
+        value = value if type(value) in WEAK else operand(value)
+        if isinstance(value, Node):
+            check_dtype("nan_to_num", value.dtype, "biuf")
+        stand_in = promoted(value, x.dtype)
         x = apply("where", found.node, broadcast_for(stand_in, x.shape, "nan_to_num"), x)
     return x
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import DType
+from restride._support.dtypes import DType, as_dtype
 from restride._support.errors import ShapeError
+from restride._support.symbolic import fixed
 from restride.graph import Dim, Extent, Node, constant, dims, movement, require
 from restride.graph.movement import with_extent
 from restride.ops.arguments import integers, nested, one_axis, operand, several_axes
@@ -15,6 +16,7 @@ from restride.ops.arithmetic import astype
 from restride.ops.gather import take
 from restride.ops.indexing import python_span
 from restride.ops.shaping import expand_dims, reshape
+from restride.ops.ufuncs import WEAK, promoted
 
 MAX_PARTS = 200_000
 _FEW_SECTIONS = 16
@@ -22,7 +24,18 @@ _FEW_SECTIONS = 16
 
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Node:
     """Arrays end to end along an existing axis; flattened first where `axis` is None."""
+    if axis is None and not isinstance(arrays, Node):
+        arrays = _with_typed_numbers(list(arrays), dtype)
     return _join(parts_of(arrays, "concatenate"), axis, dtype, casting, "concatenate")
+
+
+def _with_typed_numbers(arrays: list[Any], dtype: Any) -> list[Any]:
+    """A Python number takes the precision of the result."""
+    if not any(array.__class__ in WEAK for array in arrays):
+        return arrays
+    parts = [fixed(array) if array.__class__ in WEAK else operand(array) for array in arrays]
+    common = np.result_type(*[getattr(part, "dtype", part) for part in parts]) if dtype is None else as_dtype(dtype)
+    return [promoted(part, np.result_type(common, part)) if type(part) in WEAK else part for part in parts]
 
 
 def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Node:

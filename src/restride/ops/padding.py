@@ -21,7 +21,7 @@ def pad(x: Node, pad_width: Any, mode: Any = "constant", *, constant_values: Any
     wrap, or one of them for each axis. A constant that the dtype cannot hold is an error.
     """
     modes = modes_for(mode, x.ndim, "pad")
-    widths = _widths(pad_width, x.ndim)
+    widths = widths_for(pad_width, x.ndim)
     values = _constants(constant_values, x) if "constant" in modes else [(None, None)] * x.ndim
     for axis, (before, after) in enumerate(widths):
         x = _crop(x, axis, dims.maximum(-before, 0), dims.maximum(-after, 0))
@@ -82,7 +82,7 @@ def _crop(x: Node, axis: int, before: Extent, after: Extent) -> Node:
     return sliced(require(x, dims.at_least(kept, 0), rule, before, after, axis, x.shape[axis]), axis, before, kept)
 
 
-def _widths(pad_width: Any, ndim: int) -> list[Sequence[Extent]]:
+def widths_for(pad_width: Any, ndim: int) -> list[Sequence[Extent]]:
     if not isinstance(pad_width, dict):
         widths = _pairs(nested(pad_width, "pad", "pad_width"), ndim, "pad_width")
     else:

@@ -11,6 +11,7 @@ from restride import ops
 from restride._support.errors import ShapeError
 from restride._support.symbolic import fixed
 from restride.frontend.numpy import masks
+from restride.frontend.numpy.checks import check_flags, check_no_booleans, check_out, is_numpy_from
 from restride.frontend.numpy.values import (
     as_operand,
     as_scalar,
@@ -18,6 +19,7 @@ from restride.frontend.numpy.values import (
     axis_order,
     in_order,
     laid_out_as,
+    tensors_in,
     tracer,
     write,
 )
@@ -38,9 +40,6 @@ _OTHERS = {
 
 def delivered(result: Tensor, out: Any, casting: str = "same_kind", where: Any = True) -> Tensor:
     """A function's result, or the array that it was to be written into."""
-    out = out[0] if isinstance(out, tuple) else out
-    if out is ...:
-        return result
     if out is None:
         if where is not True:
             raise TypeError("where= without out= leaves cells without a value")
@@ -50,17 +49,21 @@ def delivered(result: Tensor, out: Any, casting: str = "same_kind", where: Any =
     return write(out, result, casting=casting, where=where)
 
 
-def ufunc(
-    function: np.ufunc, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any
-) -> Tensor:
+def ufunc(function: np.ufunc, /, *operands: Any, where: Any = True, dtype: Any = None, **options: Any) -> Tensor:
     check_errors_are_quiet()
+    if len(operands) == function.nin:
+        out = options.pop("out", None)
+        if type(out) is tuple and len(out) == 1 and out[0] is not ...:
+            out = out[0]
+    elif len(operands) == function.nin + 1 and operands[-1] is not ... and "out" not in options:
+        operands, out = operands[:-1], operands[-1]
+    else:
+        raise TypeError(f"{function.__name__} takes {function.nin} operands and one out")
     casting, order = options.pop("casting", "same_kind"), options.pop("order", "K")
-    if options.keys() - {"subok"}:
+    if type(options.pop("subok", True)) is not bool or options:
         raise TypeError(f"the options {list(options)} are not fused")
     if casting not in ("same_kind", "unsafe") or order not in ("K", "C", "F"):
         raise TypeError(f"casting={casting!r} with order={order!r} is not fused")
-    if len(operands) > function.nin:
-        *operands, out = operands  # type: ignore[assignment]
     operands = tuple(map(as_operand, operands))
     if (found := masks.wholes(operands)) and where is True and (out is None or out is operands[0]):
         whole = ufunc(function, *found[1], dtype=dtype)
@@ -73,6 +76,11 @@ def ufunc(
     result = (
         laid_out_as(function, operands, {}, result) if order == "K" else in_order(result, axis_order(result, order))
     )
+    if out is ... and where is True and is_numpy_from(2, 3):
+        return result
+    casts_in_part = where is not True and isinstance(out, Tensor) and out.dtype != result.dtype
+    if casts_in_part and any(operand._view.memory is out._view.memory for operand in tensors_in((operands, where))):
+        raise TypeError("NumPy casts the cells of an operand that where= leaves out")
     return delivered(result, out, casting, where)
 
 
@@ -94,29 +102,46 @@ def _operator(function: np.ufunc, a: Any, b: Any, *, in_place: bool = False) -> 
         found = shortcut.get((type(b), b)) if type(b) in (int, float) else None
         if found is np.square or (found and a.dtype.kind in "fc"):
             return ufunc(found, a, out=out)
-    if isinstance(a, list | tuple) and b._is_scalar:
+    if any(isinstance(one, list | tuple) and getattr(other, "_is_scalar", False) for one, other in ((a, b), (b, a))):
         raise TypeError("a scalar may repeat a sequence")
     return ufunc(function, a, b, out=out)
 
 
-def _outer(function: np.ufunc, a: Any, b: Any, **options: Any) -> Tensor:
+def _outer(function: np.ufunc, a: Any, b: Any, /, **options: Any) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     return ufunc(function, a.reshape(*a.shape, *[1] * b.ndim), b, **options)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Tensor:
-    operands = as_tensor(a), as_operand(a_min), as_operand(a_max)
-    if (found := masks.wholes(operands)) and out is None and not bounds:
-        return masks.Selection(_clip(*found[1]), found[0])
-    return delivered(laid_out_as(np.clip, operands, bounds, call(ops.clip, *operands, **bounds)), out)
+def clip(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Tensor:
+    """The method."""
+    operands = as_tensor(a), as_operand(min), as_operand(max)
+    if min is None and max is None and operands[0].dtype.kind not in "iuf":
+        raise TypeError(f"{operands[0].dtype} cannot be clipped without a bound")
+    if (found := masks.wholes(operands)) and out is None:
+        return masks.Selection(clip(*found[1]), found[0])
+    result = call(ops.clip, *operands)
+    if result.dtype.kind == "c" and tracer() is not None:
+        raise TypeError("NumPy orders complex numbers here in a way of its own")
+    return delivered(laid_out_as(np.clip, operands, {}, result), out)
+
+
+def _clip(a: Any, a_min: Any = np._NoValue, a_max: Any = np._NoValue, out: Any = None, **bounds: Any) -> Tensor:
+    given = [bound for bound in (a_min, a_max) if bound is not np._NoValue]
+    if len(given) == 1:
+        raise TypeError("clip takes both of a_min and a_max, or neither")
+    return clip(a, **dict(zip(("min", "max"), given)), out=out, **bounds)
 
 
 def _round(a: Any, decimals: Any = 0, out: Any = None) -> Tensor:
     x = as_tensor(a)
+    check_no_booleans(decimals)
+    check_out(out, x, same_dtype=True)  # NumPy does each step in it
+    if out is not None and x.dtype.kind != "f" and (x.dtype.kind not in "iu" or decimals < 0):
+        raise TypeError(f"NumPy cannot do the steps of this rounding in an out= of {x.dtype}")
     return delivered(laid_out_as(np.round, (x, decimals), {}, call(ops.round, x, decimals)), out)
 
 
-def _where(condition: Any, *choices: Any) -> Tensor:
+def _where(condition: Any, /, *choices: Any) -> Tensor:
     if not choices:
         raise TypeError("with one argument, its shape depends on the values")
     operands = tuple(map(as_operand, (condition, *choices)))
@@ -127,11 +152,17 @@ def _where(condition: Any, *choices: Any) -> Tensor:
 
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     result = laid_out_as(np.copy, (x,), {}, call(ops.nan_to_num, as_tensor(x), nan, posinf, neginf))
-    return delivered(result, None if copy or not isinstance(x, Tensor) or x._is_scalar else x)
+    check_flags(copy)
+    if copy:
+        return as_scalar(result)
+    return as_scalar(write(x, result) if result.dtype.kind in "fc" or as_tensor(x)._is_scalar else as_tensor(x))
 
 
 def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None, axis: int = 0) -> Any:
     """Between ends that are tensors, in NumPy's order of operations."""
+    check_no_booleans(num)
+    if (num := operator.index(num)) < 0:
+        raise ValueError(f"the number of samples must not be negative, not {num}")
     wide = np.result_type(*[getattr(end, "dtype", end) for end in (start, stop)], float(num))
     delta, intervals = ufunc(np.subtract, stop, start, dtype=wide), num - 1 if endpoint else num
     steps = np.arange(num, dtype=wide).reshape(-1, *[1] * delta.ndim)
@@ -153,7 +184,7 @@ RULES: dict[Any, Rule] = {
     **{getattr(operator, f"__{name}__"): functools.partial(ufunc, function) for name, function in _OTHERS.items()},
     **{getattr(operator, f"__{name}__"): functools.partial(_operator, function) for name, function in _BINARY.items()},
     **{getattr(operator, f"__i{n}__"): functools.partial(_operator, f, in_place=True) for n, f in _BINARY.items()},
-    **dict.fromkeys((divmod, np.divmod), lambda a, b: (ufunc(np.floor_divide, a, b), ufunc(np.remainder, a, b))),
+    **dict.fromkeys((divmod, np.divmod), lambda a, b, /: (ufunc(np.floor_divide, a, b), ufunc(np.remainder, a, b))),
     np.clip: _clip,
     np.round: _round,
     np.around: _round,

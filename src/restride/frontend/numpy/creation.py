@@ -2,6 +2,7 @@
 
 import enum
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,12 +13,14 @@ from restride import ops
 from restride._support.dtypes import Array, is_number
 from restride.frontend.layouts import Layout
 from restride.frontend.memory import AliasError, View
+from restride.frontend.numpy.checks import check_flags, check_no_booleans, order_of
 from restride.frontend.numpy.values import (
     BACKED_UP_TO_BYTES,
     as_operand,
     as_tensor,
     axis_order,
     backed,
+    check_scalar_fits,
     in_order,
     layout_of,
     tensors_in,
@@ -45,11 +48,19 @@ def array(
     _check_defaults(rest)
     copy = _COPY_MODES.get(copy, copy) if isinstance(copy, enum.Enum) else copy
     if dtype is not None and type(object) in (list, tuple):  # each item is cast by itself
+        for item in object:
+            check_scalar_fits(item, dtype)
         object = [array(item, dtype) if tensors_in(item) else np.asarray(item, dtype) for item in object]
     x = as_tensor(object)
-    order = (order or "K").upper()
-    if copy or x is not object or x._is_scalar or np.dtype(dtype or x.dtype) != x.dtype or not _has_order(x, order):
-        if copy is False:
+    order = order_of(order, "K")
+    if (
+        copy
+        or x is not object
+        or x._is_scalar
+        or np.dtype(x.dtype if dtype is None else dtype) != x.dtype
+        or not _has_order(x, order)
+    ):
+        if copy is not None and not copy:
             raise ValueError("the array cannot be made without a copy")
         cast = call(ops.astype, x, x.dtype if dtype is None else dtype)
         x = in_order(cast, axis_order(x, order))
@@ -111,8 +122,11 @@ def zeros(shape: Any, dtype: Any = None, order: Any = "C", **rest: Any) -> Tenso
     sample = np.empty(0, dtype)
     if sample.ndim > 1 or sample.dtype.hasobject:
         raise TypeError(f"an array of {dtype} is made by NumPy")
+    if (order := order_of(order, "C")) not in "CF":
+        raise ValueError("the order of a new array is C or F")
+    check_no_booleans(shape)
     result = call(lambda extents: ops.broadcast_to(full((), sample.dtype), integers(extents, "zeros", "shape")), shape)
-    return in_order(result, axis_order(result, order or "C"))
+    return in_order(result, axis_order(result, order))
 
 
 def ones(shape: Any, dtype: Any = None, order: Any = "C", **rest: Any) -> Tensor:
@@ -132,10 +146,12 @@ def allocated(function: Any, may_be_backed: bool, shape: Any, *args: Any, **kwar
 def filled_like(
     a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None, **rest: Any
 ) -> Tensor:
+    check_flags(subok)
     return write(_new_like(a, dtype, order, shape, rest), fill_value)
 
 
 def zeros_like(a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None, **rest: Any) -> Any:
+    check_flags(subok)
     return _backed_if_small(_new_like(a, dtype, order, shape, rest), 0)
 
 
@@ -195,6 +211,7 @@ def _check_defaults(options: dict[str, Any]) -> None:
 
 
 def as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Tensor:
+    check_no_booleans(shape, strides)
     x = asarray(x)
     own, memory = layout_of(x), x._view.memory
     shape, strides = tuple(own.shape if shape is None else shape), tuple(own.strides if strides is None else strides)
@@ -207,19 +224,39 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = Fal
     if not dense or len(shape) != len(strides) or any(step % own.itemsize for step in strides):
         raise AliasError("as_strided needs whole elements of a contiguous array: copy it first")
 
+    if min(extents := [*map(operator.index, shape)], default=0) < 0:
+        raise ValueError("an extent must not be negative")
+
     def strided(node: Node) -> Node:
-        return ops.strided(movement.transpose(node, axes), [int(n) for n in shape], [*map(int, steps[1:])], steps[0])
+        return ops.strided(movement.transpose(node, axes), extents, [*map(operator.index, steps[1:])], steps[0])
 
     return viewed(whole, strided, writable=writeable and x._view.writable)
 
 
-CONVERTERS: dict[Any, Callable[..., Any]] = {
+def _with_options_of(function: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy itself judges the options, on an empty array."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        result = rule(*args, **kwargs)
+        if len(args) > 1 or kwargs:
+            empty = np.empty(0, result.dtype)
+            data = dict.fromkeys(kwargs.keys() & {"a", "object"}, empty)
+            function(*[empty, *args[1:]][: len(args)], **kwargs | data)
+        return result
+
+    return checked
+
+
+_CONVERTING: dict[Any, Callable[..., Any]] = {
     np.array: array,
     np.asarray: asarray,
     np.asanyarray: asarray,
     np.require: require,
     np.ascontiguousarray: _in_order("C"),
     np.asfortranarray: _in_order("F"),
+}
+CONVERTERS: dict[Any, Callable[..., Any]] = {
+    **{function: _with_options_of(function, rule) for function, rule in _CONVERTING.items()},
     np.lib.stride_tricks.as_strided: as_strided,
 }
 ALLOCATORS: dict[Any, Callable[..., Any]] = {np.zeros: zeros, np.empty: zeros, np.ones: ones, np.full: filled}

@@ -6,13 +6,16 @@ import numpy as np
 
 from restride import ops
 from restride._support.dtypes import is_number
+from restride._support.trees import leaves_of
 from restride.arrays import is_array
 from restride.frontend.numpy import masks
+from restride.frontend.numpy.checks import check_arrays, check_no_booleans, kind_of
 from restride.frontend.numpy.values import (
     as_operand,
     as_scalar,
     as_tensor,
     check_copy_in_place,
+    check_scalar_fits,
     in_order,
     replace_contents,
     tracer,
@@ -46,15 +49,21 @@ def getitem(x: Any, key: Any) -> Tensor:
 def setitem(x: Any, key: Any, value: Any) -> None:
     if not isinstance(x, Tensor) or x._is_scalar:
         raise TypeError("only a tensor can be given a tensor's values")
+    for item in leaves_of(value) if type(value) in (list, tuple) else ():
+        check_scalar_fits(item, x.dtype)
     entries, value = _entries(key), as_operand(value)
     if masks.is_pending(value) and (masked := masks.split_at_mask(x, entries)):
         view, mask = masked
         if found := masks.wholes((value,), mask, view.ndim):
             write(view, found[1][0], where=mask.spread(view.ndim))
             return
+    if len(entries) == 1 and kind_of(entries[0]) == "b" and np.ndim(entries[0]) == x.ndim and np.ndim(value) > 1:
+        raise TypeError("what is assigned through a mask of every axis has at most one axis")
     is_element = len(entries) == x.ndim and all(entry.__class__ is int for entry in entries)
     if is_element and getattr(value, "shape", ()) != ():
         raise ValueError("setting an element with an array depends on the version of NumPy")
+    if isinstance(value, np.generic) or not any(isinstance(e, list | tuple) or getattr(e, "ndim", 0) for e in entries):
+        check_scalar_fits(value, x.dtype)
     if isinstance(value, Tensor):
         if value._view.memory is x._view.memory and value._view.layout and _views_the_same(x, entries, value):
             return  # as after `x[key] += y`
@@ -81,4 +90,6 @@ def _entries(key: Any) -> tuple[Any, ...]:
 
 
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    check_no_booleans(axis)
+    check_arrays(arr, indices)
     setitem(arr, call(key_along_axis, arr, indices, axis), values)

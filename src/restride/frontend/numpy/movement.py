@@ -9,53 +9,79 @@ import numpy as np
 
 from restride import ops
 from restride._support.dtypes import INT64
+from restride._support.trees import leaves_of
+from restride.arrays import is_array
 from restride.frontend.numpy import masks
 from restride.frontend.numpy.arithmetic import delivered
+from restride.frontend.numpy.checks import (
+    check_arrays,
+    check_axes,
+    check_flags,
+    check_no_booleans,
+    check_out,
+    is_numpy_from,
+    kind_of,
+    order_of,
+)
 from restride.frontend.numpy.values import (
     as_operand,
     as_scalar,
     as_tensor,
     axis_order,
+    check_scalar_fits,
     in_order,
     is_in_c_order,
     laid_out_as,
     layout_of,
+    tensors_in,
     tracer,
     viewed,
     write,
 )
 from restride.frontend.tensor import Tensor, call
-from restride.graph import Iota, Node, apply, dims, full, movement
+from restride.graph import Iota, Node, apply, dims, full, movement, require
 from restride.ops.arguments import choice
+from restride.ops.padding import MODES, widths_for
 
 Rule = Callable[..., Any]
 
+_FAR = 2**62  # beyond any axis, with room left to add a position
 
-def _data_first(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
+
+def _data_first(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
     """The first argument, which may have been given by name, and the other positional ones."""
     if args:
         return args[0], args[1:]
-    return kwargs.pop(next((name for name in ("a", "A", "m", "x", "ary", "array") if name in kwargs), "")), ()
+    return kwargs.pop(next(iter(inspect.signature(function).parameters))), ()
 
 
 def _viewing(function: Any) -> Rule:
     def rule(*args: Any, **kwargs: Any) -> Any:
-        x, rest = _data_first(args, kwargs)
-        return viewed(as_tensor(x), getattr(ops, function.__name__), *rest, **kwargs)
+        x, rest = _data_first(function, args, kwargs)
+        check_no_booleans(rest, kwargs)
+        if function in (np.squeeze, np.expand_dims):
+            for axis in (*rest, *kwargs.values()):
+                check_axes(tuple(axis) if type(axis) is list and function is np.expand_dims else axis)
+        result = viewed(as_tensor(x), getattr(ops, function.__name__), *rest, **kwargs)
+        return as_scalar(result) if function is np.flip else result
 
     return rule
 
 
-def _unstack(x: Any, *, axis: Any = 0) -> tuple[Tensor, ...]:
+def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Tensor, ...]:
+    check_no_booleans(axis)
     return tuple(map(as_scalar, viewed(as_tensor(x), ops.unstack, axis=axis)))
 
 
 def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tensor:
+    check_flags(subok)
+    check_no_booleans(shape)
     result = viewed(as_tensor(array), ops.broadcast_to, shape, writable=False)
     return Tensor(result._view, result._promotion)
 
 
 def _broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[Any, ...]:
+    check_flags(subok)
     operands = [as_operand(array) for array in arrays]
     shape = call(ops.shaping.broadcast_together, [as_tensor(operand) for operand in operands], "broadcast")[0].shape
 
@@ -68,20 +94,22 @@ def _broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[Any, ...]:
     return tuple(map(spread, operands))
 
 
-def reshape(a: Any, shape: Any = None, order: Any = "C", *, copy: Any = None, newshape: Any = None) -> Tensor:
-    x, order = as_tensor(a), order or "C"
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Tensor:
+    x, order = as_tensor(a), order_of(order, "C")
+    check_flags(copy is None or copy)
+    check_no_booleans(shape)
     if order == "A":
         order = "F" if layout_of(x).is_f_contiguous and not layout_of(x).is_c_contiguous else "C"
-    result = viewed(copied(x, order) if copy else x, ops.reshape, newshape if shape is None else shape, order)
-    if copy is False and result._view.memory is not x._view.memory:
+    result = viewed(copied(x, order) if copy else x, ops.reshape, shape, order)
+    if copy is not None and not copy and result._view.memory is not x._view.memory:
         raise ValueError("this reshape needs a copy")
     return result
 
 
 def ravel(a: Any, order: Any = "C") -> Tensor:
     """A view only where the array is contiguous in that order."""
-    x = as_tensor(a)
-    axes = axis_order(x, order or "C")
+    x, order = as_tensor(a), order_of(order, "C")
+    axes = axis_order(x, order)
     own = x._view.layout
     is_unclear = order == "K" and 0 in own.strides and x.size > 1 if own else not is_in_c_order(x._view)
     if axes is None or (is_unclear and order in ("K", "A") and x.ndim > 1):
@@ -94,11 +122,14 @@ def ravel(a: Any, order: Any = "C") -> Tensor:
 
 
 def copied(a: Any, order: Any = "K", subok: bool = False) -> Tensor:
+    check_flags(subok)
     x = as_tensor(a)
     return in_order(x, axis_order(x, order))
 
 
 def astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True) -> Any:
+    check_flags(subok, copy)
+    order = order_of(order, "K")
     if masks.is_pending(x) and copy:
         return masks.Selection(call(ops.astype, x.whole, dtype, casting=casting), x.mask)
     result = call(ops.astype, x, dtype, casting=casting)
@@ -107,15 +138,21 @@ def astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok:
     return as_scalar(result) if x._is_scalar else in_order(result, axis_order(x, order))
 
 
-def view(x: Tensor, dtype: Any = None, type: Any = None) -> Tensor:
+def _astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    if device not in (None, "cpu"):
+        raise ValueError(f"the device must be 'cpu', not {device!r}")
+    return astype(x, dtype, copy=copy)
+
+
+def view(x: Tensor, /, dtype: Any = np._NoValue, type: Any = np.ndarray) -> Tensor:
     if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
-        dtype, type = None, dtype
-    if type not in (None, np.ndarray):
+        dtype, type = np._NoValue, dtype
+    if type is not np.ndarray:
         raise TypeError("a view as another class is made by NumPy")
     running = tracer()
     if running is not None and running.has_swapped_bytes:
         raise running.watcher.give_up("view", "depends on the byte order of an argument; convert that first")
-    if dtype is None or np.dtype(dtype) == x.dtype:
+    if dtype is np._NoValue or np.dtype(dtype) == x.dtype:
         return viewed(x, ops.copy)
     layout, result = x._view.layout, call(ops.view, x, dtype)
     if layout and result.itemsize != x.itemsize and layout.strides[-1] != x.itemsize and layout.shape[-1] > 1:
@@ -145,18 +182,32 @@ def _imag(val: Any) -> Tensor:
 
 def _joining(function: Any) -> Rule:
     def rule(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Tensor:
+        check_no_booleans(axis)
+        if not hasattr(arrays, "__getitem__") or isinstance(arrays, dict):
+            raise TypeError("the arrays to join must be a sequence")
+        if out is not None:
+            if options.get("dtype") is not None:
+                raise TypeError("give only one of out= and dtype=")
+            options["dtype"] = out.dtype  # each part is cast by itself
         parts = arrays if isinstance(arrays, Tensor) else [as_operand(part) for part in arrays]
         result = call(getattr(ops, function.__name__), parts, axis, **options)
-        if out is not None and out.shape != result.shape:
-            raise ValueError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
-        return delivered(laid_out_as(function, (parts, axis), {}, result), out, options.get("casting", "same_kind"))
+        check_out(out, result)
+        if out is not None and any(part._view.memory is out._view.memory for part in tensors_in(parts)):
+            raise TypeError("NumPy may overwrite a part before it reads it")
+        return delivered(laid_out_as(function, (parts, axis), {}, result), out)
 
     return rule
 
 
 def _copying(function: Any) -> Rule:
     def rule(*args: Any, **kwargs: Any) -> Tensor:
-        x, rest = _data_first(args, kwargs)
+        x, rest = _data_first(function, args, kwargs)
+        if function is np.repeat:
+            _check_repeats(*rest, **kwargs)
+        else:
+            check_no_booleans(rest, kwargs)
+        if function is np.roll and any(kind_of(leaf) == "u" for leaf in leaves_of((rest, kwargs))):
+            raise TypeError("some versions of NumPy wrap an unsigned shift when they negate it")
         result = call(getattr(ops, function.__name__), as_tensor(x), *rest, **kwargs)
         follows = function is np.roll or (function is np.tile and result.size == as_tensor(x).size)
         return laid_out_as(function, (as_tensor(x), *rest), kwargs, result) if follows else result
@@ -164,14 +215,29 @@ def _copying(function: Any) -> Rule:
     return rule
 
 
+def _check_repeats(repeats: Any, axis: Any = None) -> None:
+    check_no_booleans(axis)
+    if kind_of(repeats) and not np.can_cast(np.result_type(getattr(repeats, "dtype", bool)), np.intp):
+        raise TypeError(f"repeats of {repeats.dtype} cannot be cast to an index")
+
+
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Tensor:
-    result = call(ops.take, as_tensor(a), as_operand(indices), axis, mode=mode)
-    if out is not None and out.shape != result.shape:
-        raise ValueError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
-    return delivered(result, out, "safe")
+    check_no_booleans(axis)
+    indices = as_operand(indices)
+    if isinstance(indices, Tensor) or kind_of(indices):
+        if kind_of(indices) == "u" and indices.dtype.itemsize == 8:
+            indices = as_tensor(indices).astype(np.intp, casting="same_kind" if indices.ndim else "safe")
+    elif any(leaf.__class__ in (int, np.uint64) and leaf >= 2**63 for leaf in leaves_of(indices)):
+        raise OverflowError("an index is too large for an integer of 64 bits")
+    result = call(ops.take, as_tensor(a), indices, axis, mode=mode)
+    check_out(out, result, same_dtype=True)
+    return delivered(result, out)
 
 
-def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
+def _take_along_axis(arr: Any, indices: Any, axis: Any = np._NoValue) -> Tensor:
+    axis = -1 if axis is np._NoValue and is_numpy_from(2, 3) else axis
+    check_no_booleans(axis)
+    check_arrays(arr, indices)
     operands = as_tensor(arr), as_tensor(indices)
     return laid_out_as(np.take_along_axis, (*operands, axis), {}, call(ops.take_along_axis, *operands, axis))
 
@@ -179,13 +245,32 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Tensor:
     x = as_tensor(array)
     expected = {"constant": "constant_values", "reflect": "reflect_type", "symmetric": "reflect_type"}
-    if isinstance(mode, str) and options.keys() - {expected.get(mode)}:
+    if options.keys() - {expected.get(choice(mode, MODES, "pad", "mode"))}:
         raise ValueError(f"pad: the mode {mode!r} takes no {list(options)}")
     choice(options.pop("reflect_type", "even"), ("even",), "pad", "reflect_type")
-    return in_order(call(ops.pad, x, pad_width, mode, **options), axis_order(x, "A"))
+    if not x.ndim or any(kind_of(leaf) not in ("", "i") for leaf in leaves_of(pad_width)):
+        raise TypeError("pad: needs an array with axes, and widths that are signed integers")
+    if isinstance(pad_width, dict) and not (is_numpy_from(2, 4) and all(map(_is_width_or_pair, pad_width.values()))):
+        raise TypeError("pad: NumPy takes a dict from 2.4 on, of integers and pairs of them")
+    return in_order(call(_grown, x, pad_width, mode, **options), axis_order(x, "A"))
 
 
-def _triangle(lower: bool, m: Any, k: Any = 0) -> Tensor:
+def _is_width_or_pair(width: Any) -> bool:
+    return all(each.__class__ is int for each in (width if type(width) is tuple and len(width) == 2 else [width]))
+
+
+def _grown(x: Node, pad_width: Any, mode: str, **options: Any) -> Node:
+    """Unlike `restride.pad`, NumPy never crops."""
+    widths = widths_for(pad_width, x.ndim)
+    natural = dims.both(*[dims.at_least(width, 0) for pair in widths for width in pair])
+    return ops.pad(require(x, natural, "pad: a width must not be negative", error=ValueError), widths, mode, **options)
+
+
+def _triangle(lower: bool, /, m: Any, k: Any = 0) -> Tensor:
+    if k.__class__ not in (int, np.int64, np.int32) or not -_FAR <= k < 2**63:
+        raise TypeError("the diagonal is fused as an integer that NumPy can count from")
+    k = k if k < _FAR else _FAR
+
     def kept(x: Node) -> Node:
         x = movement.broadcast(x, (x.shape[0], x.shape[0])) if x.ndim == 1 else x
         height, width = x.shape[-2:]
@@ -201,10 +286,15 @@ def _triangle(lower: bool, m: Any, k: Any = 0) -> Tensor:
 def _sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Tensor:
+    check_flags(subok, writeable)
+    check_no_booleans(window_shape, axis)
     return viewed(as_tensor(x), ops.sliding_window_view, window_shape, axis, writable=writeable)
 
 
 def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
+    check_no_booleans(offset, axis1, axis2)
+    if isinstance(offset, int | np.integer) and not -(2**31) < offset < 2**31:
+        raise OverflowError("the offset of a diagonal must fit 32 bits")
     x = as_tensor(a)
     result = viewed(x, ops.diagonal, offset, axis1, axis2, writable=False)
     if result._view.memory is not x._view.memory:  # it is a view even where the two axes cannot be joined
@@ -218,19 +308,28 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
         raise TypeError("copyto() argument 1 must be an array, not a scalar")
     if dst is not src or where is not True:  # NumPy then writes nothing, and so allows a read-only array
         write(dst, src, casting=casting, where=where)
+    else:
+        np.can_cast(dst.dtype, dst.dtype, casting)  # for its error
 
 
 def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if a.ndim != 2 or wrap or np.ndim(val):
         raise TypeError("only one value on the diagonal of a matrix is fused")
     rows, columns = (call(lambda n=n: Iota((), n)) for n in a.shape)
-    write(a, as_tensor(val), where=rows[:, None] == columns)
+    write(a, _packed(val, a.dtype), where=rows[:, None] == columns)
 
 
-def _putmask(a: Any, mask: Any, values: Any) -> None:
+def _packed(value: Any, dtype: Any) -> Any:
+    """Numbers as an assignment reads them, which raises for one that does not fit."""
+    for item in leaves_of(value):
+        check_scalar_fits(item, dtype)
+    return value if tensors_in(value) or is_array(value) else np.array(value, dtype)
+
+
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
     if np.shape(mask) != a.shape or np.shape(values) not in ((), a.shape):
         raise TypeError("values that repeat are not fused")
-    write(a, values, casting="safe" if isinstance(values, Tensor) else "unsafe", where=as_tensor(mask).astype(bool))
+    write(a, _packed(values, a.dtype), casting="safe", where=as_tensor(mask).astype(bool))
 
 
 RULES: dict[Any, Rule] = {
@@ -245,8 +344,8 @@ RULES: dict[Any, Rule] = {
     np.ravel: ravel,
     np.real: _real,
     np.imag: _imag,
-    np.copy: lambda a, order="K", subok=False: Tensor(copied(a, order)._view, as_tensor(a)._promotion),
-    np.astype: lambda x, dtype, *, copy=True, device=None: astype(x, dtype, copy=copy),
+    np.copy: lambda a, order="K", subok=False: Tensor(copied(a, order, subok)._view, as_tensor(a)._promotion),
+    np.astype: _astype,
     **{f: _joining(f) for f in (np.concatenate, np.stack)},
     **{f: _copying(f) for f in (np.roll, np.tile, np.repeat)},
     np.pad: _pad,

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from restride import ops
-from restride._support.errors import ShapeError
+from restride._support.dtypes import DType
 from restride.frontend.numpy.arithmetic import check_errors_are_quiet, delivered
-from restride.frontend.numpy.values import as_scalar, as_tensor, laid_out_as, tracer
+from restride.frontend.numpy.checks import check_axes, check_flags, check_out, is_numpy_from
+from restride.frontend.numpy.values import as_scalar, as_tensor, check_scalar_fits, laid_out_as, tracer
 from restride.frontend.tensor import Tensor, call
 
 Rule = Callable[..., Any]
@@ -32,25 +33,48 @@ def _reduction(function: Rule, operation: Rule, *names: str) -> Rule:
         check_errors_are_quiet()
         if len(args) > len(names) + 1:
             raise TypeError("give initial= and where= by name")
-        options = dict(zip(("a", *names), args), **kwargs)
+        options = dict(**dict(zip(("a", *names), args)), **kwargs)
         options = {name: value for name, value in options.items() if value is not np._NoValue}
         x, out = as_tensor(options.pop("a")), options.pop("out", None)
-        where, initial = options.pop("where", True), options.pop("initial", None)
-        if "correction" in options:
-            options["ddof"] = options.pop("correction")
-        if out is not None and "dtype" in names and options.get("dtype") is None:
-            options["dtype"] = out.dtype
-        if (where is not True or initial is not None) and function not in _COMBINERS:
+        if "initial" in options and (options["initial"] is None or function not in (np.sum, np.min, np.max)):
+            raise TypeError("initial= is fused as a number, in a sum, a minimum and a maximum")
+        if "where" in options and function not in _COMBINERS and (options["where"] is not True or "dtype" not in names):
             raise TypeError("where= is fused in a sum, a minimum, a maximum, any and all")
+        where, initial = options.pop("where", True), options.pop("initial", None)
+        check_axes(options.get("axis"))
+        check_flags(options.get("keepdims", False))
+        if "ddof" in names:
+            options["ddof"] = _degrees(*[options.pop(name) for name in ("ddof", "correction") if name in options])
+        if out is not None and "dtype" in names:
+            options["dtype"] = _dtype_beside(out.dtype, x.dtype, options.get("dtype"), function)
+        if function is not np.sum and x.dtype != np.float16 and np.dtype(options.get("dtype")) == np.float16:
+            raise TypeError("NumPy would round each step to float16")
+        if out is not None and x._is_scalar:
+            raise TypeError("a scalar's reduction does not return its out=")
         result = call(operation, _selected(function, x, where, initial), **options)
         if initial is not None:
             result = _COMBINERS[function](result, _as_dtype(initial, result.dtype))
         result = laid_out_as(function, (x,), options, result)
-        if out is not None and out.shape != result.shape:
-            raise ShapeError(f"out= has shape {out.shape}, and the result has shape {result.shape}")
-        return delivered(result, out)
+        check_out(out, result, same_dtype=function in (np.argmin, np.argmax))
+        return delivered(result, out, "same_kind" if "dtype" in names else "safe")
 
     return rule
+
+
+def _degrees(ddof: Any = 0, /) -> Any:
+    ddof = ddof.item() if isinstance(ddof, np.generic) else ddof
+    if not isinstance(ddof, int | float) or not abs(ddof) < 2**53:
+        raise TypeError("ddof= is fused as a real number")
+    return ddof
+
+
+def _dtype_beside(out: DType, source: DType, given: Any, function: Rule) -> DType:
+    """The dtype of the terms. NumPy casts its running total to `out` whenever its buffer is full."""
+    dtype = np.promote_types(source, out) if given is None else np.dtype(given)
+    wraps_alike = function is np.sum and dtype.kind in "iu" and out.kind == dtype.kind
+    if not (wraps_alike or (function is np.sum and dtype == out) or (dtype.kind == out.kind and out.kind in "fc")):
+        raise TypeError(f"a total of {dtype} in an out= of {out} depends on the size of NumPy's buffer")
+    return dtype
 
 
 def _selected(function: Rule, x: Tensor, where: Any, initial: Any) -> Tensor:
@@ -67,15 +91,18 @@ def _selected(function: Rule, x: Tensor, where: Any, initial: Any) -> Tensor:
 def _as_dtype(value: Any, dtype: np.dtype[Any]) -> Any:
     if np.ndim(value):
         raise ValueError("initial= takes one value")
+    check_scalar_fits(value, dtype)
     return value.astype(dtype) if isinstance(value, Tensor) else np.array(value, dtype)
 
 
 def _reduce(function: Rule, array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Tensor:
+    if not isinstance(options.get("out"), Tensor | None):
+        raise TypeError("out= is fused as one array")
     return RULES[function](array, axis, **options, **({} if dtype is None else {"dtype": dtype}))
 
 
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    if axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0":
+    if axis is None and not keepdims and not is_numpy_from(2, 3):
         raise TypeError("before NumPy 2.3, the count of a whole array is a Python integer")
     return as_tensor(a).astype(bool).sum(axis, np.intp, keepdims=keepdims)
 

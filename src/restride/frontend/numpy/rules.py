@@ -12,6 +12,7 @@ from restride._support.trees import map_leaves
 from restride.frontend.memory import AliasError
 from restride.frontend.numpy import arithmetic, creation, indexing, movement, reductions
 from restride.frontend.numpy.breaks import Method
+from restride.frontend.numpy.checks import is_numpy_from
 from restride.frontend.numpy.values import as_scalar, as_tensor
 from restride.frontend.tensor import Tensor
 
@@ -29,7 +30,7 @@ def _describing(function: Rule) -> Rule:
     return lambda *args, **kwargs: function(*map_leaves(empty, args), **map_leaves(empty, kwargs))
 
 
-def _shares_memory(a: Any, b: Any, *_: Any, **__: Any) -> bool:
+def _shares_memory(a: Any, b: Any, /) -> bool:
     views = [as_tensor(x)._view for x in (a, b)]
     memories = [view.memory for view in views]
     if memories[0] is memories[1] and (views[0] is views[1] or views[0].layout == views[1].layout is not None):
@@ -46,21 +47,55 @@ def _broadcast(*arrays: Any) -> SimpleNamespace:
 
 
 def _converting(kind: type) -> Rule:
-    return lambda x: as_scalar(creation.asarray(x, kind))
+    def rule(x: Any, /) -> Tensor:
+        result = as_scalar(creation.asarray(x, kind))
+        if kind is np.timedelta64 or (result._is_scalar and result.dtype.type is not kind):
+            raise TypeError(f"a {kind.__name__} is made by NumPy")
+        if issubclass(kind, float | complex) and result.ndim and not is_numpy_from(2, 4) and result.size == 1:
+            raise TypeError("before NumPy 2.4, an array of one element becomes a scalar")
+        return result
+
+    return rule
 
 
-def _fill(x: Tensor, value: Any) -> None:
+def _fill(x: Tensor, value: Any, /) -> None:
     if np.ndim(value):
         raise ValueError("fill takes one value")
     indexing.setitem(x, ..., value)
 
 
 def _reshape(x: Tensor, *shape: Any, **options: Any) -> Tensor:
+    if not shape:
+        raise TypeError("reshape takes a shape")
     return movement.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
 
 
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
     return movement.RULES[np.transpose](x, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _truth(function: Rule) -> Rule:
+    """The second argument of these methods is not the function's."""
+    return lambda x, /, axis=None, **options: reductions.RULES[function](x, axis, **options)
+
+
+def _spread(function: Rule) -> Rule:
+    """These methods have no `correction`."""
+
+    def rule(
+        x: Tensor,
+        /,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+    ) -> Any:
+        return reductions.RULES[function](x, axis, dtype, out, ddof, keepdims, where=where)
+
+    return rule
 
 
 def _conjugate(x: Tensor) -> Any:
@@ -85,15 +120,19 @@ _FUNCTIONS: dict[Any, Rule] = {
     operator.setitem: indexing.setitem,
 }
 _LIKE_THEIR_FUNCTIONS = (
-    *("swapaxes", "squeeze", "ravel", "repeat", "take", "diagonal", "trace", "clip", "round"),
-    *("sum", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"),
+    *("squeeze", "ravel", "repeat", "take", "diagonal", "trace", "round"),
+    *("sum", "mean", "min", "max", "argmin", "argmax"),
 )
 _METHODS: dict[str, Rule] = {
     **{name: _FUNCTIONS[getattr(np, name)] for name in _LIKE_THEIR_FUNCTIONS},
+    **{function.__name__: _truth(function) for function in (np.any, np.all)},
+    **{function.__name__: _spread(function) for function in (np.var, np.std)},
+    "swapaxes": lambda x, a, b, /: movement.RULES[np.swapaxes](x, a, b),
+    "clip": arithmetic.clip,
     "reshape": _reshape,
     "transpose": _transpose,
     "flatten": lambda x, order="C": movement.copied(movement.ravel(x, order)),
-    "copy": lambda x, order="C": movement.copied(x, order),
+    "copy": lambda x, order="C": movement.copied(x, "C" if order is None else order),
     "astype": movement.astype,
     "view": movement.view,
     "fill": _fill,

@@ -15,6 +15,7 @@ from restride.arrays import is_array
 from restride.frontend import layouts
 from restride.frontend.layouts import Layout
 from restride.frontend.memory import AliasError, View
+from restride.frontend.numpy.checks import order_of, takes_every_scalar
 from restride.frontend.tensor import Scalar, Tensor, call, lazy
 from restride.frontend.tracing import following
 from restride.graph import Guard, Node, Reshape, Source, dims
@@ -63,7 +64,10 @@ def backed(array: Any) -> Any:
 def as_operand(value: Any) -> Any:
     """A nested list that holds tensors as one tensor, and anything else as it is."""
     if type(value) in (list, tuple) and tensors_in(value):
-        return call(ops.stack, [as_operand(item) if tensors_in(item) else np.asarray(item) for item in value])
+        stacked = call(ops.stack, [as_operand(item) if tensors_in(item) else np.asarray(item) for item in value])
+        if stacked.dtype.kind == "O":
+            raise TypeError("a list of tensors and other objects is read by NumPy")
+        return stacked
     return value
 
 
@@ -122,9 +126,7 @@ def in_order(tensor: Tensor, axes: Sequence[int] | None) -> Tensor:
 
 def axis_order(tensor: Tensor, order: Any) -> Sequence[int] | None:
     """The axes from the outermost in memory, for a copy with NumPy's `order`."""
-    order, axes = (order or "K").upper(), range(tensor.ndim)
-    if order not in ("K", "C", "A", "F"):
-        raise ValueError(f"order must be one of C, F, A and K, not {order!r}")
+    order, axes = order_of(order, "K"), range(tensor.ndim)
     if order in "CF" or not dims.is_known(*tensor._view.shaped.shape):
         return axes[::-1] if order == "F" else axes
     return None if tensor._view.layout is None else tensor._view.layout.axis_order(order)
@@ -177,6 +179,16 @@ def write(target: Any, value: Any, *, casting: Any = "unsafe", where: Any = True
         new = call(ops.where, call(ops.broadcast_to, mask, target.shape), new, target)
     replace_contents(target, new._node)
     return target
+
+
+def check_scalar_fits(value: Any, dtype: Any) -> None:
+    """A scalar that is assigned raises where NumPy's does. If its value is not known, NumPy must look at it."""
+    if isinstance(value, np.generic):
+        np.empty(1, dtype)[0] = value
+    elif isinstance(value, Tensor) and value._is_scalar and not takes_every_scalar(np.dtype(dtype), value.dtype):
+        running = tracer()
+        if running is not None and running.can_run_plain:
+            raise TypeError(f"a scalar of {value.dtype} raises if it does not fit {np.dtype(dtype)}; cast it first")
 
 
 def check_copy_in_place(target: Tensor, value: Any) -> None:
