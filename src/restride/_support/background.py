@@ -5,10 +5,12 @@ from __future__ import annotations
 import atexit
 import contextvars
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from restride._support.system import at_fork
+from restride._support.system import at_fork, usable_cpus
 
 busy = threading.RLock()
 """Held while a task runs. `fork` and exit wait for it, so that no import or compile is left half done."""
@@ -23,10 +25,54 @@ A module that a task imports cannot have hooks of its own for this: if `fork` is
 hooks that come after it.
 """
 
+_FULL_SPEED_FOR, _SLICE, _SLEEP_PER_WORK, _LONGEST_TASK = 0.2, 0.004, 10, 2.0
+
 _held: list[threading.RLock] = []
 _tasks: deque[Task] = deque()
 _worker: threading.Thread | None = None
 _starting = threading.Lock()
+
+
+class GivenUpError(Exception):
+    """A task has taken too long, or the process is ending or forking."""
+
+
+class _Running(threading.local):
+    """The time of this thread when its task began and when it last made way for others, and what held up none of them."""
+
+    began: float | None = None
+    paused = excused = 0.0
+
+
+_running = _Running()
+_wanted_elsewhere = threading.Event()
+
+
+def held_seconds() -> float:
+    """A clock of the time for which this thread has kept others from running."""
+    return time.thread_time() - _running.excused
+
+
+@contextmanager
+def without_gil() -> Iterator[None]:
+    """Around compiled code that lets Python run meanwhile."""
+    start = time.thread_time()
+    yield
+    _running.excused += (time.thread_time() - start) * (usable_cpus() > 1)
+
+
+def checkpoint() -> None:
+    """For long work that a task may do. Python code holds up all other threads, so after a while it mostly sleeps."""
+    if _running.began is None:
+        return
+    now = held_seconds()
+    if now - _running.began > _LONGEST_TASK or _wanted_elsewhere.is_set():
+        raise GivenUpError
+    if now - _running.began < _FULL_SPEED_FOR:
+        _running.paused = now
+    elif now - _running.paused > _SLICE:
+        _wanted_elsewhere.wait((now - _running.paused) * _SLEEP_PER_WORK)
+        _running.paused = now
 
 
 class Task:
@@ -37,6 +83,7 @@ class Task:
         self._context = contextvars.copy_context()
         self._done = threading.Event()
         self.error: Exception | None = None
+        self.was_interrupted = False
         _tasks.append(self)
         _keep_working()
 
@@ -48,11 +95,13 @@ class Task:
 
     def _run(self) -> None:
         work, self._work = self._work, None
+        _running.began = held_seconds()
         try:
             if work is not None:
                 self._context.run(work)
         except Exception as error:
             self.error = error.with_traceback(None)
+            self.was_interrupted = _wanted_elsewhere.is_set()
         self._done.set()
 
 
@@ -77,7 +126,9 @@ def _work() -> None:
 
 
 def _pause() -> None:
+    _wanted_elsewhere.set()
     busy.acquire()  # in this order, since a task may import
+    _wanted_elsewhere.clear()
     importing.acquire()
     _held[:] = fork_waits_for
     for lock in _held:
@@ -101,6 +152,7 @@ def _in_child() -> None:
 def _finish() -> None:
     with _starting:
         _tasks.clear()
+    _wanted_elsewhere.set()
     with busy:
         pass
 

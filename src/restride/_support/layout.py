@@ -1,18 +1,32 @@
 """Arithmetic on shapes and strides."""
 
 import ctypes
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array
+from restride._support.dtypes import Array, DType
 
 ARRAY_DATA = object.__basicsize__  # NumPy's ABI puts the data pointer right after the object's header
 
 
+_FIRST_ADDRESS = 8  # a buffer cannot begin at 0
+_ADDRESS_SPACE: Any = (ctypes.c_char * (sys.maxsize // 16 * 8)).from_address(_FIRST_ADDRESS)
+WORDS = memoryview(_ADDRESS_SPACE).cast("B").cast("N")
+DATA_WORD = (ARRAY_DATA - _FIRST_ADDRESS) // 8
+"""`WORDS[(id(array) >> 3) + DATA_WORD]` is an array's address, for code that cannot afford a call."""
+
+
 def address_of(array: Array) -> int:
-    """`array.ctypes.data`, in a tenth of the time."""
-    return ctypes.c_size_t.from_address(id(array) + ARRAY_DATA).value
+    """`array.ctypes.data`, in a twentieth of the time."""
+    return WORDS[(id(array) >> 3) + DATA_WORD]
+
+
+def array_at(address: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
+    """A view that keeps nothing alive."""
+    return np.ndarray(shape, dtype, WORDS, address - _FIRST_ADDRESS, strides)
 
 
 def dense_strides(shape: Sequence[int], unit: int = 1) -> tuple[int, ...]:

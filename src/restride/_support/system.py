@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import os
 import struct
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+_MAP_NORESERVE = 0x4000
 _LINUX_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 # SYSTEM_LOGICAL_PROCESSOR_INFORMATION as a cache fills it in: relation, level, line, size and type.
@@ -26,6 +28,16 @@ def at_fork(**hooks: Callable[[], object]) -> None:
     """`os.register_at_fork`, which a system with no `fork` neither has nor needs."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
+
+
+def reserved(size: int, refusal: MemoryError) -> mmap.mmap:
+    """Addresses for which the system promises no memory. Raises `refusal` where there are not so many."""
+    try:
+        return (
+            mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE) if sys.platform == "linux" else mmap.mmap(-1, size)
+        )
+    except (OSError, OverflowError):
+        raise refusal from None
 
 
 def usable_cpus() -> int:

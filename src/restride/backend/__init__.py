@@ -3,6 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias, cast
 
 from restride._support.dtypes import Array
@@ -10,6 +11,9 @@ from restride.plan.model import Plan, Stage
 
 StageRunner: TypeAlias = Callable[[tuple[Any, ...], Sequence[Array]], None]
 """Runs one stage, given a view of each of the plan's buffers and a host copy of each of its tables."""
+
+kernel_result: ContextVar[int | None] = ContextVar("restride.kernel_result", default=None)
+"""Set as compiled code returns, so that a caller who was interrupted can tell whether a stage has run."""
 
 _MODULES = {"numpy": "numpy", "llvm": "llvm", "opencl": "gpu.opencl", "cuda": "gpu.cuda"}
 NAMES = tuple(_MODULES)

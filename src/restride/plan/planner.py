@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+from restride._support import background
 from restride._support.dtypes import INT64, Array
 from restride._support.layout import dense_strides, is_dense
 from restride._support.reductions import REDUCTION_BY, total_dtype
@@ -98,7 +99,7 @@ class _Planner:
         self.buffers = Buffers()
         self._order, self._setting, self._starts, self._apart, self._looped = order, setting, starts, apart, looped
         self._rank = {node: position for position, node in enumerate(order)}
-        self._costs = reuse.element_costs(order)
+        self._costs, self._repeat_costs = reuse.element_costs(order), reuse.repeat_costs(order)
         self._drafts: list[Draft] = []
         self._waiting: defaultdict[Node, list[Piece]] = defaultdict(list)
         self._sources = {source: self._add("source", source, strides) for source, strides in setting.sources.items()}
@@ -115,6 +116,7 @@ class _Planner:
                 self._schedule([self._root(output, tuple([cells(0, n) for n in shape_of(output)]), buffer)])
         for node in reversed(self._order):
             if node in self._waiting:
+                background.checkpoint()
                 self._schedule(self._visit(node, self._waiting.pop(node)))
         stages = stages_of(self._drafts[::-1], self.buffers, self._setting.aliases)
         plan = Plan(tuple(self.buffers), tuple(stages), tuple([each.table for each in self._tables]))
@@ -183,6 +185,8 @@ class _Planner:
             return self._store(node, pieces, "its terms would make the expression that reads it too long")
         if node in self._costs and (role := reuse.role_if_stored(node, self._costs[node], pieces)):
             return self._store(node, pieces, "it is costly, and each element is used several times", role)
+        if node in self._repeat_costs and reuse.is_repeated_too_often(node, self._repeat_costs[node], pieces):
+            return self._store(node, pieces, "each element is used several times")
         try:
             return self._pull(node, pieces)
         except UnfusableError as obstacle:
@@ -258,18 +262,27 @@ class _Planner:
         for piece, slot in reads:
             regions.point_into(piece, slot, shape_of(node), region, like.dtype.itemsize)
         layout = dense(like.role, shape, like.dtype)
-        if len(reads) == 1 and like.dtype == node.dtype and self._only_copies(pieces[0], math.prod(shape), node):
-            # The stage that would copy the new buffer gives up its own instead.
-            draft = pieces[0].draft
+        copies = [
+            piece for piece in pieces if like.dtype == node.dtype and self._only_copies(piece, math.prod(shape), node)
+        ]
+        if copies and (len(reads) == 1 or (isinstance(node, Map | Cast | Concat) and self._is_free_result(copies[0]))):
+            # The stage that would copy the new buffer gives up its own instead, and the others read that.
+            draft = copies[0].draft
             self._drafts.remove(draft)
             self.buffers[draft.buffer] = self.buffers[draft.buffer]._replace(shape=shape, strides=layout.strides)
-            return [], region, draft.buffer
+            for piece, slot in reads:
+                piece.targets[slot] = draft.buffer
+            return [piece for piece in pieces if piece is not copies[0]], region, draft.buffer
         buffer = self.buffers.add(layout._replace(reason=like.reason))
         for piece, slot in reads:
             piece.targets[slot] = buffer
             if like.dtype != node.dtype:
                 piece.define(slot, "cast", node.dtype, (piece.new_leaf(buffer, piece.rows[slot]),))
         return pieces, region, buffer
+
+    def _is_free_result(self, piece: Piece) -> bool:
+        buffer = piece.draft.buffer
+        return self.buffers[buffer].role == "output" and all(alias.output != buffer for alias in self._setting.aliases)
 
     def _only_copies(self, piece: Piece, size: int, node: Node) -> bool:
         buffer = self.buffers[piece.draft.buffer]

@@ -1,6 +1,7 @@
 """Values that are used more than once: finding equal reductions, and choosing between storing and recomputing."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields
 
@@ -8,17 +9,32 @@ import numpy as np
 
 from restride._support.cache import value_key
 from restride._support.dtypes import Array
-from restride._support.symbolic import length_of
-from restride.graph import Cast, Map, Node, Reduce, Reshape, Slice, Source, Transpose, rebuild
+from restride._support.symbolic import example, length_of, unguarded
+from restride.graph import (
+    Broadcast,
+    Cast,
+    Concat,
+    Map,
+    Node,
+    Reduce,
+    Reshape,
+    Slice,
+    Source,
+    Transpose,
+    Unfold,
+    rebuild,
+)
 from restride.graph.scalars import SCALARS
 from restride.plan import regions
 from restride.plan.bound import shape_of, term_count
 from restride.plan.boxes import MAX_LANES
+from restride.plan.limits import MAX_TERMS
 from restride.plan.model import Role
 from restride.plan.piece import DEST, Piece
 
 # The work of one element, counted in additions.
 _COSTLY, _WORTH_A_STAGE, _DIVISION = 1000, 4, 4
+_WORTH_A_PASS, _LONG_CHAIN = 24, 8  # loads and additions
 _LEAST_SAVING = 1 << 14  # evaluations; saving fewer does not pay for a further stage
 _MANY_USES = 16  # a stored value that is used so often adds little traffic, and counts as no pass
 
@@ -50,6 +66,62 @@ def element_costs(order: Sequence[Node]) -> dict[Node, int]:
             if cost := min(own + sum([costs.get(operand, 0) for operand in node.operands]), _COSTLY):
                 costs[node] = cost
     return costs
+
+
+def repeat_costs(order: Sequence[Node]) -> dict[Node, int]:
+    """What it costs to compute one element of a node again, beyond the one load that a stored copy would take.
+
+    A value that is costly and has several readers is expected to be stored, and counts as one load for them.
+    """
+    readers = Counter([operand for node in order for operand in set(node.operands)])
+    steps: dict[Node, frozenset[object]] = {}
+    for node in order:
+        below = [
+            frozenset([operand]) if readers[operand] > 2 and len(steps[operand]) > _LONG_CHAIN else steps[operand]
+            for operand in node.operands
+        ]
+        if isinstance(node, Map | Cast):
+            own = [(node, part) for part in range(_DIVISION if getattr(node, "op", "") in ("divide", "sqrt") else 1)]
+            found = frozenset(own).union(*below)
+        elif isinstance(node, Slice) or (isinstance(node, Reduce) and term_count(node) <= MAX_TERMS):
+            copies = range(example(term_count(node)) if isinstance(node, Reduce) else 1)
+            found = frozenset([(node, copy, step) for copy in copies for step in below[0]])
+        elif isinstance(node, Concat | Reshape | Transpose | Unfold):
+            found = max(below, key=len)
+        else:
+            found = frozenset() if isinstance(node, Broadcast) else frozenset([node])
+        steps[node] = found if len(found) <= _WORTH_A_PASS else frozenset([(node, n) for n in range(_WORTH_A_PASS + 1)])
+    return {
+        node: len(found) - 1
+        for node, found in steps.items()
+        if len(found) > 1 and isinstance(node, Map | Cast | Concat)
+    }
+
+
+def is_repeated_too_often(node: Node, cost: int, pieces: Sequence[Piece]) -> bool:
+    """As the result of one stencil is by the next."""
+    with unguarded():
+        sizes = [
+            _moving_size(piece, row)
+            for piece in pieces
+            if not any(tag > 0 for tag in piece.tags)
+            for row in {piece.rows[slot] for slot in piece.reads_of(node)}
+        ]
+        moving = sum(sizes)
+        if moving <= 2 * max(sizes, default=0):
+            return False
+        needed = math.prod(
+            [
+                example(length_of(each))
+                for each in regions.hull(shape_of(node), [(p, s) for p in pieces for s in p.reads_of(node)])
+            ]
+        )
+    return moving > 2 * needed and (moving - needed) * cost >= _WORTH_A_PASS * needed
+
+
+def _moving_size(piece: Piece, row: Sequence[int]) -> int:
+    """The evaluations of one read, but for those of a broadcast."""
+    return math.prod([example(extent) for extent, stride in zip(piece.extents, row[1:]) if example(stride)])
 
 
 def role_if_stored(node: Node, cost: int, pieces: Sequence[Piece]) -> Role | None:

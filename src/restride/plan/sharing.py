@@ -12,13 +12,15 @@ _MAX_STEPS = 384
 
 
 def with_shared_reads(stages: Sequence[Stage], buffers: Sequence[Buffer]) -> list[Stage]:
-    """No stage reads a result, so a joint stage can take the place of the last of its members."""
+    """A joint stage takes the place of the last of its members, so none is a result that another stage reads."""
+    read = {access.buffer for stage in stages for box in stage.boxes for access in box.inputs}
     alike: defaultdict[Hashable, list[list[int]]] = defaultdict(list)
     result: dict[int, Stage] = {}
     members: dict[int, WriteStage] = {}
     for position, stage in enumerate(stages):
         result[position] = stage
-        if isinstance(stage, WriteStage) and buffers[stage.buffer].role == "output" and _can_share(stage):
+        is_last = buffers[stage.buffer].role == "output" and stage.buffer not in read
+        if isinstance(stage, WriteStage) and is_last and _can_share(stage):
             members[position] = stage
             groups = alike[_layout(stage), _main_access(stage)]
             if groups and _fit_together([*[members[member] for member in groups[-1]], stage]):

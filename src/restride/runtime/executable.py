@@ -1,5 +1,6 @@
 """One plan, made ready on one backend, and the running of its stages."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from restride._support.errors import RefusalError
 from restride.arrays import Device, Stored, View, aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
 from restride.plan import traffic
-from restride.plan.model import Plan, ReduceStage
+from restride.plan.model import Plan, ReduceStage, WriteStage
 from restride.plan.verify import verify
 from restride.runtime import fetching
 from restride.runtime.settings import Settings, thread_count
@@ -52,6 +53,8 @@ class Executable:
         self._released = traffic.lifetimes(plan)
         self._runners: list[backends.StageRunner] | None = None
         self._threads = 1
+        first = plan.stages[0] if len(plan.stages) == 1 else None
+        self._is_one_step = isinstance(first, WriteStage) and not first.in_place
         self._traffic = traffic_of(plan)
         expressions = frozenset(box.expression for stage in plan.stages for box in stage.boxes)
         self._threaded = device is None and is_worth_threads(plan, self._traffic)
@@ -120,6 +123,38 @@ class Executable:
             warmup.count_run()
             self._compile_if_warm()
         return outputs
+
+    def resumable(
+        self, sources: Sequence[Array], targets: Sequence[Array], tables: Sequence[Array]
+    ) -> Callable[[], None]:
+        """A run on the host. If a signal's handler raises in the middle, another call does what is left."""
+        runners, stages = self._prepared(None), self.plan.stages
+        buffers: list[Any] = [*sources, *targets, *self._supplies.on_host(sources, tables)]
+        if self._is_one_step and self._warmup is None:
+            return functools.partial(runners[0], tuple(buffers), tables)
+        done, started = 0, -1
+
+        def run() -> None:
+            nonlocal done, started
+            while done < len(stages):
+                stage = stages[done]
+                if buffers[stage.buffer] is None:
+                    scratch = self.plan.buffers[stage.buffer]
+                    buffers[stage.buffer] = aligned_empty(scratch.shape, scratch.dtype)
+                if not (isinstance(stage, WriteStage) and stage.in_place):  # any other stage may run twice
+                    runners[done](tuple(buffers), tables)
+                elif started < done or backends.kernel_result.get() is None:
+                    backends.kernel_result.set(None)
+                    started = done
+                    runners[done](tuple(buffers), tables)
+                done += 1
+                for position in self._released[done - 1]:
+                    buffers[position] = None
+            if (warmup := self._warmup) is not None:
+                warmup.count_run()
+                self._compile_if_warm()
+
+        return run
 
     def shortcut(self, constants: Sequence[Array]) -> Callable[..., Array] | None:
         """For settled host work with one result: the least that a call can cost. It takes the leading sources."""

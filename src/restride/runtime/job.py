@@ -130,6 +130,11 @@ class Job:
             check(arrays, views, device, fixed)
         return (self._build(tables)[1] if self._replans else self.executable).run(views, targets, tables, device, fixed)
 
+    def resumable(self, sources: Sequence[Array], targets: Sequence[Array]) -> Callable[[], None]:
+        """As `Executable.resumable`, for a caller who knows that every index is valid."""
+        tables = self._tables(sources) if self._starts else ()
+        return (self._build(tables)[1] if self._replans else self.executable).resumable(sources, targets, tables)
+
 
 class _IndexCheck:
     """Raises, before anything is written, if an index that a kernel computes would be out of bounds."""

@@ -17,7 +17,9 @@ from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array
 from restride._support.errors import RefusalError
 from restride._support.importing import imported
+from restride._support.layout import address_of
 from restride._support.symbolic import Derivation
+from restride.arrays.numpy import CACHE_LINE
 from restride.graph import Node, Resized
 from restride.graph.filters import Filter, band_of
 from restride.graph.patterns import Pattern
@@ -39,6 +41,13 @@ _BANDS, _LARGEST_BAND_KEPT = 2048, 4096  # taps
 _bands: BoundedCache[Filled] = BoundedCache(_BANDS)
 
 
+class Placed(NamedTuple):
+    """All that a recipe needs of its arrays: each source's strides, and where in a cache line each given result begins."""
+
+    strides: list[tuple[int, ...]]
+    misalignments: list[int]
+
+
 class _GivenBand(NamedTuple):
     """A filter that has its band already."""
 
@@ -57,11 +66,13 @@ class Recipes:
         self._recipes: list[Recipe] = []
         self._runs = self._misses = self._tries = 0
 
-    def run(self, numbers: Sequence[int], arrays: Sequence[Array], settings: Settings) -> list[Array] | None:
-        """None if no recipe serves these sizes."""
+    def run(
+        self, numbers: Sequence[int], arrays: Sequence[Array], settings: Settings, outs: Sequence[Array] = ()
+    ) -> list[Array] | None:
+        """None if no recipe serves these sizes. `outs`, if given, are dense and overlap no source."""
         if self._recipes:
             filled = self._filled(numbers)
-            inputs = array.array("q", _inputs(numbers, arrays, filled)).tobytes()
+            inputs = array.array("q", self._inputs(numbers, *placed(arrays, outs), filled)).tobytes()
             envelopes = tuple([band.envelope for band in filled])
             for place, recipe in enumerate(recipes := self._recipes):
                 words = recipe.evaluate(inputs, envelopes)
@@ -71,7 +82,7 @@ class Recipes:
                         self._runs += 1
                         if place:  # so those that serve most come to be tried first
                             self._recipes = [*recipes[: place - 1], recipe, recipes[place - 1], *recipes[place + 1 :]]
-                        return recipe.run(words, arrays, filled, threads)
+                        return recipe.run(words, arrays, outs, filled, threads)
         self._misses += 1
         return None
 
@@ -81,7 +92,7 @@ class Recipes:
         if results is None and self._misses >= (1 if self._tries else _MISSES_BEFORE_RECIPE) and self.may_add():
             is_loaded = settings.backend == "llvm" or warmup.is_compiler_ready()
             if (is_loaded or self._misses >= _MISSES_BEFORE_LOADING) and warmup.occasion.get() != "later":
-                self.add(numbers, arrays, settings)
+                self.add(numbers, placed(arrays, ()), settings)
                 return self.run(numbers, arrays, settings)
         return results
 
@@ -90,7 +101,7 @@ class Recipes:
         unpaid = self._tries - _FREE_RECIPES - self._runs // _RUNS_PER_RECIPE
         return unpaid < 0 or self._misses >= 4 << unpaid
 
-    def add(self, numbers: Sequence[int], arrays: Sequence[Array], settings: Settings) -> None:
+    def add(self, numbers: Sequence[int], places: Placed, settings: Settings) -> None:
         """Make a recipe that serves these sizes, if their plan can be one."""
         self._tries, self._misses = self._tries + 1, 0
         if not warmup.can_compile():
@@ -98,7 +109,7 @@ class Recipes:
         derivation = Derivation()
         token = symbolic.recording.set(derivation)
         try:
-            recipe = self._recorded(derivation, numbers, arrays, settings)
+            recipe = self._recorded(derivation, numbers, places, settings)
         except RefusalError:
             self._tries += _FREE_RECIPES
             return
@@ -106,13 +117,12 @@ class Recipes:
             symbolic.recording.reset(token)
         self._recipes = [*self._recipes[: _RECIPES_PER_PATTERN - 1], recipe]
 
-    def _recorded(
-        self, derivation: Derivation, numbers: Sequence[int], arrays: Sequence[Array], settings: Settings
-    ) -> Recipe:
+    def _recorded(self, derivation: Derivation, numbers: Sequence[int], places: Placed, settings: Settings) -> Recipe:
         filled = self._filled(numbers)
-        inputs = iter([derivation.input(number) for number in _inputs(numbers, arrays, filled)])
+        inputs = iter([derivation.input(number) for number in self._inputs(numbers, *places, filled)])
         sizes = [next(inputs) for _ in numbers]
-        strides = [tuple([next(inputs) for _ in each.strides]) for each in arrays]
+        strides = [tuple([next(inputs) for _ in each]) for each in places.strides]
+        misalignments = [next(inputs) for _ in range(self._pattern.results)]
         axes = enumerate(zip(self._pattern.resized, filled))
 
         def refilter(operand: Node, resized: Resized) -> Filter:
@@ -131,7 +141,22 @@ class Recipes:
             traffic = traffic_of(plan)
         _demand(symbolic.example(traffic) // _SIZE_RANGE <= traffic <= symbolic.example(traffic) * _SIZE_RANGE)
         threads = thread_count(settings) if is_worth_threads(plan, traffic) else None
-        return _backend().Recipe(plan, [output.shape for output in outputs], derivation, threads)
+        return _backend().Recipe(plan, [output.shape for output in outputs], misalignments, derivation, threads)
+
+    def _inputs(
+        self,
+        numbers: Sequence[int],
+        strides: Sequence[Sequence[int]],
+        misalignments: list[int],
+        filled: Sequence[Filled],
+    ) -> list[int]:
+        inputs = [*numbers]
+        for each in strides:
+            inputs += each
+        inputs += misalignments or [-1] * self._pattern.results
+        for band in filled:
+            inputs += band.facts
+        return inputs
 
     def _filled(self, numbers: Sequence[int]) -> list[Filled]:
         found = []
@@ -153,13 +178,8 @@ def recipes_for(pattern: Pattern) -> Recipes:
     return _by_pattern.get(pattern.key) or _by_pattern.add(pattern.key, Recipes(pattern))
 
 
-def _inputs(numbers: Sequence[int], arrays: Sequence[Array], filled: Sequence[Filled]) -> list[int]:
-    inputs = [*numbers]
-    for each in arrays:
-        inputs += each.strides
-    for band in filled:
-        inputs += band.facts
-    return inputs
+def placed(arrays: Sequence[Array], outs: Sequence[Array]) -> Placed:
+    return Placed([each.strides for each in arrays], [address_of(out) % CACHE_LINE for out in outs])
 
 
 def _demand(condition: object) -> None:

@@ -21,9 +21,6 @@ from restride.runtime import Segment
 Function = TypeVar("Function", bound=Callable[..., Any])
 Runner = Callable[[Segment, Sequence[Any], Sequence[Any] | None], list[Any]]
 
-observer: ContextVar[Runner | None] = ContextVar("restride.observer", default=None)
-"""Takes the place of `run` while a frontend records a function that may call restride itself."""
-
 inside_torch_call = ContextVar("restride.inside_torch_call", default=False)
 """Set once `dynamo.call` has taken a call, so that the operations within it do not go there again."""
 
@@ -40,8 +37,6 @@ class ForeignExtents(Protocol):
 
 def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
     """`segment.run`, unless one of the arrays belongs to a framework that must take part."""
-    if (observe := observer.get()) is not None:
-        return observe(segment, arrays, outs)
     tensors = False
     for array in arrays:
         library = None if type(array) is np.ndarray else library_of(array)

@@ -13,7 +13,7 @@ from restride.backend.llvm.borders import with_borders_apart
 from restride.backend.llvm.reduce import reducing_tables
 from restride.backend.llvm.resample import resampler
 from restride.backend.llvm.schedule import Scheduler
-from restride.backend.llvm.table import Table
+from restride.backend.llvm.table import Table, minor_expressions
 from restride.backend.llvm.target import LINE, host
 from restride.backend.llvm.tuning import tuning_for
 from restride.backend.lowering import lower, unsupported
@@ -34,7 +34,7 @@ def refusal(plan: Plan, device: None) -> str | None:
 
 def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
     if isinstance(stage, ReduceStage):
-        return _reducer(stage, threads)
+        return _reducer(plan, stage, threads)
     if isinstance(stage, ResampleStage):
         return _resampler(plan, stage, threads)
     return _writer(plan, stage, threads) if isinstance(stage, WriteStage) else _accumulator(plan, stage, threads)
@@ -50,6 +50,7 @@ class Writing:
             for each in with_borders_apart(list(stage.boxes))
         )
         self._boxes = [part for box in boxes for part in _in_whole_lines(box)] if stage.also else boxes
+        self._minor = minor_expressions(plan, [*self._boxes, *self._borders])
         tuning = tuning_for(self._target)
         with unguarded():
             written = sum(box.bytes_written for box in boxes)  # of the first destination, by which blocks are measured
@@ -66,6 +67,7 @@ class Writing:
         tuning, written, traffic = self._tuning, self._written, self._traffic
         share = written // (self._threads * tuning.chunks_per_thread)
         table = Table(greatest(share, tuning.smallest_chunk * written // traffic))
+        table.minor = self._minor
         scheduler = Scheduler(table, tuning, self._target.vector_bytes, self._in_place, misalignment)
         (scheduler.add_blocked if self.is_blocked else scheduler.add_unblocked)(self._boxes)
         scheduler.add_borders(self._borders)
@@ -99,8 +101,8 @@ def _in_whole_lines(box: Box) -> list[Box]:
     return [section(box, 0, 0, whole), canonical(section(box, 0, whole, box.extents[0]))]
 
 
-def _reducer(stage: ReduceStage, threads: int) -> StageRunner:
-    in_order = reducing_tables(stage, host(), tuning_for(host()), threads)
+def _reducer(plan: Plan, stage: ReduceStage, threads: int) -> StageRunner:
+    in_order = reducing_tables(plan, stage, host(), tuning_for(host()), threads)
 
     def run(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
         for table in in_order:

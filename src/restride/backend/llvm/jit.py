@@ -39,11 +39,15 @@ except OSError as error:  # linking would abort the process
 
 
 class Code:
-    """Loaded functions. The code is freed with this object, so whatever holds an address holds this too."""
+    """Loaded functions. The code is freed with this object, so whatever holds an address holds this too.
 
-    def __init__(self, source: str, names: Sequence[str]) -> None:
+    Code that `is_minor` runs so little that it is compiled without optimisation, in a quarter of the time.
+    """
+
+    def __init__(self, source: str, names: Sequence[str], is_minor: bool = False) -> None:
+        background.checkpoint()
         with _lock:
-            builder = llvm.JITLibraryBuilder().add_object_img(compile_object(source, host()))
+            builder = llvm.JITLibraryBuilder().add_object_img(compile_object(source, host(), is_minor))
             for name in names:
                 builder.export_symbol(name)
             # No other library is linked, so a call to a missing helper fails here instead of crashing later.
@@ -53,10 +57,10 @@ class Code:
         self.addresses: list[int] = [self._library[name] for name in names]
 
 
-def compile_object(source: str, target: Target) -> bytes:
+def compile_object(source: str, target: Target, is_minor: bool = False) -> bytes:
     """An object file. The only pass turns variables into registers: the IR is already what should run."""
     with _lock:
-        machine, passes = _toolchain(target)
+        machine, passes = _toolchain(target, 0 if is_minor else 2)
         if target.is_windows:
             source += "".join(f'\nmodule asm "{line}"' for line in _STACK_PROBE.splitlines())
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
@@ -67,11 +71,12 @@ def compile_object(source: str, target: Target) -> bytes:
                 llvm.create_pass_builder(machine, options) as builder,
             ):
                 passes.run(module, builder)
-            return machine.emit_object(module)
+            with background.without_gil():
+                return machine.emit_object(module)
 
 
 @functools.cache
-def _toolchain(target: Target) -> tuple[Any, Any]:
+def _toolchain(target: Target, level: int) -> tuple[Any, Any]:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     triple, relocation, model = target.triple, "pic", "small"
@@ -80,7 +85,7 @@ def _toolchain(target: Target) -> tuple[Any, Any]:
         triple, relocation, model = f"{triple}-elf", "static", "large"
         llvm.initialize_native_asmparser()
     machine = llvm.Target.from_triple(triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc=relocation, codemodel=model
+        cpu=target.cpu, features=target.features, opt=level, reloc=relocation, codemodel=model
     )
     passes = llvm.create_new_module_pass_manager()
     passes.add_verifier()

@@ -5,14 +5,17 @@ import functools
 import queue
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from restride._support import system
+from restride.backend import kernel_result
 from restride.backend.llvm import driver, staging
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.target import host
 
 _POINTER, _OBJECT, _COUNT = ctypes.c_void_p, ctypes.py_object, ctypes.c_int64
-
+# As a result type, ctypes calls it before Python can run a signal's handler.
+_RETURNED: Any = kernel_result.set
 
 is_loaded = False
 
@@ -35,7 +38,7 @@ def flush_address() -> int:
 @functools.cache
 def run_alone(release_gil: bool) -> Callable[[int, tuple[object, ...], object], None]:
     """A function of a table's address, a tuple of NumPy arrays and the thread's scratch."""
-    prototype = (ctypes.CFUNCTYPE if release_gil else ctypes.PYFUNCTYPE)(None, _POINTER, _OBJECT, _POINTER)
+    prototype = (ctypes.CFUNCTYPE if release_gil else ctypes.PYFUNCTYPE)(_RETURNED, _POINTER, _OBJECT, _POINTER)
     return prototype(_driver()["alone"])
 
 
@@ -50,7 +53,8 @@ class _Pool:
     def __init__(self) -> None:
         self._mailbox = (ctypes.c_int64 * driver.MAILBOX_SIZE)()
         self._mailbox[driver.YIELD] = system.yield_address()
-        self._together = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _OBJECT, _POINTER, _COUNT)(_driver()["together"])
+        together = ctypes.CFUNCTYPE(_RETURNED, _POINTER, _POINTER, _OBJECT, _POINTER, _COUNT)
+        self._together = together(_driver()["together"])
         self._serve = ctypes.CFUNCTYPE(None, _POINTER, _POINTER)(_driver()["serve"])
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._threads = 0

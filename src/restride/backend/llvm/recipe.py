@@ -9,7 +9,7 @@ from restride._support.bands import Band
 from restride._support.dtypes import Array, DType
 from restride._support.errors import RefusalError
 from restride._support.layout import address_of
-from restride._support.symbolic import Derivation
+from restride._support.symbolic import Derivation, fixed
 from restride.arrays import aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
 from restride.backend import llvm
@@ -63,11 +63,17 @@ class Recipe:
     """It runs on the plan's sources, and gives new results of `shapes`. Raises RefusalError if the plan cannot be one.
 
     The derivation's outputs are a header of the few numbers that Python needs, and then the words of each table.
+    `misalignments` say how far past a cache line each result begins, or are -1 for results that the recipe makes.
     It may be run on up to `threads` threads, or with None on the calling thread alone.
     """
 
     def __init__(
-        self, plan: Plan, shapes: Sequence[Sequence[int]], derivation: Derivation, threads: int | None
+        self,
+        plan: Plan,
+        shapes: Sequence[Sequence[int]],
+        misalignments: Sequence[int],
+        derivation: Derivation,
+        threads: int | None,
     ) -> None:
         if plan.tables or plan.with_role("region") or llvm.refusal(plan, None):
             raise RefusalError("the host has a part in running the plan")
@@ -75,6 +81,7 @@ class Recipe:
         self._sources, self._outputs = len(plan.with_role("source")), len(plan.with_role("output"))
         self._constants = [buffer.value for buffer in plan.buffers[self._sources :]]
         results = dict(enumerate(shapes, self._sources))
+        self._misalignments = dict(enumerate(misalignments, self._sources))
         self._made = [
             _Made(
                 position,
@@ -93,7 +100,7 @@ class Recipe:
             del run.table.words  # the table stays for the sake of its kernels
         self._header_size = len(self._header)
         self.evaluate = Evaluator(derivation.formulas(words, keeps_errors=False))
-        del self._header
+        del self._header, self._misalignments
 
     def _noted(self, *numbers: int) -> slice:
         self._header += numbers
@@ -103,15 +110,19 @@ class Recipe:
         chunks, table.chunks = table.chunks, 0
         return _Run(table, self._noted(chunks).start)
 
+    def _misalignment(self, plan: Plan, buffer: int) -> int | None:
+        given = fixed(self._misalignments.get(buffer, -1))
+        return given if given >= 0 else 0 if plan.buffers[buffer].nbytes >= ALIGNED_FROM else None
+
     def _runs_of(self, plan: Plan, stage: Stage, threads: int) -> list[_Run]:
         if isinstance(stage, WriteStage):
             writing = llvm.Writing(plan, stage, threads)
-            aligned = all(
-                plan.buffers[at].nbytes >= ALIGNED_FROM for at in (stage.buffer, *stage.also) if writing.streams
-            )
-            return [self._run_of(writing.table(0 if writing.streams and aligned else None))]
+            first, *others = [
+                self._misalignment(plan, at) for at in (stage.buffer, *stage.also) if writing.streams
+            ] or [None]
+            return [self._run_of(writing.table(None if others and {first, *others} != {0} else first))]
         if isinstance(stage, ReduceStage):
-            return list(map(self._run_of, reducing_tables(stage, host(), tuning_for(host()), threads)))
+            return list(map(self._run_of, reducing_tables(plan, stage, host(), tuning_for(host()), threads)))
         if not isinstance(stage, ResampleStage):
             raise RefusalError("overlapping windows are sorted into bins for each size")
         every, others = strips_of(plan, stage)
@@ -125,11 +136,13 @@ class Recipe:
         borders = stage.writes._replace(boxes=tuple(others), partial=True)
         return [resize, *(self._runs_of(plan, borders, threads) if others else ())]
 
-    def run(self, words: Array, sources: Sequence[Array], filled: Sequence[Filled], threads: int) -> list[Array]:
+    def run(
+        self, words: Array, sources: Sequence[Array], outs: Sequence[Array], filled: Sequence[Filled], threads: int
+    ) -> list[Array]:
         """`words` are what `evaluate` gave for these sources."""
         header, address = words[1 : 1 + self._header_size].tolist(), address_of(words)
-        buffers: list[Any] = [*sources, *self._constants]
-        for position, make, shape, dtype in self._made:
+        buffers: list[Any] = [*sources, *outs, *self._constants[len(outs) :]]
+        for position, make, shape, dtype in self._made[len(outs) :]:
             buffers[position] = make(header[shape], dtype)
         for run, offset in zip(self._runs, self._offsets):
             tables = [filled[number].table(entry) for number, entry in run.bands]

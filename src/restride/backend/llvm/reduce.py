@@ -6,18 +6,18 @@ from collections.abc import Iterator
 
 from restride._support.symbolic import unguarded
 from restride.backend.llvm import prefetch, records
-from restride.backend.llvm.table import Table
+from restride.backend.llvm.table import Table, minor_expressions
 from restride.backend.llvm.target import LINE, Target
 from restride.backend.llvm.tiles import Tile, reducing_tile, totals_tile
 from restride.backend.llvm.tuning import Tuning
 from restride.backend.lowering import lower, lower_term
 from restride.plan.boxes import combining, main_read, section
-from restride.plan.model import Box, ReduceStage
+from restride.plan.model import Box, Plan, ReduceStage
 
 _LEAST_ROW = 1024  # totals that lie side by side in a block, so that it reads long runs of the source
 
 
-def reducing_tables(stage: ReduceStage, target: Target, tuning: Tuning, threads: int) -> list[Table]:
+def reducing_tables(plan: Plan, stage: ReduceStage, target: Target, tuning: Tuning, threads: int) -> list[Table]:
     """Tables to run one after another. Boxes may share totals, so only the blocks of one box run at the same time."""
     tables = []
     members = zip(stage.boxes, stage.accumulators)
@@ -26,6 +26,7 @@ def reducing_tables(stage: ReduceStage, target: Target, tuning: Tuning, threads:
         for batch in [lowered] if is_small else [[member] for member in lowered]:
             work = sum(_terms(box) for box, _ in batch)
             tables.append(Table(max(work // (threads * tuning.chunks_per_thread), tuning.reduce_block)))
+            tables[-1].minor = minor_expressions(plan, [box for box, _ in batch])
             walk = _Walk(tables[-1], stage.reduce, target, tuning)
             if is_small:
                 tables[-1].add_task([word for box, count in batch for word in walk.call(box, box, count)], [], work)

@@ -2,22 +2,25 @@
 
 import array
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array
 from restride._support.layout import address_of, ceil_div
-from restride._support.symbolic import all_fixed, greatest, least, recording
+from restride._support.symbolic import all_fixed, example, greatest, least, recording
 from restride.backend.llvm import driver, pool, records
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.kernel import kernel_source
 from restride.backend.llvm.tiles import Kernel, Tile
-from restride.plan.model import Box
+from restride.plan.model import Box, Expression, Plan
 
 _KERNELS_KEPT = 512
 _LARGEST_BUNDLE = 64  # every round visits every task of its bundle
+
+_MINOR_SHARE = 128
 
 _kernels: BoundedCache[Code] = BoundedCache(_KERNELS_KEPT)
 
@@ -40,6 +43,8 @@ class Table:
         self._data: list[Array] = []
         self._length = self._bytes = 0
         self._code: dict[Kernel, Code] = {}
+        self.minor: Container[Expression] = ()
+        """The expressions that take so little of the plan's time that their kernels need not be fast."""
 
     def call(
         self,
@@ -68,12 +73,15 @@ class Table:
         extents = [1 if loop is None else box.extents[loop] for loop in loops[:2]]
         steps = [step for access in (box.dest, *box.reads) for _, step in access.lookups]
         outer_extents = [box.extents[loop] for loop in outer]
-        return records.call_words(self._address(tile.kernel), extents, outer_extents, operands, steps, streams)
+        return records.call_words(
+            self._address(tile.kernel, box.expression in self.minor), extents, outer_extents, operands, steps, streams
+        )
 
-    def _address(self, kernel: Kernel) -> int:
+    def _address(self, kernel: Kernel, is_minor: bool) -> int:
         kernel = all_fixed(kernel) if self.dtype.hasobject else kernel
-        code = self._code.get(kernel) or _kernels.get(kernel)
-        self._code[kernel] = code or _kernels.add(kernel, Code(kernel_source(kernel), ["kernel"]))
+        key = (kernel, "minor") if is_minor else kernel
+        code = self._code.get(kernel) or _kernels.get(kernel) or _kernels.get(key)
+        self._code[kernel] = code or _kernels.add(key, Code(kernel_source(kernel), ["kernel"], is_minor))
         return self._code[kernel].addresses[0]
 
     def add_task(self, words: list[records.Word], loops: Sequence[tuple[int, int]], block_bytes: int) -> None:
@@ -118,3 +126,13 @@ class Table:
 
     def run(self, arrays: tuple[object, ...], threads: int) -> None:
         pool.run(self.address, arrays, min(threads, self.chunks))
+
+
+def minor_expressions(plan: Plan, boxes: Sequence[Box]) -> set[Expression]:
+    """Of these lowered boxes, those at the edges of a stencil and the like."""
+    largest = max(math.prod(map(example, box.extents)) for stage in plan.stages for box in stage.boxes)
+    cells: Counter[Expression] = Counter()
+    for box in boxes:
+        cells[box.expression] += math.prod(map(example, box.extents))
+    is_tiny = cells.total() * _MINOR_SHARE <= largest
+    return {each for each, count in cells.items() if count * _MINOR_SHARE <= largest and (len(each) > 1 or is_tiny)}

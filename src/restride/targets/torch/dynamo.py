@@ -31,10 +31,6 @@ _closed_over = types.SimpleNamespace()
 _serials = itertools.count()
 
 
-Judge = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], bool]
-"""Says whether a function, given these arguments, is PyTorch code."""
-
-
 class _Object(NamedTuple):
     name: str
 
@@ -46,11 +42,8 @@ class _Slice(NamedTuple):
 class _Site:
     """One call in a compiled function. `parameters` are the tensors that it closes over and must keep following."""
 
-    def __init__(
-        self, entry: Any, trace: Callable[..., Any], function: Callable[..., Any], judge: Judge | None
-    ) -> None:
-        self.entry, self.trace, self.function, self.judge = entry, trace, function, judge
-        self.is_pytorch_code = False
+    def __init__(self, entry: Any, trace: Callable[..., Any], function: Callable[..., Any]) -> None:
+        self.entry, self.trace, self.function = entry, trace, function
         self.parameters: list[Any] = []
 
 
@@ -81,25 +74,19 @@ def call(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     out: Any,
-    judge: Judge | None = None,
 ) -> Any:
     """`entry(*args, **kwargs, out=out)`, which runs what `trace` makes of `function`. None cannot be guarded."""
     if torch.compiler.is_dynamo_compiling():
         if not CAPTURES or function is None or not _can_capture(leaves_of((args, kwargs))):
             return eagerly(entry, args, {**kwargs, "out": out})
-        site, packed = _literal(_new_site(entry, trace, function, judge)), map_leaves(_packed, (args, kwargs))
+        site, packed = _literal(_new_site(entry, trace, function)), map_leaves(_packed, (args, kwargs))
         node = _in_exported_graph if torch.compiler.is_exporting() else _in_compiled_graph
         result = node(site, packed, [])
-        if _found_pytorch_code(site):  # the node is dead code, and Dynamo follows the function itself
-            result = function(*args, **kwargs)
-        elif _publish_parameters(site):
+        if _publish_parameters(site):
             # Only as inputs of the node do they get gradients. The first node is dead code.
             result = node(site, packed, getattr(_closed_over, site))
     elif function is not None and _has_symbolic_extents(args, kwargs):
-        if judge is not None and eagerly(judge, (function, args, kwargs), {}):
-            result = function(*args, **kwargs)
-        else:
-            result = eagerly(_exported, (trace, function, args, kwargs), {})
+        result = eagerly(_exported, (trace, function, args, kwargs), {})
     else:
         return eagerly(entry, args, {**kwargs, "out": out})
     if out is None:
@@ -111,6 +98,14 @@ def call(
     if len(targets) != len(values) or not fits:
         return eagerly(entry, args, {**kwargs, "out": out})
     for target, value in pairs:
+        target.copy_(value)
+    return out
+
+
+def copied_to(out: Any, result: Any) -> Any:
+    """`out=` of PyTorch code."""
+    values = [leaf for leaf in leaves_of(result) if isinstance(leaf, torch.Tensor)]
+    for target, value in zip(leaves_of(in_order_of(result, out, "out=")), values, strict=True):
         target.copy_(value)
     return out
 
@@ -185,19 +180,14 @@ def _kept(value: Any) -> str:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _new_site(entry: Any, trace: Callable[..., Any], function: Callable[..., Any], judge: Judge | None) -> str:
-    return _kept(_Site(entry, trace, function, judge))
+def _new_site(entry: Any, trace: Callable[..., Any], function: Callable[..., Any]) -> str:
+    return _kept(_Site(entry, trace, function))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _publish_parameters(site: str) -> bool:
     setattr(_closed_over, site, _objects[site].parameters)
     return bool(_objects[site].parameters)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _found_pytorch_code(site: str) -> bool:
-    return _objects[site].is_pytorch_code
 
 
 def _in_compiled_graph(name: str, packed: Any, parameters: list[Any]) -> Any:
@@ -212,10 +202,6 @@ def _in_exported_graph(name: str, packed: Any, parameters: list[Any]) -> Any:
 def _in_graph(run: autograd.Compute, name: str, packed: Any, parameters: list[Any]) -> Any:
     site, (args, kwargs) = _objects[name], _unpacked(packed)
     tensors = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    if site.judge is not None and not torch.compiler.is_dynamo_compiling():
-        site.is_pytorch_code, site.judge = eagerly(site.judge, (site.function, args, kwargs), {}), None
-    if site.is_pytorch_code and not torch.compiler.is_dynamo_compiling():
-        return []
     # Real tensors come after a graph break, and from a backend that runs Dynamo's graph as it is.
     if torch.compiler.is_dynamo_compiling() or not any(map(has_no_data, tensors)):
         return eagerly(site.entry, args, kwargs)
