@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import restride as rs
+from restride.frontend import computing
+from restride.frontend.log import programs
 from restride.runtime import recipes
 
 # Tests that start Python again must find the same restride.
@@ -55,9 +57,11 @@ def scale(request):
 
 
 @pytest.fixture(autouse=True)
-def _no_earlier_recipes():
-    """One that another test left would run in the place of a plan, whatever this test has patched."""
+def _no_earlier_programs():
+    """A program or a recipe that another test left would run in the place of a new plan, whatever this test has patched."""
     recipes._by_pattern.clear()
+    programs.forget()
+    computing._segments.clear()
 
 
 @functools.cache

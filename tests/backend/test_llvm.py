@@ -15,6 +15,7 @@ from restride.backend.groups import group_boxes
 from restride.backend.llvm import driver, jit, table
 from restride.backend.llvm.target import Target, host
 from restride.plan.model import Access, Box, Step
+from tests.support.fusing import fuse_to_new
 
 TARGETS = {
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
@@ -83,11 +84,11 @@ def test_every_half_float_and_every_rounding_boundary(native_half, monkeypatch):
         with np.errstate(all="ignore"):
             wide = every.astype(np.float64)
             ties = (wide[1:] + wide[:-1]) / 2
-            assert_same(rs.fuse(lambda x: x.astype(np.float32))(every), every.astype(np.float32))
+            assert_same(fuse_to_new(lambda x: x.astype(np.float32))(every), every.astype(np.float32))
             for dtype in (np.float32, np.float64):
                 exact = np.concatenate([wide, ties, [65519.9, 65520, 1e300, 1e-300]]).astype(dtype)
                 near = np.concatenate([exact, np.nextafter(exact, np.inf), np.nextafter(exact, -np.inf)])
-                assert_same(rs.fuse(lambda x, half=half: x.astype(half))(near), near.astype(half))
+                assert_same(fuse_to_new(lambda x, half=half: x.astype(half))(near), near.astype(half))
 
 
 @pytest.mark.parametrize("source", REAL, ids=str)
@@ -107,7 +108,7 @@ def test_casts_at_the_edges_of_each_type(source):
 def test_complex_products_and_quotients(dtype):
     a, b = (chains.values(random.Random(seed), (99,), np.dtype(dtype)) for seed in (1, 2))
     b[::2] *= 1j
-    product, quotient = rs.fuse(lambda a, b: (a * b, a / b))(a, b)
+    product, quotient = fuse_to_new(lambda a, b: (a * b, a / b))(a, b)
     np.testing.assert_allclose(product, a * b, rtol=8 * np.finfo(dtype).eps)
     np.testing.assert_allclose(quotient, a / b, rtol=8 * np.finfo(dtype).eps)
 
@@ -117,7 +118,7 @@ def test_a_new_size_or_start_compiles_nothing(compiled):
         padded = np.pad(rs.slice(frame, starts, [None, None]), ((4, 4), (2, 3), (0, 0)), constant_values=114)
         return (padded[..., ::-1].transpose(2, 0, 1).astype(np.float32) - mean) / 58
 
-    mean, fused = np.float32([1, 2, 3]).reshape(3, 1, 1), rs.fuse(prepare)
+    mean, fused = np.float32([1, 2, 3]).reshape(3, 1, 1), fuse_to_new(prepare)
     for number, (height, width) in enumerate([(480, 640), (481, 641), (97, 203), (1080, 1920), (1555, 2001)]):
         compiled.clear()
         frame, starts = np.ones((height, width, 3), np.uint8), np.array([number, 2 * number])
@@ -146,17 +147,17 @@ def test_float_sums_do_not_depend_on_threads_or_backend(window):
 
 
 def test_a_named_backend_does_not_fall_back():
-    for x, function in ((np.array([None, 1]), np.flip), (np.ones(3, np.longdouble), lambda x: x * 2)):
+    for x, function in ((np.ones(3, "m8[s]"), lambda x: x + x), (np.ones(3, np.longdouble), lambda x: x * 2)):
         with pytest.raises(TypeError, match="llvm backend cannot run"):
-            rs.fuse(function)(x)
+            fuse_to_new(function)(x)
         with rs.config(backend="auto"):
-            fused = rs.fuse(function)
+            fused = fuse_to_new(function)
             assert [fused(x).tolist() for _ in range(6)] == [function(x).tolist()] * 6
 
 
 def test_small_work_waits_for_no_compile_until_it_repeats():
     with rs.config(backend="auto"):
-        fused, small = rs.fuse(lambda x: x.T, strict=True), np.ones((3, 4))
+        fused, small = fuse_to_new(lambda x: x.T, strict=True), np.ones((3, 4))
         assert fused.explain(small).backend == "numpy"
         assert fused.explain(np.empty((2000, 2000))).backend == "llvm"
         for _ in range(4):

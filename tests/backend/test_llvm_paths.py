@@ -15,6 +15,7 @@ from oracle import assert_same
 
 import restride as rs
 from restride.backend.llvm import schedule
+from tests.support.fusing import fuse_to_new
 
 pytestmark = pytest.mark.usefixtures("on_llvm")
 
@@ -34,7 +35,7 @@ def noise(rng, shape, dtype):
 def check(rng, function, x, expected, **tuning):
     with schedule_like_large_work(rng, rng.choice([16, 32, 32, 64]), **tuning):
         out = guarded(rng, np.empty(expected.shape, expected.dtype))
-        assert_same(rs.fuse(function)(guarded(rng, x), out=out), expected)
+        assert_same(fuse_to_new(function)(guarded(rng, x), out=out), expected)
 
 
 @pytest.mark.parametrize(("dtype", "reduce"), [("u1", "sum"), ("i1", "max"), ("u1", "min"), ("i2", "sum")])
@@ -81,7 +82,7 @@ def test_a_transpose_of_many_short_axes_keeps_its_kernel_short(tasks):
 def test_staged_blocks_hand_on_their_last_line_at_every_alignment(tasks):
     rng = random.Random(0)
     x = noise(rng, (40, 301, 3), "u1")
-    functions = rs.fuse(lambda x: np.pad(x[..., 0], 2)), rs.fuse(lambda x: x.transpose(2, 0, 1))
+    functions = fuse_to_new(lambda x: np.pad(x[..., 0], 2)), fuse_to_new(lambda x: x.transpose(2, 0, 1))
     for function, start in itertools.product(functions, range(64)):
         expected = function.__wrapped__(x)
         memory = np.full(expected.size + 128, 7, np.uint8)
@@ -103,7 +104,7 @@ def test_short_rows_stream_from_two_halves(tasks):
         expected = function(x)
         out = np.frombuffer(mmap.mmap(-1, expected.nbytes), "f4").reshape(expected.shape)
         with schedule_like_large_work(rng, 32, streams_from=0, largest_block=256):
-            assert_same(rs.fuse(function)(guarded(rng, x), out=out), expected)
+            assert_same(fuse_to_new(function)(guarded(rng, x), out=out), expected)
         assert [task.tiles[0].loops[1] is not None for task in tasks] == [True]
 
 
@@ -117,7 +118,7 @@ def test_small_overlapping_windows_are_walked_along_the_source(tasks):
 
 
 def test_a_thread_with_a_small_stack_can_stage_blocks(tasks):
-    x, fused, results = noise(random.Random(0), (301, 203), "f4"), rs.fuse(lambda x: x.T), []
+    x, fused, results = noise(random.Random(0), (301, 203), "f4"), fuse_to_new(lambda x: x.T), []
 
     def call():
         with rs.config(backend="llvm"):
@@ -138,7 +139,7 @@ def test_a_thread_with_a_small_stack_can_stage_blocks(tasks):
 
 
 def test_callers_that_stage_at_once_have_a_scratch_each(tasks):
-    fused, start = rs.fuse(lambda x: np.pad(x, 1)), threading.Barrier(4)
+    fused, start = fuse_to_new(lambda x: np.pad(x, 1)), threading.Barrier(4)
 
     def work(seed):
         x = noise(random.Random(seed), (700, 301), "f4")

@@ -12,6 +12,7 @@ from oracle import assert_same
 
 import restride as rs
 from restride.testing import check_grad
+from tests.support.fusing import fuse_to_new
 
 EXAMPLES = {"numpy": 70, "llvm": 10, "opencl": 2, "cuda": 10}
 FLOAT64 = np.dtype("float64")
@@ -134,7 +135,7 @@ def test_against_finite_differences(name):
         result, pullback = rs.vjp(function, *arrays)
         return pullback(result)
 
-    check_grad(rs.fuse(gradient), arrays)
+    check_grad(fuse_to_new(gradient), arrays)
 
 
 def test_ties_and_bounds_as_in_torch():
@@ -204,7 +205,7 @@ def test_a_wrong_cotangent_is_refused():
 
 
 def test_run_time_bounds():
-    x, function = whole(6), rs.fuse(lambda x, v: rs.slice(x, v[:1], v[1:2], steps=v[2:]))
+    x, function = whole(6), fuse_to_new(lambda x, v: rs.slice(x, v[:1], v[1:2], steps=v[2:]))
     for bounds in [(1, 6, 2), (-1, 0, -3), (4, 2, 1), (2, 9, 2**63 - 1), (9, -9, -(2**63))]:
         result, pullback = rs.vjp(function, x, np.array(bounds))
         expected = np.zeros(6)
@@ -237,7 +238,7 @@ def test_run_time_bounds():
 def test_a_gradient_is_one_pass_like_its_chain(function, shape):
     x = np.zeros(shape, np.float32)
     result, pullback = rs.vjp(function, x)
-    assert rs.fuse(function).explain(x).passes == 1
+    assert fuse_to_new(function).explain(x).passes == 1
     assert pullback.explain(result).passes == 1, pullback.explain(result)
 
 

@@ -11,13 +11,13 @@ import types
 import numpy as np
 import pytest
 from oracle import assert_same
+from restride.frontend.following import Attempt
+from restride.frontend.routing import Router
 
 import restride as rs
 from restride._support.background import Task
 from restride._support.trees import leaves_of
 from restride.frontend import pacing
-from restride.frontend.following import Attempt
-from restride.frontend.routing import Router
 
 LARGE = np.arange(600_000, dtype=np.float32).reshape(600, 1000)
 KEPT = np.ones((2, 3))

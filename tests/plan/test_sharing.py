@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from oracle import assert_same
 
-import restride as rs
+from tests.support.fusing import fuse_to_new
 
 FUNCTIONS = {
     "arithmetic": lambda x: (x * 2, x + 1, x - 3),
@@ -21,11 +21,11 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_source_is_read_once(name, backend):
     x, function = np.arange(67 * 130, dtype=np.float32).reshape(67, 130) % 200, FUNCTIONS[name]
-    plan = rs.fuse(function).explain(x)
+    plan = fuse_to_new(function).explain(x)
     assert (plan.passes, plan.bytes_read) == (1, x.nbytes)
     assert plan.bytes_written == sum(result.nbytes for result in function(x))
     assert "<svg" in plan._repr_html_()
-    for result, expected in zip(rs.fuse(function)(x), function(x), strict=True):
+    for result, expected in zip(fuse_to_new(function)(x), function(x), strict=True):
         assert_same(result, np.ascontiguousarray(expected))
 
 
@@ -35,7 +35,7 @@ def test_large_results_at_any_alignment(name, shape, on_llvm):
     rng, function = random.Random(0), FUNCTIONS[name]
     x = (np.arange(shape[0] * shape[1], dtype=np.float32) % 200).reshape(shape)
     with fuzz.schedule_like_large_work(rng, 32, streams_from=0):
-        fused = rs.fuse(function)
+        fused = fuse_to_new(function)
         outs = tuple(fuzz.guarded(rng, np.empty(each.shape, each.dtype)) for each in function(x))
         for results in (fused(x), fused(x, out=outs)):
             for result, expected in zip(results, function(x), strict=True):
@@ -44,7 +44,7 @@ def test_large_results_at_any_alignment(name, shape, on_llvm):
 
 def test_passes_count_the_times_that_a_source_is_read():
     x = np.ones((300, 200), np.float32)
-    plan = rs.fuse(lambda x: (x * 2, x.T, x[::-1])).explain(x)
+    plan = fuse_to_new(lambda x: (x * 2, x.T, x[::-1])).explain(x)
     assert (plan.passes, plan.bytes_read) == (3, 3 * x.nbytes)
-    assert rs.fuse(lambda x: (x[:100], x[100:].T)).explain(x).passes == 1
-    assert rs.fuse(lambda x: (x[:, ::2], x[:, 1::2].T)).explain(x).passes == 1
+    assert fuse_to_new(lambda x: (x[:100], x[100:].T)).explain(x).passes == 1
+    assert fuse_to_new(lambda x: (x[:, ::2], x[:, 1::2].T)).explain(x).passes == 1

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 
 import restride as rs
+from tests.support.fusing import fuse_to_new
 
 
 def test_segments_add_up_and_breaks_stay_text():
-    parts = [rs.fuse(lambda x: x[::-1]).explain(np.ones(n, np.float32)) for n in (10, 30)]
+    parts = [fuse_to_new(lambda x: x[::-1]).explain(np.ones(n, np.float32)) for n in (10, 30)]
     sort = SimpleNamespace(operation="sort", reason="<b>it orders values", filename="model.py", line=7)
     whole = rs.Explanation.joined(parts, [sort], "fused, since <i>it is large")
     assert (whole.passes, whole.bytes_read, whole.bytes_written, whole.backend) == (2, 160, 160, "numpy")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import restride as rs
+from tests.support.fusing import fuse_to_new
 
 
 def lines_of(explanation):
@@ -28,7 +29,7 @@ def lines_of(explanation):
 def test_the_listed_assignments_rebuild_the_result(function, layout):
     x = layout(np.arange(600).reshape(20, 30))
     names = {"x": x, "out": np.full_like(function(x), -1)}
-    for line in lines_of(rs.fuse(function).explain(x)):
+    for line in lines_of(function(rs.lazy(x)).explain()):
         if "\u2190" in line:
             exec(re.sub(r"\bin\b", "x", line.replace("out \u2190", "out[...] =").replace("\u2190", "=")), names)
     np.testing.assert_array_equal(names["out"], function(x))
@@ -37,7 +38,7 @@ def test_the_listed_assignments_rebuild_the_result(function, layout):
 def test_every_plan_gives_a_picture_of_bounded_size(scale):
     for seed in range(60 * scale):
         chain = chains.random_chain(random.Random(seed), largest=5000)
-        explanation = rs.fuse(chain.apply).explain(chain.input)
+        explanation = rs.lazy(chain.apply(rs.lazy(chain.input))).explain()
         assert repr(explanation).startswith(lines_of(explanation)[0].rstrip("\u2026"))
         assert len(explanation._repr_html_()) < 200_000
 
@@ -47,9 +48,9 @@ def test_many_boxes_and_stages_are_summed_up():
         "more; the largest" in line
         for line in lines_of(rs.unfold(rs.lazy(np.ones((50, 60))), (7, 7), padding=3).explain())
     )
-    assert "and 34 more stages" in lines_of(rs.fuse(np.unstack).explain(np.ones((40, 2))))
+    assert "and 34 more stages" in lines_of(fuse_to_new(np.unstack).explain(np.ones((40, 2))))
 
 
 def test_users_text_stays_text():
     x = np.zeros(4, [("<script>&", "i4")])
-    assert any("<script>&" in line for line in lines_of(rs.fuse(np.flip).explain(x)))
+    assert any("<script>&" in line for line in lines_of(fuse_to_new(np.flip).explain(x)))

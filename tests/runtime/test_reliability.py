@@ -14,6 +14,7 @@ from oracle import assert_same
 
 import restride as rs
 from restride.runtime.overlap import any_two_overlap
+from tests.support.fusing import fuse_to_new
 
 
 def run(script, **environment):
@@ -53,7 +54,7 @@ def test_out_that_overlaps_an_input(backend, side):
     ]:
         x, expected = original.copy(), original.copy()
         expected[target] = function(original[source])
-        rs.fuse(function)(x[source], out=x[target])
+        fuse_to_new(function)(x[source], out=x[target])
         assert_same(x, expected)
 
 
@@ -72,7 +73,7 @@ def test_out_that_views_some_fields_leaves_the_others(backend):
 
 
 def test_two_outs_may_interleave_but_not_overlap():
-    both, x, out = rs.fuse(lambda x: (x, -x)), np.arange(1, 4), np.zeros(6, int)
+    both, x, out = fuse_to_new(lambda x: (x, -x)), np.arange(1, 4), np.zeros(6, int)
     with pytest.raises(ValueError, match="share memory"):
         both(x, out=(out[:3], out[2:5]))
     both(x, out=(out[::2], out[1::2]))
@@ -93,7 +94,7 @@ def test_any_number_of_outs_are_compared_exactly():
 
 
 def test_hundreds_of_outs_that_interleave(monkeypatch):
-    x, out, unstack = np.arange(1200).reshape(2, 3, 200), np.zeros((2, 3, 200), int), rs.fuse(np.unstack)
+    x, out, unstack = np.arange(1200).reshape(2, 3, 200), np.zeros((2, 3, 200), int), fuse_to_new(np.unstack)
     columns = np.unstack(out, axis=2)
     with pytest.raises(ValueError, match="share memory"):
         unstack(x, axis=2, out=(*columns[:-1], columns[7]))
@@ -107,7 +108,7 @@ def test_outs_that_overlap_are_refused_in_every_library():
     import torch
     import zarr
 
-    both, x = rs.fuse(lambda x: (x, x[::-1])), np.arange(3.0)
+    both, x = fuse_to_new(lambda x: (x, x[::-1]), semantics="numpy"), np.arange(3.0)
     for given, out in [
         (x.astype(object), np.zeros(6, object)),
         (dask.array.from_array(x), np.zeros(6)),
@@ -121,11 +122,11 @@ def test_outs_that_overlap_are_refused_in_every_library():
 
 
 def test_threads_call_and_compile_at_once():
-    shared, start = rs.fuse(lambda x: np.pad(x, 1).T * 2), threading.Barrier(8)
+    shared, start = fuse_to_new(lambda x: np.pad(x, 1).T * 2), threading.Barrier(8)
 
     def work(number):
         x = np.random.default_rng(number).integers(0, 99, (500 + number % 2, 700)).astype(["f4", "i2"][number % 2])
-        own = rs.fuse(lambda x: x[:, :: number + 2] - number)
+        own = fuse_to_new(lambda x: x[:, :: number + 2] - number)
         start.wait()
         with rs.config(backend="llvm"):
             for _ in range(25):
@@ -138,7 +139,7 @@ def test_threads_call_and_compile_at_once():
 
 def test_config_is_local_to_a_thread_and_to_a_task():
     def backend():
-        return rs.fuse(np.flip).explain(np.ones(3)).backend
+        return fuse_to_new(np.flip).explain(np.ones(3)).backend
 
     async def task(name):
         with rs.config(backend=name):
@@ -167,7 +168,7 @@ def test_fork_after_use_and_during_a_compile():
         with rs.config(backend="llvm"):
             for depth in range(1, 10_000):
                 if not stop.is_set():
-                    rs.fuse(deep)(x, depth % 60 + 1)
+                    rs.fuse(views=False)(deep)(x, depth % 60 + 1)
 
     thread = threading.Thread(target=compile_for_ever)
     thread.start()
@@ -176,7 +177,7 @@ def test_fork_after_use_and_during_a_compile():
         child = os.fork()
         if not child:
             signal.alarm(60)
-            os._exit(int(not np.array_equal(rs.fuse(lambda x: x[:, ::number + 2].T - 1)(x), x[:, ::number + 2].T - 1)))
+            os._exit(int(not np.array_equal(rs.fuse(views=False)(lambda x: x[:, ::number + 2].T - 1)(x), x[:, ::number + 2].T - 1)))
         print(os.waitpid(child, 0)[1], end="")
     stop.set()
     thread.join()
@@ -232,9 +233,9 @@ def test_thousands_of_shapes_functions_and_kernels_leave_memory_flat():
         for n in numbers:
             x = np.ones((n % 50 + 1, n // 50 + 40), np.float32)
             rs.pad(x, 1)
-            rs.fuse(lambda x: x.T + n)(x)
+            rs.fuse(views=False)(lambda x: x.T + n)(x)
             if n % 10 == 0:
-                rs.fuse(lambda x: x[:, :: n // 10 % 15 + 2].astype(["i4", "f8", "i2"][n % 3]))(np.ones((2, 999), "f4"))
+                rs.fuse(views=False)(lambda x: x[:, :: n // 10 % 15 + 2].astype(["i4", "f8", "i2"][n % 3]))(np.ones((2, 999), "f4"))
 
     with rs.config(backend="llvm"):
         churn(range(700))
@@ -279,7 +280,7 @@ def test_too_large_is_refused_under_a_memory_cap():
         lambda: rs.repeat(x, [10**11] * 3, 0),
         lambda: rs.fold(wide[None, None, :, :], (10**6, 10**6)),
         lambda: rs.fold(np.broadcast_to(1.0, (10**5,) * 2 + (10**3,) * 2), (100_999, 100_999)),
-        lambda: rs.fuse(lambda x: x.T.reshape(x.shape[0] * 2, -1).T)(wide[1:]),
+        lambda: rs.fuse(views=False)(lambda x: x.T.reshape(x.shape[0] * 2, -1).T)(wide[1:]),
         lambda: rs.array_split(x, 10**12),
         lambda: rs.unstack(wide.reshape(-1)),
     ):
@@ -300,5 +301,5 @@ def test_a_chain_of_1000_operations_and_a_join_of_10000_arrays(backend_name):
 
     x, parts = np.arange(35 * 35).reshape(35, 35), [np.full((n % 3, 2), n) for n in range(10_000)]
     with rs.config(backend=backend_name):
-        assert_same(rs.fuse(long)(x), long(x))
+        assert_same(fuse_to_new(long)(x), long(x))
         assert_same(rs.concatenate(parts), np.concatenate(parts))

@@ -18,6 +18,7 @@ from restride.backend import llvm
 from restride.backend.llvm import table
 from restride.backend.llvm.target import Target
 from restride.runtime import recipes
+from tests.support.fusing import fuse_to_new
 
 
 def guarded(rng, x):
@@ -82,7 +83,7 @@ def check_chain(rng, dtypes, place=lambda rng, x: x, largest=chains.LARGEST):
         out = np.empty(chain.expected.shape, chain.expected.dtype)
     out = None if out is None else place(rng, out)
     try:
-        result = rs.fuse(chain.apply)(place(rng, chain.input), out=out)
+        result = fuse_to_new(chain.apply)(place(rng, chain.input), out=out)
     except Exception as error:
         error.add_note(repr(chain))
         raise

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
 
 import restride as rs
+from tests.support.fusing import fuse_as_numpy
 
 STARTS = np.array([[0, 1], [1, 2], [1, 2]])
 
@@ -45,7 +46,7 @@ OPERATIONS = {
     "transpose": rs.transpose,
     "unfold": lambda x: rs.unfold(x, (2, 3), 2, padding=1, edge="shift"),
     "unstack": rs.unstack,
-    "arithmetic": rs.fuse(lambda x: (x * x[::-1] - 2) / (x[:1] + 5)),
+    "arithmetic": fuse_as_numpy(lambda x: (x * x[::-1] - 2) / (x[:1] + 5)),
     "lazy": lambda x: (rs.pad(rs.lazy(x), 1, "edge")[1:] * rs.lazy(x)[0, 0]).compute(),
     "input": lambda x: rs.unfold(rs.input(("n", None), str(x.dtype)[6:], "x"), 2).compute(x=x),
 }
@@ -84,7 +85,7 @@ def test_gradients_of_random_chains_are_adjoint(scale):
             torch.tensor(chain.input, requires_grad=True),
             chains.values(rng, chain.input.shape, np.dtype("f8"), True),
         )
-        y, moved = rs.fuse(chain.apply)(x), chain.input + step
+        y, moved = fuse_as_numpy(chain.apply)(x), chain.input + step
         np.testing.assert_array_equal(y.detach(), chain.expected)
         for each in chain.steps:
             moved = np.asarray(each.theirs(moved))
@@ -98,7 +99,7 @@ def test_gradients_of_random_chains_are_adjoint(scale):
 
 def test_windows_and_their_gradient_equal_pytorchs(backend):
     x = sample(2, 3, 7, 6, dtype=torch.float32).to("cuda" if backend == "cuda" and torch.cuda.is_available() else "cpu")
-    ours = rs.fuse(lambda x: rs.unfold(x, (3, 3), 2, padding=1).transpose(0, 1, 4, 5, 2, 3).reshape(2, 27, -1))(x)
+    ours = fuse_as_numpy(lambda x: rs.unfold(x, (3, 3), 2, padding=1).transpose(0, 1, 4, 5, 2, 3).reshape(2, 27, -1))(x)
     theirs = F.unfold(x, 3, padding=1, stride=2)
     assert torch.equal(ours, theirs)
     seed = torch.randn_like(theirs)
@@ -107,7 +108,7 @@ def test_windows_and_their_gradient_equal_pytorchs(backend):
 
 def test_only_results_that_depend_on_a_gradient_have_one():
     x, w = sample(4), torch.ones(4)
-    doubled, whole, constant = rs.fuse(lambda x, w: (x * w * 2, x.astype("int32"), np.ones(2)))(x, w)
+    doubled, whole, constant = fuse_as_numpy(lambda x, w: (x * w * 2, x.astype("int32"), np.ones(2)))(x, w)
     assert (doubled.requires_grad, whole.requires_grad, constant.requires_grad) == (True, False, False)
     doubled.sum().backward()
     assert x.grad.tolist() == [2] * 4
@@ -117,7 +118,7 @@ def test_only_results_that_depend_on_a_gradient_have_one():
 
 def test_a_closed_over_parameter_gets_gradients_and_follows_the_optimiser():
     weight = torch.nn.Parameter(torch.ones(3))
-    scaled = rs.fuse(lambda x: x[::-1] * weight)
+    scaled = fuse_as_numpy(lambda x: x[::-1] * weight)
     for expected in ([3, 2, 1], [-6, -2, 0]):
         y = scaled(torch.tensor([1.0, 2, 3]))
         assert y.tolist() == expected
@@ -128,7 +129,7 @@ def test_a_closed_over_parameter_gets_gradients_and_follows_the_optimiser():
 
 def test_a_value_derived_from_a_parameter_is_not_kept_in_the_trace():
     weight = torch.nn.Parameter(torch.ones(2))
-    scaled = rs.fuse(lambda x: x * weight.square())
+    scaled = fuse_as_numpy(lambda x: x * weight.square())
     with torch.inference_mode():
         assert scaled(torch.ones(2)).tolist() == [1, 1]
     for value in (1, 3):
@@ -145,7 +146,7 @@ def test_only_what_the_gradient_reads_is_saved():
 
     x, w = sample(5, 4), sample(4)
     assert saved_by(rs.unfold, x, 2) == []
-    assert saved_by(rs.fuse(lambda x, w: x * w), x, w.detach()) == [w.shape]
+    assert saved_by(fuse_as_numpy(lambda x, w: x * w), x, w.detach()) == [w.shape]
     assert saved_by(rs.take, x, torch.tensor([1, 2])) == [(2,)]
     middle = x * 2
     y, alive = rs.flip(middle), weakref.ref(middle)
@@ -170,7 +171,7 @@ def test_a_result_can_be_changed_in_place(dtype):
 
 
 def test_function_transforms():
-    ours, theirs = rs.fuse(lambda x: np.roll(x, 1) * x), lambda x: torch.roll(x, 1) * x
+    ours, theirs = fuse_as_numpy(lambda x: np.roll(x, 1) * x), lambda x: torch.roll(x, 1) * x
     x = sample(3, 4).detach()
     for transform in (torch.func.vmap, torch.func.jacrev, torch.func.jacfwd):
         torch.testing.assert_close(transform(ours)(x), transform(theirs)(x))
@@ -197,7 +198,7 @@ def test_conjugate_and_negation_bits():
 
 def test_inputs_are_not_copied_and_results_are_new():
     x = torch.arange(24.0).reshape(4, 6)[:, ::2].T
-    assert rs.fuse(lambda x: x.T).explain(x).scratch_bytes == 0
+    assert fuse_as_numpy(lambda x: x.T).explain(x).scratch_bytes == 0
     y = rs.copy(x)
     assert torch.equal(y, x) and y.is_contiguous() and y.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()
 
@@ -239,7 +240,7 @@ def test_jit_trace_is_refused_instead_of_recording_a_constant():
         torch.jit.trace(lambda x: rs.flip(x), torch.ones(3))
 
 
-@rs.fuse
+@fuse_as_numpy
 def mirrored(x):
     return np.pad(x, 2, "reflect").T * 2
 

@@ -9,6 +9,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import restride as rs
 from restride.targets.torch import dynamo
+from tests.support.fusing import fuse_as_numpy
 
 MEAN = np.array([1, 2, 3], np.float32)
 
@@ -80,7 +81,7 @@ def test_graphs_of_two_processes_differ_where_their_results_do(monkeypatch):
         graphs.add(graph.code)
         return graph
 
-    split = rs.fuse(lambda x, dtype, first, second: (x.astype(dtype).reshape(first), x.reshape(second)))
+    split = fuse_as_numpy(lambda x, dtype, first, second: (x.astype(dtype).reshape(first), x.reshape(second)))
     for options in [("float32", (4,), (1, 4)), ("int32", (4,), (1, 4)), ("int32", (4, 1), (4,))]:
         monkeypatch.setattr(dynamo.custom_op, "_recorded", [])  # as in a new process
         torch.compiler.reset()
@@ -89,7 +90,7 @@ def test_graphs_of_two_processes_differ_where_their_results_do(monkeypatch):
     assert len(graphs) == 3
 
 
-@rs.fuse
+@fuse_as_numpy
 def by_width(x):
     return x[:, ::-1].reshape(x.shape[0] * 3) if x.shape[1] == 3 else x[:, 1:]
 
@@ -101,7 +102,7 @@ def test_a_branch_on_an_extent_is_guarded():
         assert torch.equal(function(x), x.flip(1).flatten() if shape[1] == 3 else x[:, 1:])
 
 
-@rs.fuse
+@fuse_as_numpy
 def normalised(batch, dtype, scale, rows):
     x = (batch["image"][rows].astype(dtype) - MEAN) * scale
     return {"planes": np.unstack(x, axis=1), "count": 3}
@@ -122,7 +123,7 @@ class Scaled(torch.nn.Module):
         self.weight = torch.nn.Parameter(torch.full((3,), value))
         self.register_buffer("offset", torch.ones(3))
 
-    @rs.fuse
+    @fuse_as_numpy
     def scale(self, x):
         return x[::-1] * self.weight * self.offset
 
@@ -170,7 +171,10 @@ class Options:
 
 def test_what_cannot_be_captured_runs_outside_the_graph():
     options, weight = Options(1), torch.nn.Parameter(torch.full((4,), 2.0))
-    rolled, squared = rs.fuse(lambda x, options: np.roll(x, options.shift)), rs.fuse(lambda x: x * weight.square())
+    rolled, squared = (
+        fuse_as_numpy(lambda x, options: np.roll(x, options.shift)),
+        fuse_as_numpy(lambda x: x * weight.square()),
+    )
 
     def function(x):
         y = (rs.lazy(x + 1)[::-1] * 2).compute()
@@ -189,20 +193,20 @@ def test_functions_that_share_their_code_are_told_apart():
     def scaler(factor):
         return lambda x: x * factor
 
-    x, applied = torch.ones(2), rs.fuse(lambda x, function: function(x))
+    x, applied = torch.ones(2), fuse_as_numpy(lambda x, function: function(x))
     as_argument, as_fused = compiled(lambda x, f: applied(x, f), fullgraph=False), compiled(lambda x, f: f(x))
-    made_inside = compiled(lambda x, factor: rs.fuse(lambda y: y * factor)(x), fullgraph=False)
+    made_inside = compiled(lambda x, factor: fuse_as_numpy(lambda y: y * factor)(x), fullgraph=False)
     inline = compiled(lambda x, factor: applied(x, lambda y: y * factor), fullgraph=False)
-    wrapped = compiled(lambda x, f: rs.fuse(f)(x), fullgraph=False)
+    wrapped = compiled(lambda x, f: fuse_as_numpy(f)(x), fullgraph=False)
     for factor in (2, 3):
         assert as_argument(x, scaler(factor)).tolist() == [factor] * 2
         assert inline(x, factor).tolist() == wrapped(x, scaler(factor)).tolist() == [factor] * 2
-        assert as_fused(x, rs.fuse(scaler(factor))).tolist() == [factor] * 2
+        assert as_fused(x, fuse_as_numpy(scaler(factor))).tolist() == [factor] * 2
         assert made_inside(x, factor).tolist() == [factor] * 2
 
 
 def test_fuse_inside_a_compiled_function():
-    assert compiled(lambda x: rs.fuse(lambda y: y[::-1] * 2)(x))(torch.arange(2.0)).tolist() == [2, 0]
+    assert compiled(lambda x: fuse_as_numpy(lambda y: y[::-1] * 2)(x))(torch.arange(2.0)).tolist() == [2, 0]
 
 
 @pytest.mark.large
@@ -213,7 +217,7 @@ def test_compiling_an_operation_or_a_fused_function_directly():
 
 
 def test_dicts_in_out_match_by_key_at_any_depth():
-    both, x = rs.fuse(lambda x: [{"a": x, "b": -x}]), torch.ones(2)
+    both, x = fuse_as_numpy(lambda x: [{"a": x, "b": -x}]), torch.ones(2)
     out = [{"b": torch.zeros(2), "a": torch.zeros(2)}]
     torch.compile(lambda x: both(x, out=out), backend="aot_eager", fullgraph=dynamo.CAPTURES)(x)
     assert out[0]["a"].equal(x) and out[0]["b"].equal(-x)

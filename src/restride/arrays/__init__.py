@@ -24,6 +24,7 @@ __all__ = [
     "aligned_empty",
     "describe",
     "is_array",
+    "is_foreign",
     "library_of",
 ]
 
@@ -38,6 +39,8 @@ _ADAPTERS = {
     ("dask", "Array"): "dask",
 }
 
+_WITHOUT_RULES = (("zarr", "Array"), ("h5py", "Dataset"))
+
 _by_type: BoundedCache[Any] = BoundedCache(256)
 
 
@@ -51,6 +54,12 @@ def library_of(value: Any) -> Library | None:
 
 def is_array(value: Any) -> bool:
     return library_of(value) is not None
+
+
+def is_foreign(kind: type) -> bool:
+    """Whether NumPy code is read as such on these arrays. Those of any other type have rules of their own."""
+    names = [(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__]
+    return any(name in _ADAPTERS for name in names) or names[0] in _WITHOUT_RULES
 
 
 def adapter(array: Any) -> Library:

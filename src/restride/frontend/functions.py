@@ -13,7 +13,7 @@ from restride._support.errors import ShapeError
 from restride._support.trees import map_leaves
 from restride.arrays import is_array, library_of
 from restride.frontend import collating, equivalents
-from restride.frontend.capture import Static, traced
+from restride.frontend.own_trace import Static, traced
 from restride.frontend.tensor import Tensor, call
 from restride.frontend.traced import Traced
 from restride.frontend.unplanned import Unplanned, joining, moving
@@ -57,7 +57,7 @@ def lift(
         is_plain = not (joins or kwargs) and out is None and args and type(args[0]) is np.ndarray
         if is_plain and (known := fused.shortcut_for(args)):
             return known(*args)
-        if without_plan and current_settings().backend is None and targets.observer.get() is None:
+        if without_plan and current_settings().backend is None:
             if joins and args and isinstance(args[0], Iterator):
                 args = list(args[0]), *args[1:]
             if (result := without_plan(*args, out=out, **kwargs)) is not None:
@@ -70,9 +70,14 @@ def lift(
             options = {name: _integers_on_host(value) for name, value in options.items()}
         return fused(*prepared, *args[len(prepare) :], out=out, **options)
 
+    def tables_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
+        """The positions of the arguments whose small arrays are static, counting keywords last."""
+        return [at for at, name in enumerate([*[data, *others][: len(args)], *kwargs]) if name not in converters]
+
     parameters = [item.replace(annotation=inspect.Parameter.empty) for item in signature.parameters.values()]
     keyword = [] if returns_several else [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
     function.__signature__ = inspect.Signature([*parameters, *keyword])  # type: ignore[attr-defined]
+    function.tables_among = tables_among  # type: ignore[attr-defined]
     function.__module__ = operation.__module__ if "dialects" in operation.__module__ else "restride"
     return function
 

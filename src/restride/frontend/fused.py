@@ -1,182 +1,120 @@
-"""`fuse`, and the callable that it gives."""
+"""`fuse`, and the way of one call: plain, captured into a log, or on stand-ins for the arrays of other libraries."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import sys
-from collections.abc import Callable
-from time import perf_counter
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Callable, Iterable
+from typing import Any, overload
 
 import numpy as np
 
 from restride import targets
-from restride._support.cache import BoundedCache
 from restride._support.importing import imported
 from restride._support.system import at_fork
-from restride.frontend.bypass import Bypass, may_be_refusal
-from restride.frontend.capture import traced
+from restride.arrays import is_foreign
+from restride.frontend import computing, containers, results
+from restride.frontend.capture.sites import ATOMS
+from restride.frontend.log import pace
 from restride.frontend.options import Options
-from restride.frontend.pacing import Pace
-from restride.frontend.shortcuts import family_of, key_of
-from restride.frontend.tracing import following
+from restride.frontend.own_trace import traced
+from restride.frontend.tensor import Tensor
+from restride.frontend.wrappers import Fused, wrapped
 from restride.runtime import Explanation, current_settings
 
-if TYPE_CHECKING:
-    from restride.frontend.routing import Router
-
-SHORTCUTS_PER_FUNCTION = 128
+_NO_STAND_IN = {*ATOMS, np.ndarray}
+_MOST_TYPES = 1024
 
 
-class Fused:
-    """A function whose work on arrays runs as few passes over memory. See `fuse`."""
+class _Calls:
+    """Those of one fused callable, and of the methods that are bound from it."""
 
-    __module__ = "restride"
-
-    def __init__(self, function: Callable[..., Any], options: Options | None = None) -> None:
-        if not callable(function):
-            raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
-        functools.update_wrapper(self, function, updated=())
-        self._function, self._options = function, options or Options()
-        self._capturable = True
-        if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
-            from restride.targets.torch import dynamo
-
-            self._capturable = not dynamo.is_closure(function)
-        else:
-            _import_tracer_before_fork()
-        self._shortcuts: BoundedCache[tuple[Callable[[], bool], Callable[..., Any], list[object]]]
-        self._shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
-        self._family_shortcuts: BoundedCache[tuple[Callable[..., list[Any] | None], list[object]]]
-        self._family_shortcuts = BoundedCache(SHORTCUTS_PER_FUNCTION)
-        self._pace = Pace()
-        self._made_router: Router | None = None
+    def __init__(self, options: Options) -> None:
+        self.options, self._pace = options, pace.Pace()
         self._has_parameter_out: bool | None = None
-        self._bypass: Bypass | None = None
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Calls, (self.options,)
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        options = self.options
+        out = self._own_out(function, kwargs) if "out" in kwargs else None
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
-            from restride.targets.torch import dynamo
-
-            if self._options.semantics == "torch" and "out" not in kwargs:
-                return self._function(*args, **kwargs)
-            out, judge = kwargs.pop("out", None), None if self._options.semantics == "numpy" else _is_pytorch_code
-            function = self._function if self._capturable and self._options.semantics != "torch" else None
-            return dynamo.call(self, traced, function, args, kwargs, out, judge)
-        if following.get() is not None:
-            return self._router.call(args, kwargs, self._own_out(kwargs))
-        if not kwargs:
-            shortcut = self._shortcuts and self._shortcuts.get(key_of(args))
-            if shortcut and shortcut[0]():
-                return shortcut[1](*args)
-            if self._family_shortcuts:
-                key, numbers, arrays = family_of(args)
-                if (family := self._family_shortcuts.get(key)) and (found := family[0](numbers, arrays)):
-                    return found[0]
-        elif len(kwargs) == 1 and type(out := kwargs.get("out")) is np.ndarray:
-            shortcut = self._shortcuts.get(("out", key_of(args)))
-            if shortcut and shortcut[0]():
-                return shortcut[1](*args, out=out)
-        pace = self._pace
-        if pace.debt > 0 and (bypass := self._bypass) is not None and bypass.admits(args, kwargs):
-            start, function, finish = perf_counter(), bypass.function, bypass.finish
+            return self._in_pytorch_graph(function, args, kwargs, out)
+        is_usual = not kwargs and _NO_STAND_IN.issuperset(map(type, args))
+        if not is_usual and self._needs_stand_ins((*args, *kwargs.values())):
+            return imported("restride.frontend.foreign").call(function, args, kwargs, out, options)
+        is_forced = options.strict or current_settings().backend is not None
+        if is_forced or self._pace.plain_calls_due <= 0 or out is not None:
+            result = imported("restride.frontend.captured").call(
+                function, args, kwargs, out, options, self._pace, is_forced
+            )
+        else:
+            start = pace.clock()
             try:
-                result = function(*args, **kwargs) if finish is None else finish([function(*args, **kwargs)])
-            except Exception as error:
-                if not bypass.checks_dtypes or not may_be_refusal(error):  # otherwise a line may be for NumPy alone
-                    raise
-            else:
-                pace.debt -= (seconds := perf_counter() - start)
-                if pace.debt <= 0:
-                    self._router.dispatcher.note_bypassed(bypass.reading, args, kwargs, seconds)
-                return result
-        return self._dispatched(args, kwargs)
-
-    def _dispatched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The long way, which leaves a shorter one for the next call where it can."""
-        router = self._router
-        dispatcher, out = router.dispatcher, self._own_out(kwargs)
-        dispatcher.plain_call = dispatcher.shortcut = dispatcher.family_shortcut = None
-        start, is_new = perf_counter(), self._pace.is_new
-        may_choose = out is None and not self._options.strict and current_settings().backend is None
-        result = router.call(args, kwargs, out)
-        plain_call, shortcut, dispatcher.shortcut = dispatcher.plain_call, dispatcher.shortcut, None
-        family, dispatcher.family_shortcut = dispatcher.family_shortcut, None
-        if plain_call is not None and plain_call.keywords == id(kwargs) and may_choose:
-            _, reading, function, seconds = plain_call
-            self._bypass = Bypass(function, args, kwargs, reading, self._options)
-            self._pace.spend_in_vain(0.0 if is_new else perf_counter() - start - seconds, seconds)
-        found = shortcut or family
-        named: list[object] = [value for value in args if found[0].place_of(value) is None] if found else []
-        if family is not None and family[0].args is args:
-            self._family_shortcuts.add(family_of(args)[0], (family[1], named))  # the key has some by identity
-        if shortcut is not None and shortcut[0].args is args:
-            self._shortcuts.add(key_of(args) if out is None else ("out", key_of(args)), (*shortcut[1:], named))
-        return result
+                if options.views:
+                    result = function(*args, **kwargs)
+                else:
+                    renewal = results.Renewal((*args, *kwargs.values()))
+                    result = renewal.renewed([function(*args, **kwargs)], 0, operator.call)
+            finally:
+                self._pace.note_plain_call(pace.clock() - start, args)
+        return result if type(result) in _NO_STAND_IN else computing.with_tensors_computed(result)
 
     @targets.hidden_from_dynamo
-    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """How a call with these arguments would run. It changes nothing, and moves data only up to the last break."""
-        return self._router.explain(args, kwargs, self._own_out(kwargs))
+    def explain(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanation:
+        out = self._own_out(function, kwargs) if "out" in kwargs else None
+        way = "foreign" if self._needs_stand_ins((*args, *kwargs.values())) else "captured"
+        return imported(f"restride.frontend.{way}").explain(function, args, kwargs, out, self.options)
 
-    @property
-    def _router(self) -> Router:
-        if self._made_router is None:
-            self._made_router = imported("restride.frontend.routing").Router(self._function, self._options, self._pace)
-        return self._made_router
+    def _needs_stand_ins(self, values: Iterable[Any]) -> bool:
+        """Whether there is an array among them that has no NumPy code of its own to run."""
+        for leaf in containers.leaves_in([value for value in values if type(value) not in _NO_STAND_IN]):
+            if isinstance(leaf, getattr(sys.modules.get("torch"), "Tensor", ())):
+                if self.options.semantics == "numpy":
+                    return True
+            elif issubclass(type(leaf), Tensor) or is_foreign(type(leaf)):
+                return True
+            elif len(_NO_STAND_IN) < _MOST_TYPES and "<locals>" not in type(leaf).__qualname__:
+                _NO_STAND_IN.add(type(leaf))
+        return False
 
-    def _own_out(self, kwargs: dict[str, Any]) -> Any:
+    def _own_out(self, function: Any, kwargs: dict[str, Any]) -> Any:
         """Takes `out=` from the keywords, unless it is the function's own."""
-        if "out" not in kwargs:
-            return None
         if self._has_parameter_out is None:
             try:
-                self._has_parameter_out = "out" in inspect.signature(self._function).parameters
+                self._has_parameter_out = "out" in inspect.signature(getattr(function, "forward", function)).parameters
             except ValueError:  # a compiled function may have no signature
                 self._has_parameter_out = False
         return None if self._has_parameter_out else kwargs.pop("out")
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _BoundFused(self, instance)
+    def _in_pytorch_graph(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        """Under `torch.compile` or `torch.export`, which trace PyTorch code as the plain function."""
+        from restride.targets.torch import dynamo
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator, this object has taken the function's name, so the function itself cannot be found by it.
-        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
-        named: Any = functools.reduce(lambda scope, part: getattr(scope, part, None), name.split("."), module)
-        return name if named is self else (Fused, (self._function, self._options))
+        if self.options.semantics != "numpy":
+            result = function(*args, **kwargs)
+            return result if out is None else dynamo.copied_to(out, result)
+        guarded = None if dynamo.is_closure(function) and self._is_made_in_graph else function
+        return dynamo.call(_Entry(self, function), traced, guarded, args, kwargs, out)
 
-    def __repr__(self) -> str:
-        return f"fuse({self._function!r})"
+    _is_made_in_graph = False
+
+
+class _Entry:
+    def __init__(self, calls: _Calls, function: Any) -> None:
+        self._calls, self._function = calls, function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._calls.call(self._function, args, kwargs)
 
 
 @functools.cache
-def _import_tracer_before_fork() -> None:
+def _import_capture_before_fork() -> None:
     """Otherwise each worker of a data loader would import it again, in every epoch."""
-
-    def load() -> None:
-        imported("restride.frontend.routing")
-        if "torch" in sys.modules:
-            imported("restride.frontend.torch")
-
-    at_fork(before=load)
-
-
-def _is_pytorch_code(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return imported("restride.frontend.torch").is_pytorch_code(function, args, kwargs)
-
-
-class _BoundFused:
-    """A fused method."""
-
-    def __init__(self, fused: Fused, instance: Any) -> None:
-        self.__func__, self.__self__ = fused, instance
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
-
-    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        return self.__func__.explain(self.__self__, *args, **kwargs)
+    at_fork(before=lambda: [imported(f"restride.frontend.{name}") for name in ("captured", "capture.rewriting")])
 
 
 @overload
@@ -187,22 +125,31 @@ def fuse(
 def fuse(
     *, strict: bool = ..., views: bool = ..., semantics: str | None = ...
 ) -> Callable[[Callable[..., Any]], Fused]: ...
-def fuse(function: Any = ..., *, strict: bool = False, views: bool = False, semantics: str | None = None) -> Any:
-    """Make NumPy or PyTorch code run as few passes over memory. A call gives what the plain function gives.
+def fuse(function: Any = ..., *, strict: bool = False, views: bool = True, semantics: str | None = None) -> Any:
+    """Make NumPy or PyTorch code run as few passes over memory. A call does what the plain one does.
 
-    What cannot be fused, such as a matrix product, runs in its own library between the fused parts. What cannot be
-    followed, such as drawing random numbers, makes the function run plain, with one `FusionWarning`. With `strict`,
-    either raises `FusionError` instead.
+    The function's Python runs once in every call, and only its array work is put off. What cannot be fused, such as a matrix
+    product, is a break: it runs in its own library, and fusing goes on after it. With `strict`, a break raises `FusionError`.
 
-    The results of NumPy code are new and C-contiguous, unless `views` asks for the function's own strides and aliases.
-    `semantics` says whether PyTorch tensors follow the rules of "numpy" or of "torch"; by default the code tells.
-    The result takes `out=`, and has an `explain` method.
+    With `views=False`, each array among the results is new and C-contiguous. With `semantics="numpy"`, PyTorch tensors are
+    read as NumPy arrays. The result passes for what it wraps, takes `out=`, and has an `explain` method.
     """
     if semantics not in (None, "numpy", "torch"):
         raise ValueError(f"fuse: semantics must be 'numpy', 'torch' or None, not {semantics!r}")
     if function is ...:
         return functools.partial(fuse, strict=strict, views=views, semantics=semantics)
+    if not callable(function):
+        raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
     options = Options(bool(strict), bool(views), semantics)
     if isinstance(function, Fused):
-        return function if options in (Options(), function._options) else Fused(function._function, options)
-    return Fused(function, options)
+        if options in (Options(), function._restride_calls.options):
+            return function
+        function = function._restride_target
+    calls = _Calls(options)
+    if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
+        if semantics != "numpy":
+            return function
+        calls._is_made_in_graph = True
+        return _Entry(calls, function)
+    _import_capture_before_fork()
+    return wrapped(function, calls)

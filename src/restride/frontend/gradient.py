@@ -1,71 +1,86 @@
 """`vjp`: a function's result, and the fused function that carries a gradient back through it."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from restride import targets
 from restride._support.errors import ShapeError
-from restride._support.trees import in_order_of, leaves_of
-from restride.frontend.fused import Fused, fuse
+from restride._support.importing import imported
+from restride._support.trees import in_order_of, leaves_of, map_leaves
+from restride.frontend import computing
 from restride.frontend.options import Options
 from restride.frontend.tensor import Tensor, as_array, lazy, promotion_of
-from restride.frontend.tracing import following
-from restride.graph import Node, Reshape, dims, gradients, require
+from restride.frontend.tracing import source_of
+from restride.graph import Node, Reshape, Source, dims, gradients, require
 from restride.graph.movement import reshape
 from restride.ops import astype
+from restride.runtime import Explanation
 
 
+@targets.hidden_from_dynamo
 def vjp(fn: Callable[..., Any], /, *arrays: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
     """`fn(*arrays)`, and a pullback that maps a gradient of that result to a tuple with one for each array.
 
-    The pullback is a fused call: it takes `out=`, and has an `explain` method. It reads `arrays` again where `fn`
-    is not linear. With a tensor among the arrays, the result and the gradients are tensors.
+    `fn` runs once. The pullback takes `out=`, and has an `explain` method. It reads `arrays` again where `fn` is not
+    linear. With a tensor among the arrays, the result and the gradients are tensors.
     """
-    arrays = tuple(array if isinstance(array, Tensor) else as_array(array) for array in arrays)
-    fused = fuse(fn)
-    if "_passes" not in vars(fused):
-        options = Options(semantics="numpy", needs_graph=True)
-        forward, backward = (functools.partial(part, fused._function) for part in (_on_copies, _pulled_back))
-        vars(fused)["_passes"] = Fused(forward, options), Fused(backward, options)
-    forward, backward = vars(fused)["_passes"]
-    result = forward(*arrays)
-    return result, _Pullback(backward, arrays, isinstance(result, tuple | list | dict))
+    foreign = imported("restride.frontend.foreign")
+    is_lazy = any(issubclass(type(array), Tensor) for array in arrays)
+    # A node of its own for each argument keeps apart two that are the same tensor, and what `fn` closes over.
+    inputs = [Reshape((node,), node.shape) for node in map(_node_of, arrays)]
+    capture = foreign.StandingIn(Options(), differentiates=True)
+    with foreign.capturing(capture):
+        given = [Tensor(node, promotion_of(array)) for node, array in zip(inputs, arrays)]
+        result = map_leaves(lazy, capture.invoke(fn, *given))
+    tensors = leaves_of(result)
+    is_lazy |= not computing.can_compute(tensors)
+    pullback = _Pullback(inputs, result, is_lazy)
+    if is_lazy:
+        return result, pullback
+    values = iter(targets.run(*computing.segment_of([tensor._node for tensor in tensors], pullback.sources)))
+    return map_leaves(lambda _: next(values), result), pullback
 
 
-def _on_copies(fn: Callable[..., Any], *arrays: Tensor) -> Any:
-    """The pullback reads the arrays again, so `fn` must not change them. A copy costs nothing in a graph."""
-    tracer = following.get()
-    outer, tracer.differentiates = tracer.differentiates, True
-    try:
-        return tracer.watcher.run(fn, tuple(lazy(array).copy("K") for array in arrays), {})
-    finally:
-        tracer.differentiates = outer
+def _node_of(value: Any) -> Node:
+    if issubclass(type(value), Tensor):
+        return value._node
+    source = source_of(as_array(value))
+    return Source((), source.shape, source.dtype, computing.ARGUMENT, source.data)
 
 
 class _Pullback:
-    def __init__(self, backward: Fused, arrays: tuple[Any, ...], nested: bool) -> None:
-        self._backward, self._arrays, self._nested = backward, arrays, nested
+    def __init__(self, inputs: Sequence[Node], result: Any, is_lazy: bool) -> None:
+        self._inputs, self._result, self._is_lazy = inputs, result, is_lazy
+        self.sources: list[Any] = [node.x for node in inputs]
+        self._outputs = [tensor._node for tensor in leaves_of(result)]
 
+    @targets.hidden_from_dynamo
     def __call__(self, gradient: Any, *, out: Any = None) -> tuple[Any, ...]:
-        return self._backward(self._arrays, self._cotangents(gradient), out=out)
+        given = self._cotangents(gradient)
+        nodes = self._gradients(given)
+        if self._is_lazy or any(issubclass(type(value), Tensor) for value in given):
+            if out is not None:
+                raise TypeError("out= needs arrays: with a Tensor among the arguments, give it to .compute()")
+            return tuple(map(Tensor, nodes))
+        results = targets.run(*computing.segment_of(nodes, self.sources), None if out is None else leaves_of(out))
+        return tuple(results) if out is None else out
 
-    def explain(self, gradient: Any) -> Any:
-        return self._backward.explain(self._arrays, self._cotangents(gradient))
+    def explain(self, gradient: Any) -> Explanation:
+        segment, arrays = computing.segment_of(self._gradients(self._cotangents(gradient)))
+        return segment.explain(arrays)
 
-    def _cotangents(self, gradient: Any) -> Any:
-        return gradient if self._nested or isinstance(gradient, Tensor) else as_array(gradient)
+    def _cotangents(self, gradient: Any) -> list[Any]:
+        is_nested = isinstance(self._result, tuple | list | dict)
+        given = leaves_of(in_order_of(self._result, gradient, "vjp: the gradient")) if is_nested else [gradient]
+        if len(given) != len(self._outputs):
+            raise ShapeError(
+                f"vjp: the function returns {len(self._outputs)} arrays, and the pullback got {len(given)}"
+            )
+        return given
 
-
-def _pulled_back(fn: Callable[..., Any], arrays: tuple[Tensor, ...], gradient: Any) -> tuple[Tensor, ...]:
-    # A node of its own for each argument keeps apart two that are the same tensor, and what `fn` closes over.
-    inputs = [Reshape((array._node,), array.shape) for array in map(lazy, arrays)]
-    result = _on_copies(fn, *[Tensor(node, promotion_of(array)) for node, array in zip(inputs, arrays)])
-    outputs = [lazy(leaf)._node for leaf in leaves_of(result)]
-    given = leaves_of(in_order_of(result, gradient, "vjp: the gradient"))
-    if len(given) != len(outputs):
-        raise ShapeError(f"vjp: the function returns {len(outputs)} arrays, and the pullback got {len(given)}")
-    cotangents = [_fitted(lazy(value)._node, output) for value, output in zip(given, outputs)]
-    return tuple(map(Tensor, gradients(outputs, cotangents, inputs)))
+    def _gradients(self, given: Sequence[Any]) -> list[Node]:
+        cotangents = [_fitted(_node_of(value), output) for value, output in zip(given, self._outputs)]
+        return gradients(self._outputs, cotangents, self._inputs)
 
 
 def _fitted(gradient: Node, output: Node) -> Node:

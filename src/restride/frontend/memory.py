@@ -31,17 +31,17 @@ class AliasError(TypeError):
 class Memory:
     """`layout` is that of the array that owns the buffer, where it is known.
 
-    A `borrowed` memory is the caller's. While a function is traced, the `register` of an argument or of a break's
-    result holds `original`. `backing` is a real array with the contents, as long as those depend on no argument.
+    A `borrowed` memory is the caller's, and is written only if it `is_argument` of a fused call, which stores what has
+    become of `original`. `backing` is a real array with the contents, as long as those depend on no argument.
     """
 
-    __slots__ = ("backing", "borrowed", "escaped", "layout", "node", "original", "register", "stale", "twins")
+    __slots__ = ("backing", "borrowed", "escaped", "is_argument", "layout", "node", "original", "stale", "twins")
 
     def __init__(self, node: Node, layout: Layout | None) -> None:
         self.node = self.original = node
         self.layout = layout
         self.borrowed = False
-        self.register: int | None = None
+        self.is_argument = False
         self.backing: Array | None = None
         self.escaped = False
         """Whether real arrays that view `backing` have been handed out."""
@@ -55,7 +55,7 @@ class Memory:
             memory.twins = group
 
     def prepare_write(self) -> None:
-        if self.borrowed and self.register is None:
+        if self.borrowed and not self.is_argument:
             raise AliasError(
                 "in NumPy this assignment would change the caller's array: write `x = x + ...` in place of `x += ...`"
             )

@@ -12,11 +12,11 @@ from restride._support.dtypes import DType
 from restride._support.trees import leaves_of
 from restride.arrays import Promotion, library_of
 from restride.frontend import layouts
+from restride.frontend.array_methods import ArrayMethods
 from restride.frontend.inputs import declared, fed, missing, segment_of
 from restride.frontend.memory import View
-from restride.frontend.numpy.methods import ArrayMethods
 from restride.frontend.promotion import Operand, keeps_dtype, mixes_dtypes, promoted
-from restride.frontend.tracing import following, source_of, tracing
+from restride.frontend.tracing import source_of, tracing
 from restride.graph import Dim, Node, Shape, cast, walk
 from restride.runtime import Explanation, Segment
 from restride.targets import hidden_from_dynamo
@@ -60,8 +60,6 @@ class Tensor(ArrayMethods):
     def compute(self, /, *, out: Any = None, **inputs: Any) -> Any:
         """The values, given an array for each named input."""
         segment, arrays = self._fed(inputs, shapes_allowed=False)
-        if (tracer := following.get()) is not None:  # the result is a constant of the trace while these stay the same
-            tracer.watcher.add(*[getattr(node, "data", None) for node in walk([self._node])])
         return targets.run(segment, arrays, None if out is None else [out])[0]
 
     @hidden_from_dynamo

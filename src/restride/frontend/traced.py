@@ -17,7 +17,7 @@ from restride import targets
 from restride._support.cache import BoundedCache, value_key
 from restride._support.trees import map_leaves
 from restride.arrays import adapter, library_of
-from restride.frontend.capture import HasTensorError, Slot, Trace, is_data, traced, unwrapped
+from restride.frontend.own_trace import HasTensorError, Slot, Trace, is_data, traced, unwrapped
 from restride.frontend.tensor import Tensor, borrowed, lazy
 from restride.graph import Source
 from restride.runtime import Explanation, current_settings

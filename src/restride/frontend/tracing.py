@@ -30,8 +30,11 @@ class Tracing:
 tracing: ContextVar[Tracing | None] = ContextVar("restride.tracing", default=None)
 
 
-following: ContextVar[Any] = ContextVar("restride.following", default=None)
-"""The `Tracer` of the user's function that is running in this thread, if one is."""
+standing_in: ContextVar[Any] = ContextVar("restride.standing_in", default=None)
+"""The capture of the user's function that is running on stand-ins, if one is."""
+
+numpy_can_run = ContextVar("restride.numpy_can_run", default=False)
+"""Whether a rule speaks for a call on real arrays. It should then refuse whatever NumPy might do in another way."""
 
 passing_for_arrays = ContextVar("restride.passing_for_arrays", default=False)
 """Whether the code that is running was written for NumPy, so that a tensor must look like an array to it."""

@@ -55,7 +55,7 @@ class Pattern:
         self.numbers: list[Any] = []
         self.resized: list[ResizedAxis] = []
         self._templates: list[_Template] = []
-        self._sources = len(sources)
+        self._sources, self.results = len(sources), len(outputs)
         places: dict[Node, int] = {}
         key: list[object] = []
         for node in dict.fromkeys([*sources, *walk(outputs)]):

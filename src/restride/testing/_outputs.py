@@ -37,7 +37,7 @@ def check_output(
         for node, array in zip(nodes, wanted)
     ]
     for backend in backends():
-        for way, function in (("called plainly", call), ("fused", fuse(call))):
+        for way, function in (("called plainly", call), ("fused", fuse(call, views=False))):
             context = f"on the {backend} backend, {way}"
             with _blamed(context):
                 results = _results_on(backend, function, call.arrays)

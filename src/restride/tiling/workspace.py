@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from restride import targets
 from restride._support.dtypes import Array, DType
 from restride.arrays import NUMPY, Device, adapter, aligned_empty, describe
 from restride.runtime import to_host
@@ -80,7 +79,7 @@ class Workspace:
     def update(self, own: Any, key: Any, step: Step, *operands: Any) -> None:
         """`store`, into an array that no operand overlaps. A first operand of None stands for `own[key]`."""
         whole, *arrays = [self.bare(array) for array in (own, *operands) if array is not None]
-        if targets.observer.get() is None and all(type(array) is np.ndarray for array in (whole, *arrays)):
+        if all(type(array) is np.ndarray for array in (whole, *arrays)):
             part = whole[key]
             step.run_on_host([part, *arrays] if operands[0] is None else arrays, part)
         else:

@@ -156,8 +156,7 @@ def test_an_argument_that_views_the_state_that_is_changed():
         buffer[:] = 0
         return doubled
 
-    with pytest.warns(rs.FusionWarning, match="argument views"):
-        np.testing.assert_array_equal(rs.fuse(drained)(buffer[:3]), [2, 2, 2])
+    np.testing.assert_array_equal(rs.fuse(drained)(buffer[:3]), [2, 2, 2])
 
 
 def looked_up(x, k):

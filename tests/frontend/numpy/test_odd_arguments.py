@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import restride as rs
-from restride.frontend.numpy.breaks import Method
+from restride.frontend.numpy.functions import Method
 from restride.frontend.numpy.rules import RULES, SCALAR_TYPES
 from tests.support import differential
 from tests.support.odd_calls import Pool, spelled

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from restride.frontend.dispatch import Dispatcher
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import restride as rs
-from restride.frontend.dispatch import Dispatcher
 from restride.frontend.torch import compiler, costs
 from restride.frontend.torch.fused_step import FusedStep
 from tests.support import torch_programs

@@ -1,6 +1,5 @@
-"""Reading a function as NumPy code.
+"""NumPy code.
 
-`methods` gives a tensor the face of an array. Each use of it goes through `calls` to a rule in `rules`, `creation` or
-`inlining`, or else to NumPy itself in `breaks`. `patching` catches the calls that NumPy's protocols do not show, and
-`reading` puts these together for `fuse`.
+`rules` and the files that it gathers say what each function makes of tensors, and `calls` applies them. On real arrays,
+`capture` decides what is put off, `lines` adds it to the log, and `forms` turns a line into nodes by those rules.
 """

@@ -20,10 +20,10 @@ from restride.frontend.numpy.values import (
     in_order,
     laid_out_as,
     tensors_in,
-    tracer,
     write,
 )
 from restride.frontend.tensor import Tensor, call
+from restride.frontend.tracing import numpy_can_run
 
 Rule = Callable[..., Any]
 
@@ -50,7 +50,6 @@ def delivered(result: Tensor, out: Any, casting: str = "same_kind", where: Any =
 
 
 def ufunc(function: np.ufunc, /, *operands: Any, where: Any = True, dtype: Any = None, **options: Any) -> Tensor:
-    check_errors_are_quiet()
     if len(operands) == function.nin:
         out = options.pop("out", None)
         if type(out) is tuple and len(out) == 1 and out[0] is not ...:
@@ -84,14 +83,6 @@ def ufunc(function: np.ufunc, /, *operands: Any, where: Any = True, dtype: Any =
     return delivered(result, out, casting, where)
 
 
-def check_errors_are_quiet() -> None:
-    running = tracer()
-    if running is not None and running.can_run_plain and not {"raise", "call"}.isdisjoint(np.geterr().values()):
-        raise running.watcher.give_up(
-            "numpy.errstate", "asks for an error on overflow or NaN, which kernels do not see"
-        )
-
-
 def _operator(function: np.ufunc, a: Any, b: Any, *, in_place: bool = False) -> Tensor:
     # Scalars, and the arrays of a library with its own promotion, are immutable: `x *= y` is `x = x * y`.
     immutable = isinstance(a, Tensor) and (a._is_scalar or a._promotion is not None)
@@ -120,7 +111,7 @@ def clip(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Tensor
     if (found := masks.wholes(operands)) and out is None:
         return masks.Selection(clip(*found[1]), found[0])
     result = call(ops.clip, *operands)
-    if result.dtype.kind == "c" and tracer() is not None:
+    if result.dtype.kind == "c" and numpy_can_run.get():
         raise TypeError("NumPy orders complex numbers here in a way of its own")
     return delivered(laid_out_as(np.clip, operands, {}, result), out)
 
@@ -177,7 +168,7 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dt
     return ramp.astype(wide if dtype is None else dtype)
 
 
-_UFUNCS = [function for name in ops.UFUNCS if isinstance(function := getattr(np, name, None), np.ufunc)]
+_UFUNCS = [function for name in sorted(ops.UFUNCS) if isinstance(function := getattr(np, name, None), np.ufunc)]
 RULES: dict[Any, Rule] = {
     **{function: functools.partial(ufunc, function) for function in _UFUNCS},
     **{function.outer: functools.partial(_outer, function) for function in _UFUNCS if function.nin == 2},

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from restride.frontend.numpy.values import is_in_c_order, layout_of, tracer
+from restride.frontend.numpy.values import is_in_c_order, layout_of
 from restride.frontend.tensor import Tensor
 from restride.graph import dims
 
@@ -22,9 +22,9 @@ class Flags:
         return getattr(self, _SHORT_NAMES.get(key, key.lower()))
 
     def __getattr__(self, name: str) -> bool:
-        running, view = tracer(), self._x._view
+        view = self._x._view
         if name in ("aligned", "writeable"):
-            return (view.writable or name == "aligned") and (running is None or running.has_flag(view.memory, name))
+            return view.writable or name == "aligned"
         if dims.is_known(*view.memory.node.shape):
             c, f = layout_of(self._x).is_c_contiguous, layout_of(self._x).is_f_contiguous
         else:  # an input is read as if it were in C order
@@ -33,8 +33,6 @@ class Flags:
         found = {"c_contiguous": c, "f_contiguous": f, "forc": c or f, "fnc": f and not c}.get(
             _SYNONYMS.get(name, name)
         )
-        if found is None and running is not None:
-            raise running.watcher.give_up(f"flags.{name}", "depends on the array's own memory; test it outside")
         if found is None:
             raise AttributeError(f"a Tensor has no flag {name!r}")
         return found

@@ -3,15 +3,13 @@
 import enum
 import math
 import operator
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from restride import ops
-from restride._support.dtypes import Array, is_number
-from restride.frontend.layouts import Layout
+from restride._support.symbolic import is_symbolic
 from restride.frontend.memory import AliasError, View
 from restride.frontend.numpy.checks import check_flags, check_no_booleans, order_of
 from restride.frontend.numpy.values import (
@@ -24,12 +22,12 @@ from restride.frontend.numpy.values import (
     in_order,
     layout_of,
     tensors_in,
-    tracer,
     viewed,
     write,
 )
 from restride.frontend.tensor import Tensor, call
-from restride.graph import Iota, Node, Source, dims, full, movement
+from restride.frontend.tracing import passing_for_arrays
+from restride.graph import Node, dims, full, movement
 from restride.ops.arguments import integers
 
 _COPY_MODES: dict[Any, Any] = {np._CopyMode.ALWAYS: True, np._CopyMode.IF_NEEDED: None, np._CopyMode.NEVER: False}
@@ -77,23 +75,6 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, **rest: Any) ->
     return x
 
 
-def adopted(real: Array) -> Tensor | Array:
-    """A tensor that takes the place of an array which nothing else refers to, if one can."""
-    base = real.base
-    shares = base is not None and (type(base) is not np.ndarray or base.base is not None or sys.getrefcount(base) > 3)
-    if (
-        shares
-        or not real.flags.writeable
-        or not real.flags.forc
-        or not is_number(real.dtype)
-        or not real.dtype.isnative
-    ):
-        return real
-    view = View.owning(Source((), real.shape, real.dtype), Layout(real.shape, real.strides, real.itemsize))
-    view.memory.backing = real
-    return Tensor(view)
-
-
 def _has_order(x: Tensor, order: str) -> bool:
     if order in "KA":
         return True
@@ -133,12 +114,12 @@ def ones(shape: Any, dtype: Any = None, order: Any = "C", **rest: Any) -> Tensor
     return filled(shape, 1, np.dtype(dtype), order, **rest)
 
 
-def allocated(function: Any, may_be_backed: bool, shape: Any, *args: Any, **kwargs: Any) -> Any:
+def allocated(function: Any, shape: Any, *args: Any, **kwargs: Any) -> Any:
     """What one of the `ALLOCATORS` gives for arguments that hold no tensor."""
     sample = np.empty(0) if function is np.full else function(0, *args, **kwargs)
     if sample.dtype.hasobject:
         return function(shape, *args, **kwargs)
-    if may_be_backed and is_small(shape, sample.dtype):
+    if is_small(shape, sample.dtype):
         return backed((np.zeros if function is np.empty else function)(shape, *args, **kwargs))
     return ALLOCATORS[function](shape, *args, **kwargs)
 
@@ -172,7 +153,7 @@ def _new_like(a: Any, dtype: Any, order: Any, shape: Any, rest: dict[str, Any]) 
 
 def _backed_if_small(tensor: Tensor, value: int) -> Any:
     layout = tensor._view.layout
-    if tracer() is None or layout is None or tensor._promotion or not is_small(layout.shape, tensor.dtype):
+    if not passing_for_arrays.get() or layout is None or tensor._promotion or not is_small(layout.shape, tensor.dtype):
         return tensor
     axes = layout.axis_order()
     real = (np.ones if value else np.zeros)([layout.shape[axis] for axis in axes], tensor.dtype)
@@ -182,27 +163,8 @@ def _backed_if_small(tensor: Tensor, value: int) -> Any:
 def is_small(shape: Any, dtype: Any) -> bool:
     """Whether a new array is made for real, which needs extents that are plain integers."""
     extents = shape if isinstance(shape, tuple | list | np.ndarray) else [shape]
-    known = not varies(extents) and all(isinstance(extent, int | np.integer) for extent in extents)
+    known = not any(map(is_symbolic, extents)) and all(isinstance(extent, int | np.integer) for extent in extents)
     return known and math.prod(map(int, extents)) * np.dtype(dtype).itemsize <= BACKED_UP_TO_BYTES
-
-
-def varies(numbers: Iterable[object]) -> bool:
-    running = tracer()
-    return running is not None and running.recorder.variation is not None and running.recorder.variation.varies(numbers)
-
-
-def counting(*bounds: Any, dtype: Any = None) -> Tensor | None:
-    """`numpy.arange` of one or two integers, of which one is symbolic. None for any other call."""
-    if len(bounds) > 2 or any(bound.__class__ is not int for bound in bounds) or not varies(bounds):
-        return None
-    start, stop = (0, *bounds)[-2:]
-    # NumPy counts in the dtype itself, which only the wide ones do exactly.
-    if (
-        np.dtype(dtype or int).name not in ("int64", "float64", "int32", "float32")
-        or not -(2**23) < start < stop < 2**23
-    ):
-        return None
-    return call(ops.astype, call(ops.ufunc, "add", Iota((), stop - start), start), dtype or int)
 
 
 def _check_defaults(options: dict[str, Any]) -> None:
@@ -266,5 +228,3 @@ LIKE: dict[Any, Callable[..., Any]] = {
     np.ones_like: ones_like,
     np.full_like: filled_like,
 }
-TABLE_MAKERS = (np.arange, np.eye, np.identity, np.linspace, np.array)
-"""Their small results become tensors, since they are often indexed by one."""

@@ -18,11 +18,11 @@ from restride.frontend.numpy.values import (
     check_scalar_fits,
     in_order,
     replace_contents,
-    tracer,
     viewed,
     write,
 )
 from restride.frontend.tensor import Tensor, call
+from restride.frontend.tracing import numpy_can_run
 from restride.ops.selection import key_along_axis
 
 
@@ -33,7 +33,7 @@ def getitem(x: Any, key: Any) -> Tensor:
     picks = [entry for entry in entries if isinstance(entry, Tensor | list | tuple) or is_array(entry)]
     result = call(ops.getitem, x, entries) if picks else viewed(x, ops.getitem, entries)
     if not result.ndim and not any(entry is Ellipsis for entry in entries):
-        if not is_number(x.dtype) and tracer() is not None:
+        if not is_number(x.dtype) and numpy_can_run.get():
             raise TypeError(f"an element of {x.dtype} is a Python object")
         return as_scalar(result)
     if not picks:

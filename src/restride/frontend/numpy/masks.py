@@ -16,9 +16,9 @@ from restride import ops
 from restride._support.cache import value_key
 from restride._support.dtypes import BOOL, DType
 from restride.frontend.memory import View
-from restride.frontend.numpy import breaks
-from restride.frontend.numpy.values import is_known, tracer, viewed
+from restride.frontend.numpy.values import is_known, viewed
 from restride.frontend.tensor import Tensor, call
+from restride.frontend.tracing import standing_in
 from restride.graph import Node, Source
 
 _MOST_COMPARED = 200  # nodes; masks that take longer to compare count as different
@@ -48,11 +48,14 @@ class Selection(Tensor):
     @property
     def _view(self) -> View:
         if self.whole is not None:
-            running, reason = tracer(), "has a shape that depends on the values; choose with numpy.where"
-            if running is None or not running.has_data:
-                raise TypeError(f"what a boolean mask selects {reason}")
+            running = standing_in.get()
+            error = TypeError(
+                "what a boolean mask selects has a shape that depends on the values; choose with numpy.where"
+            )
+            if running is None:
+                raise error
             operands = self.whole, (*[slice(None)] * self.mask.axis, Tensor(self.mask.cells))
-            self._view = breaks.run_between_segments(running, operator.getitem, operands, {}, reason)._view
+            self._view = running.run_outside(operator.getitem, operands, {}, error)._view
         return self._selected
 
     @_view.setter
@@ -83,7 +86,7 @@ def split_at_mask(x: Tensor, entries: tuple[Any, ...]) -> tuple[Tensor, Mask] | 
 
 
 def selected(x: Tensor, mask: Mask) -> Selection:
-    whole, running = Tensor(x._node, x._promotion), tracer()
+    whole, running = Tensor(x._node, x._promotion), standing_in.get()
     if (running is None or running.differentiates) and x.dtype.kind == "f":
         # The other cells are computed too. Were they NaN or infinite, so would their gradients be.
         whole = call(ops.where, mask.spread(x.ndim), whole, 1.0)

@@ -34,7 +34,6 @@ from restride.frontend.numpy.values import (
     laid_out_as,
     layout_of,
     tensors_in,
-    tracer,
     viewed,
     write,
 )
@@ -149,9 +148,6 @@ def view(x: Tensor, /, dtype: Any = np._NoValue, type: Any = np.ndarray) -> Tens
         dtype, type = np._NoValue, dtype
     if type is not np.ndarray:
         raise TypeError("a view as another class is made by NumPy")
-    running = tracer()
-    if running is not None and running.has_swapped_bytes:
-        raise running.watcher.give_up("view", "depends on the byte order of an argument; convert that first")
     if dtype is np._NoValue or np.dtype(dtype) == x.dtype:
         return viewed(x, ops.copy)
     layout, result = x._view.layout, call(ops.view, x, dtype)

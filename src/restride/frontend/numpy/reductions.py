@@ -8,10 +8,11 @@ import numpy as np
 
 from restride import ops
 from restride._support.dtypes import DType
-from restride.frontend.numpy.arithmetic import check_errors_are_quiet, delivered
+from restride.frontend.numpy.arithmetic import delivered
 from restride.frontend.numpy.checks import check_axes, check_flags, check_out, is_numpy_from
-from restride.frontend.numpy.values import as_scalar, as_tensor, check_scalar_fits, laid_out_as, tracer
+from restride.frontend.numpy.values import as_scalar, as_tensor, check_scalar_fits, laid_out_as
 from restride.frontend.tensor import Tensor, call
+from restride.frontend.tracing import numpy_can_run
 
 Rule = Callable[..., Any]
 
@@ -30,7 +31,6 @@ def _reduction(function: Rule, operation: Rule, *names: str) -> Rule:
     """`names` are those of NumPy's positional arguments after the array."""
 
     def rule(*args: Any, **kwargs: Any) -> Tensor:
-        check_errors_are_quiet()
         if len(args) > len(names) + 1:
             raise TypeError("give initial= and where= by name")
         options = dict(**dict(zip(("a", *names), args)), **kwargs)
@@ -135,9 +135,8 @@ def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any =
 
 def median_of_lanes(x: Tensor, axis: int, keepdims: bool) -> Tensor:
     """The median with no sort: the cell of rank `k` is the least of those that have more than `k` at or below them."""
-    length, running = x.shape[axis], tracer()
-    may_break = running is not None and running.can_run_plain and not running.options.strict
-    if not isinstance(length, int) or length > (_SHORT_LANE if may_break else _LONGEST_LANE):
+    length = x.shape[axis]
+    if not isinstance(length, int) or length > (_SHORT_LANE if numpy_can_run.get() else _LONGEST_LANE):
         raise TypeError("the median of so many cells is not fused")
     lanes = call(ops.moveaxis, x, axis, -1)
     below, largest = (lanes[..., None, :] <= lanes[..., None]).sum(-1), lanes.max(-1, keepdims=True)

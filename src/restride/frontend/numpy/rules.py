@@ -11,8 +11,8 @@ import numpy as np
 from restride._support.trees import map_leaves
 from restride.frontend.memory import AliasError
 from restride.frontend.numpy import arithmetic, creation, indexing, movement, reductions
-from restride.frontend.numpy.breaks import Method
 from restride.frontend.numpy.checks import is_numpy_from
+from restride.frontend.numpy.functions import Method
 from restride.frontend.numpy.values import as_scalar, as_tensor
 from restride.frontend.tensor import Tensor
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,20 +17,11 @@ from restride.frontend.layouts import Layout
 from restride.frontend.memory import AliasError, View
 from restride.frontend.numpy.checks import order_of, takes_every_scalar
 from restride.frontend.tensor import Scalar, Tensor, call, lazy
-from restride.frontend.tracing import following
+from restride.frontend.tracing import numpy_can_run
 from restride.graph import Guard, Node, Reshape, Source, dims
-
-if TYPE_CHECKING:
-    from restride.frontend.numpy.reading import NumpyTracer
 
 BACKED_UP_TO_BYTES = 1 << 16
 """A function's own arrays of this size are real ones, until something that depends on an argument is put in them."""
-
-
-def tracer() -> NumpyTracer | None:
-    """The tracer of the NumPy function that is running, if one is."""
-    running = following.get()
-    return running if getattr(running, "reads_numpy", False) else None
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -53,8 +44,8 @@ def known_value(tensor: Tensor) -> Array:
 
 
 def backed(array: Any) -> Any:
-    """A tensor for a small new array, so that it can be indexed and assigned by tensors. Anything else as it is."""
-    if type(array) is not np.ndarray or array.nbytes > BACKED_UP_TO_BYTES or not array.dtype.isnative:
+    """A tensor for a new array, so that it can be indexed and assigned by tensors. Anything else as it is."""
+    if type(array) is not np.ndarray or not array.dtype.isnative or array.dtype.hasobject:
         return array
     view = View.owning(Source((), array.shape, array.dtype), Layout(array.shape, array.strides, array.itemsize))
     view.memory.backing, view.writable = array, array.flags.writeable
@@ -85,9 +76,7 @@ def as_tensor(value: Any) -> Tensor:
 def layout_of(tensor: Tensor) -> Layout:
     layout = tensor._view.layout
     if layout is None:
-        reason = "cannot be told for this array; copy it first, with order='C'"
-        running = tracer()
-        raise running.watcher.give_up("the layout in memory", reason) if running else TypeError(f"the layout {reason}")
+        raise TypeError("the layout in memory cannot be told for this array; copy it first, with order='C'")
     return layout
 
 
@@ -186,14 +175,13 @@ def check_scalar_fits(value: Any, dtype: Any) -> None:
     if isinstance(value, np.generic):
         np.empty(1, dtype)[0] = value
     elif isinstance(value, Tensor) and value._is_scalar and not takes_every_scalar(np.dtype(dtype), value.dtype):
-        running = tracer()
-        if running is not None and running.can_run_plain:
+        if numpy_can_run.get():
             raise TypeError(f"a scalar of {value.dtype} raises if it does not fit {np.dtype(dtype)}; cast it first")
 
 
 def check_copy_in_place(target: Tensor, value: Any) -> None:
     """Along one axis NumPy copies between views of one array with no temporary, and may read what it has written."""
-    if tracer() is None or not isinstance(value, Tensor) or value._view.memory is not target._view.memory:
+    if not isinstance(value, Tensor) or value._view.memory is not target._view.memory:
         return
     dest, source = target._view.layout, value._view.layout
     if dest is None or source is None or len(dest.shape) != 1 or source.shape[-1:] != dest.shape or dest.shape[0] < 2:
@@ -207,7 +195,4 @@ def check_copy_in_place(target: Tensor, value: Any) -> None:
 
 
 def replace_contents(target: Tensor, node: Node) -> None:
-    running = tracer()
-    if target._view.memory.borrowed and running is not None:
-        running.note_write(target._view.memory)
     target._view.write(node)

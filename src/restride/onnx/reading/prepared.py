@@ -9,7 +9,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from restride._support.dtypes import Array, DType, is_integer, native
 from restride._support.errors import ShapeError
-from restride.frontend.capture import Static
+from restride.frontend.own_trace import Static
 from restride.frontend.tensor import Tensor, input, lazy
 from restride.frontend.traced import Traced
 from restride.onnx.reading.steps import Step, array_of, step_of

@@ -1,0 +1,108 @@
+"""One call on real arrays, from the opening of its log to the last flush."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from restride._support.layout import address_of
+from restride.frontend import containers, results
+from restride.frontend.capture.sites import active
+from restride.frontend.deferring import Deferring
+from restride.frontend.log.memories import extent_of
+from restride.frontend.log.pace import Account, Pace
+from restride.frontend.numpy.placing import root_of
+from restride.frontend.options import Options
+from restride.runtime import Explanation
+
+
+def call(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    out: Any,
+    options: Options,
+    pace: Pace,
+    is_forced: bool,
+) -> Any:
+    return _run(Deferring(options, Account(pace), is_forced=is_forced), function, args, kwargs, out, options)
+
+
+def explain(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options) -> Explanation:
+    capture = Deferring(options, Account(Pace()), is_forced=True, is_explaining=True)
+    args, kwargs, out = containers.Substitution(_Copier())((args, kwargs, out))
+    _run(capture, function, args, kwargs, out, options)
+    return Explanation.joined([*capture.explanations.values()], capture.breaks)
+
+
+def _run(
+    capture: Deferring, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options
+) -> Any:
+    if capture.is_forced:
+        capture.follow((*args, *kwargs.values(), out))
+    renewal = None if options.views or out is not None else results.Renewal((*args, *kwargs.values()))
+    token = active.set(capture)
+    try:
+        # The list lets go of the result, so that what is only copied is dead at the flush.
+        holder = [capture.call(function, args, kwargs)(*args, **kwargs)]
+        if renewal is not None:
+            holder[0] = renewal.renewed(holder, 0, capture.invoke)
+        elif out is not None:
+            _write(capture, holder, out)
+            holder.append(out)
+        capture.finish()
+    finally:
+        try:
+            capture.expose()
+        finally:
+            active.reset(token)
+            capture.close(args)
+    if capture.failure is not None:  # the function has caught it
+        raise capture.failure
+    return holder[0]
+
+
+def _write(capture: Deferring, holder: list[Any], out: Any) -> None:
+    pairs = results.paired(holder[0], out)
+    if pairs is None:
+        capture.expose()
+        results.copied_to(out, holder.pop())
+        return
+    if len(pairs) > 1:  # a result may view the array that another is written into
+        pairs = [(capture.invoke(np.array, value), target) for value, target in pairs]
+    holder.clear()
+    while pairs:
+        value, target = pairs.pop()
+        capture.invoke(operator.setitem, target, ..., value)
+
+
+class _Copier:
+    """Copies arrays that can be written, so that the copies have their strides and share what they share."""
+
+    def __init__(self) -> None:
+        self._roots: dict[int, Any] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if (
+            type(value) not in (np.ndarray, np.memmap)
+            or not value.flags.writeable
+            or value.dtype.hasobject
+            or not value.size
+        ):
+            return value
+        root = root_of(value)
+        if id(root) not in self._roots:
+            low, high = extent_of(0, (root.shape, root.strides, root.dtype))
+            like = np.zeros(root.shape, root.dtype, "CF"[not root.flags.c_contiguous]) if root.flags.forc else None
+            self._roots[id(root)] = (
+                np.zeros(high - low, np.uint8) if like is None else like,
+                0 if like is not None else low,
+            )
+        memory, low = self._roots[id(root)]
+        offset = address_of(value) - address_of(root) - low
+        copy = np.ndarray(value.shape, value.dtype, memory, offset, value.strides)
+        if value.dtype.kind not in "biufc" or value.any():  # zeros that were never written have no pages, and get none
+            copy[...] = value
+        return copy

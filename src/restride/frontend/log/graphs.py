@@ -1,0 +1,129 @@
+"""From a key to a graph. A write gives its memory a new node, so the graph has neither views nor writes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from restride import ops
+from restride._support import background
+from restride._support.layout import dense_strides
+from restride.frontend.log import regions
+from restride.frontend.log.keys import Frame, Key, Role
+from restride.frontend.log.operations import Layout
+from restride.frontend.log.regions import View
+from restride.graph import Node, Source, full, movement, unknowns
+
+
+class Output(NamedTuple):
+    """A node, and the view of a frame that gets it."""
+
+    node: Node
+    frame: int
+    offset: int
+    layout: Layout
+
+
+class Graph(NamedTuple):
+    """`inputs` has the position of the frame that each source reads."""
+
+    inputs: dict[Source, int]
+    outputs: list[Output]
+
+
+def graph_of(key: Key) -> Graph:
+    """Raises TypeError or ValueError where the lines have none."""
+    contents = [_Contents(frame) for frame in key.frames]
+    for operation, *places in key.lines:
+        for frame, offset, layout in zip(places[::2], places[1::2], operation.layouts):
+            contents[frame].note(offset, layout)
+    for operation, *places in key.lines:
+        background.checkpoint()
+        views = [
+            (contents[at], offset, layout) for at, offset, layout in zip(places[::2], places[1::2], operation.layouts)
+        ]
+        count = len(operation.operands)
+        results = operation.form.nodes([each.read(*view) for each, *view in views[:count]], operation.numbers)
+        targets = views[count:] if operation.form.target is None else [views[operation.form.target]]
+        for (target, offset, layout), node in zip(targets, results, strict=True):
+            target.write(offset, layout, node)
+    outputs = [Output(node, at, *view) for at, each in enumerate(contents) for node, *view in each.changes()]  # type: ignore[arg-type]
+    used = set(unknowns([output.node for output in outputs])[0])
+    return Graph({each.source: at for at, each in enumerate(contents) if each.source in used}, outputs)  # type: ignore[misc]
+
+
+def memory_order(layout: Layout) -> list[int]:
+    """The axes from the outermost. Those of extent 1 stay in their places."""
+    shape, strides, _ = layout
+    moving = iter(sorted([axis for axis, extent in enumerate(shape) if extent != 1], key=lambda axis: -strides[axis]))
+    return [axis if extent == 1 else next(moving) for axis, extent in enumerate(shape)]
+
+
+class _Contents:
+    """A frame's node has the axes of its one view, or else any shape whose C order is that of the memory."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._role, self._layout, self._is_whole = frame
+        shape, _, dtype = self._layout
+        self._grid = shape if self._is_whole else tuple([shape[axis] for axis in memory_order(self._layout)])
+        self.source = Source((), shape, dtype) if self._role in (Role.READ, Role.UPDATED) else None
+        self._node = self.source or full(self._grid, dtype)
+        self._views: list[View] = []
+        self._writes: list[tuple[int, Layout]] = []
+
+    def note(self, offset: int, layout: Layout) -> None:
+        if not self._is_whole and layout[2] == self._layout[2]:
+            self._views.append(_in_elements(offset, layout))
+
+    def read(self, offset: int, layout: Layout) -> Node:
+        if self._is_whole:
+            return self._node
+        return regions.read(self._as(layout), _in_elements(offset, layout), self._grids(layout))
+
+    def write(self, offset: int, layout: Layout, node: Node) -> None:
+        if node.shape != layout[0] or node.dtype != layout[2]:
+            raise TypeError(f"gives {node!r} where its library gives {layout[2]}{list(layout[0])}")
+        self._writes.append((offset, layout))
+        if self._is_whole:
+            self._node = node
+        else:
+            self._node = regions.written(self._as(layout), _in_elements(offset, layout), node, self._grids(layout))
+
+    def changes(self) -> list[tuple[Node, int, Layout]]:
+        """What the program must store: each node with its offset and its layout."""
+        if self._role in (Role.READ, Role.DEAD) or not self._writes:
+            return []
+        if self._role is Role.FILLED:
+            node = movement.transpose(self._node, memory_order(self._layout)) if self._is_whole else self._node
+            shape: tuple[int, ...] = node.shape  # type: ignore[assignment]
+            return [(node, 0, (shape, dense_strides(shape, node.dtype.itemsize), node.dtype))]
+        if self._is_whole:
+            return [(self._node, 0, self._layout)]
+        dtype, writes = self._node.dtype, self._writes
+        if all(layout[2] == dtype for _, layout in writes):
+            views = regions.cover([_in_elements(*each) for each in writes], self._node.shape)  # type: ignore[arg-type]
+            size = dtype.itemsize
+            writes = [(at * size, (shape, tuple([step * size for step in steps]), dtype)) for at, shape, steps in views]
+        return [(self.read(*each), *each) for each in dict.fromkeys(writes)]
+
+    def _as(self, layout: Layout) -> Node:
+        node, dtype = self._node, layout[2]
+        if node.dtype == dtype:
+            return node
+        fits = node.ndim and node.shape[-1] * node.dtype.itemsize % dtype.itemsize == 0
+        return ops.view(node if fits else movement.reshape(node, (math.prod(node.shape),)), dtype)  # type: ignore[arg-type]
+
+    def _grids(self, layout: Layout) -> Iterator[tuple[int, ...]]:
+        if layout[2] == self._layout[2]:
+            yield self._grid
+            for view in self._views:
+                yield from regions.own_grid(view, math.prod(self._grid))
+
+
+def _in_elements(offset: int, layout: Layout) -> View:
+    shape, strides, dtype = layout
+    size = dtype.itemsize
+    if any(number % size for number in (offset, *strides)):
+        raise TypeError("views an array between its elements")
+    return View(offset // size, shape, tuple([stride // size for stride in strides]))

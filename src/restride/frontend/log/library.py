@@ -1,0 +1,35 @@
+"""What passes between a captured call and the capture of one array library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from restride.frontend.log.log import Log
+from restride.frontend.log.pace import Account
+
+LARGE = 1 << 15
+"""The elements from which a line of the log costs less than the operation that it stands for."""
+
+
+class Host(Protocol):
+    """With `is_forced`, work on the call's arguments is put off whatever its size."""
+
+    log: Log
+    account: Account
+    is_forced: bool
+    is_explaining: bool
+
+    def expose(self) -> None:
+        """Flush, since code that cannot be seen is about to run."""
+
+    def note_break(self, function: Any, reason: str) -> None:
+        """Raises FusionError under `strict`."""
+
+    def stop(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], reason: str | None, *, may_raise: bool = False
+    ) -> Any:
+        """Let a call run as it is, on finished arrays. Gives its result or `RUN`.
+
+        With a `reason` that is a break. If it `may_raise`, the call's own error comes first.
+        """

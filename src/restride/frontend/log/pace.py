@@ -1,0 +1,138 @@
+"""How much a fused function may spend on becoming faster. All of it is paid for out of the time of its calls.
+
+Capturing a call costs a little. Where that was not won back, it is a *debt*, and calls run plain until they have repaid it.
+Rewriting and compiling, which only later calls gain by, are paid from *funds*.
+
+A captured call estimates its own gain. Unless that is great, plain calls are run now and then to check it.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+clock: Callable[[], float] = time.perf_counter
+"""Every duration that decides which way a call goes is read from this."""
+
+_CAPTURING_SHARE, _INVESTED_SHARE = 0.03, 0.06  # of the time of plain calls
+_ALLOWANCE, _MOST_FUNDS = 0.06, 1.0
+_MOST_CREDIT = 0.05  # the savings that are remembered, and that a change of workload can then lose
+_LOSS_OF_ONE_CALL = 0.01
+_SHORTEST_COMPARED, _SAMPLES = 1e-4, 4
+_CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
+_FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
+
+
+class _Rates:
+    """The seconds for a byte of arguments, in the latest plain calls and the latest captured ones of about one size."""
+
+    def __init__(self) -> None:
+        self.plain: deque[float] = deque(maxlen=_SAMPLES)
+        self.captured: deque[float] = deque(maxlen=_SAMPLES)
+        self.calls = 0
+
+    @property
+    def ratio(self) -> float | None:
+        """Of a plain call's time to a captured one's."""
+        return min(self.plain) / min(self.captured) if min(len(self.plain), len(self.captured)) > 1 else None
+
+
+class Pace:
+    """The accounts of one function, in seconds."""
+
+    __slots__ = ("_rates", "_streak", "debt", "funds", "plain_calls_due")
+
+    def __init__(self) -> None:
+        self.debt, self.funds = 0.0, _ALLOWANCE
+        self.plain_calls_due = 0
+        """Calls run plain while this is positive."""
+        self._streak = 0
+        self._rates: defaultdict[int, _Rates] = defaultdict(_Rates)
+
+    def earn(self, seconds: float) -> None:
+        self.funds = min(self.funds + seconds, _MOST_FUNDS)
+
+    def note_plain_call(self, seconds: float, args: Sequence[Any]) -> None:
+        self.debt -= seconds
+        self.funds += seconds * _INVESTED_SHARE
+        if self.debt <= 0:
+            self.plain_calls_due -= 1
+        if seconds > _SHORTEST_COMPARED:
+            rates, size = self._rates_for(args)
+            rates.plain.append(seconds / size)
+            if (rates.ratio or 0.0) > _CLEAR_GAIN:  # the work has changed
+                self.debt = min(self.debt, 0.0)
+
+    def note_captured_call(
+        self, seconds: float, loss: float, args: Sequence[Any], *, has_lines: bool, is_settled: bool
+    ) -> None:
+        """`loss` is the estimate of what it took beyond a plain call. Once `is_settled`, no compile will change that."""
+        checks = 0
+        if seconds > _SHORTEST_COMPARED and has_lines and is_settled:
+            rates, size = self._rates_for(args)
+            rates.captured.append(seconds / size)
+            rates.calls += 1
+            is_great = -loss > _GREAT_GAIN * seconds
+            if not is_great and (ratio := rates.ratio) is not None:
+                loss = seconds * (1 - ratio)
+            is_time = rates.calls in _FIRST_CHECKS or not rates.calls % _CALLS_BETWEEN_CHECKS
+            checks = 2 * (is_time and not is_great)
+        owed = loss / _CAPTURING_SHARE - (seconds if loss > 0 else 0.0)
+        self.debt = max(self.debt + owed, -min(_MOST_CREDIT, seconds) / _CAPTURING_SHARE)
+        self.earn(max(-loss, 0.0) / 2)
+        self._streak += 1
+        # A lone captured call finds its code out of cache, so trials follow one another.
+        if checks or (self.debt > 0 and (self._streak >= _SAMPLES or not has_lines or loss > _LOSS_OF_ONE_CALL)):
+            self.plain_calls_due, self._streak = max(checks, 1), 0
+
+    def _rates_for(self, args: Sequence[Any]) -> tuple[_Rates, int]:
+        size = sum([value.nbytes for value in args if type(value) is np.ndarray]) or 1
+        return self._rates[size.bit_length() // 2], size
+
+
+class Account:
+    """One captured call. `loss` is what it has taken beyond the plain call's time, and is negative for a saving."""
+
+    __slots__ = ("_counted", "_start", "is_settled", "loss", "pace")
+
+    def __init__(self, pace: Pace) -> None:
+        self.pace, self.loss, self.is_settled = pace, 0.0, True
+        self._start = self._counted = clock()
+
+    @property
+    def has_funds(self) -> bool:
+        self._earn()
+        return self.pace.funds > 0
+
+    @property
+    def is_losing(self) -> bool:
+        """Whether the rest of a loop is better run plain."""
+        return self.loss > _LOSS_OF_ONE_CALL + _CAPTURING_SHARE * (clock() - self._start)
+
+    def invest(self, seconds: float) -> None:
+        self.pace.funds -= seconds
+        self.leave_out(seconds)
+
+    def leave_out(self, seconds: float) -> None:
+        """They are not the call's own."""
+        self._counted += seconds
+        self._start += seconds
+
+    def note_inference(self, seconds: float) -> None:
+        """A result's layout is worked out once, unless sizes never repeat. That is paid for from funds while they last."""
+        if self.pace.funds > 0:
+            self.invest(seconds)
+        else:
+            self.loss += seconds
+
+    def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
+        seconds = self._earn() - self._start
+        self.pace.note_captured_call(seconds, self.loss, args, has_lines=has_lines, is_settled=self.is_settled)
+
+    def _earn(self) -> float:
+        now = clock()
+        self.pace.earn(max(now - self._counted, 0.0) * _INVESTED_SHARE)
+        self._counted = now
+        return now

@@ -1,0 +1,270 @@
+"""The table from a key to its program, and the choice of how each flush runs.
+
+A program is cold, compiling, ready, or slower than plain. Keys that differ only in sizes are a *family*, which gets
+general kernels once it has had several.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from restride._support.background import Task, held_seconds
+from restride._support.cache import BoundedCache
+from restride._support.errors import RefusalError
+from restride.frontend.log import pace
+from restride.frontend.log.kernels import GeneralKernel, Kernel, can_generalise
+from restride.frontend.log.keys import Key, key_of
+from restride.frontend.log.pace import Account
+from restride.frontend.log.replay import Batch, Replay
+from restride.runtime import warmup
+from restride.runtime.settings import Settings
+
+_PROGRAMS, _PLACES, _FAMILIES, _GENERALS_PER_FAMILY = 1024, 256, 256, 32
+_KEYS_BEFORE_GENERAL, _KEYS_BEFORE_FORCED_GENERAL = 12, 3
+_RUNS_BEFORE_OWN_KERNEL = 16  # in a family of many keys, where some come again by chance
+_LEAST_PLAIN_SECONDS = 1e-3  # that a key or a family has taken, before it is compiled
+_LEAST_RUN_SECONDS = 5e-5
+_FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
+_TRIALS = 3
+_SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
+_COMPILED_AT_ONCE = 1 << 30  # bytes of work
+_RUNS_WORTH_WAITING, _LONGEST_WAIT = 30, 0.15
+
+_CANNOT_BE_FUSED = (TypeError, ValueError)
+
+
+class Timing:
+    """The least time for a byte of work, by the library and by a kernel, and the compile that is under way."""
+
+    __slots__ = ("fused", "plain", "plain_seconds", "task", "trials")
+
+    def __init__(self) -> None:
+        self.plain = self.fused = math.inf
+        self.plain_seconds, self.trials = 0.0, 0
+        self.task: Task | None = None
+
+    @property
+    def is_slower(self) -> bool:
+        return self.trials >= _TRIALS and self.fused > self.plain
+
+    @property
+    def is_compiling(self) -> bool:
+        return self.task is not None and not self.task.wait()
+
+
+class Program(Timing):
+    __slots__ = ("family", "kernel", "refusal", "runs", "work")
+
+    def __init__(self, key: Key, family: Family) -> None:
+        super().__init__()
+        self.family, self.runs = family, 0
+        self.work = sum([line[0].work for line in key.lines]) or 1
+        self.kernel: Kernel | None = None
+        self.refusal: Exception | None = None
+
+    @property
+    def has_no_kernel(self) -> bool:
+        """Whether making one has been tried, in vain."""
+        return self.kernel is None and self.task is not None and self.task.wait() and not self.task.was_interrupted
+
+
+class Family(Timing):
+    __slots__ = ("generals", "keys", "tries")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys = self.tries = 0
+        self.generals: list[GeneralKernel] = []
+
+
+_programs: BoundedCache[Program] = BoundedCache(_PROGRAMS)
+_families: BoundedCache[Family] = BoundedCache(_FAMILIES)
+_by_log: BoundedCache[tuple[Sequence[int], BoundedCache[tuple[Program, Key, list[int]]]]] = BoundedCache(_PROGRAMS)
+"""Spares a flush the making of its key. That may also depend on where some views lie in their arrays."""
+
+
+def forget() -> None:
+    _by_log.clear()
+    _programs.clear()
+    _families.clear()
+
+
+def _program_of(key: Key, settings: Settings) -> Program:
+    program = _programs.get((key, settings))
+    if program is None:
+        name = key.family(), settings
+        family = _families.get(name) or _families.add(name, Family())
+        family.keys += 1
+        program = _programs.add((key, settings), Program(key, family))
+    return program
+
+
+class Run:
+    """The ways to run one batch."""
+
+    def __init__(self, batch: Batch, settings: Settings) -> None:
+        self._batch, self._settings = batch, settings
+        name = settings, *batch.flat, *batch.blanks, *[owner is None for owner in batch.alive]
+        spread, known = _by_log.get(name) or ((), None)
+        place = tuple([(batch.memories[at].layout, batch.memories[at].start) for at in spread]) if spread else ()
+        found = None if known is None else known.get(place)
+        if found is None:
+            key, origins, spread = key_of(batch)
+            known = _by_log.add(name, (spread, BoundedCache(_PLACES)))[1] if known is None else known
+            place = tuple([(batch.memories[at].layout, batch.memories[at].start) for at in spread])
+            found = known.add(place, (_program_of(key, settings), key, origins))
+        self.program, self._key, self._origins = found
+        self.program.runs += 1
+
+    def paced(self, account: Account) -> None:
+        """By a kernel if one is ready and has not proved slower."""
+        program, family = self.program, self.program.family
+        if program.kernel is None and self._is_worth_own_kernel():
+            self._start(program, self._compile, account)
+        start, timing = pace.clock(), None
+        if program.kernel is not None:
+            timing = None if program.is_slower else program
+            if timing:
+                self._by_kernel(program.kernel)
+        elif family.keys >= _KEYS_BEFORE_GENERAL and not family.is_slower and self._by_general(account):
+            timing = family
+        if timing is not None:
+            seconds = pace.clock() - start
+            account.loss += _FLUSH_SECONDS
+            timing.fused, timing.trials = min(timing.fused, seconds / program.work), timing.trials + 1
+            rate = min(timing.plain, family.plain if timing.plain == math.inf else math.inf)
+            account.loss += seconds - program.work * (_SECONDS_PER_BYTE if rate == math.inf else rate)
+            return
+        start, replay = pace.clock(), Replay(self._batch)
+        self._batch.begun = replay
+        replay()
+        seconds = pace.clock() - start
+        copying = seconds * replay.copied / (program.work + replay.copied)
+        account.loss += copying + _REPLAY_SECONDS * len(self._key.lines)
+        is_worth_compiling = program.work * min(program.plain, family.plain) > _LEAST_RUN_SECONDS
+        account.is_settled &= program.is_slower or family.is_slower or not is_worth_compiling or program.has_no_kernel
+        for timing in (program, family):
+            timing.plain = min(timing.plain, (seconds - copying) / program.work)
+            timing.plain_seconds += seconds
+
+    def forced(self) -> None:
+        """By a kernel, however long that takes to make. Without one, `program.refusal` says why, and nothing has run."""
+        program = self.program
+        is_new_size = program.kernel is None and program.runs < _RUNS_BEFORE_OWN_KERNEL
+        may_generalise = is_new_size and self._settings.backend in (None, "llvm")
+        if may_generalise and program.family.keys >= _KEYS_BEFORE_FORCED_GENERAL and self._by_general(None):
+            return
+        if (kernel := self.kernel()) is not None:
+            self._by_kernel(kernel)
+
+    def kernel(self) -> Kernel | None:
+        program = self.program
+        if program.kernel is None and program.refusal is None:
+            try:
+                program.kernel = Kernel(self._key, self._settings)
+            except RefusalError:
+                raise
+            except _CANNOT_BE_FUSED as error:
+                program.refusal = error.with_traceback(None)
+        return program.kernel
+
+    def explained(self) -> Any:
+        """How a kernel would run it, or None. Calls still choose for themselves whether to make one."""
+        program, known = self.program, self.program.kernel
+        kernel, program.kernel = self.kernel(), known
+        return kernel and kernel.explain(self._batch, self._origins)
+
+    def _by_kernel(self, kernel: Kernel) -> None:
+        self._batch.begun = kernel.bound(self._batch, self._origins)
+        self._batch.begun()
+
+    def _is_worth_own_kernel(self) -> bool:
+        program, family = self.program, self.program.family
+        if program.is_compiling or program.has_no_kernel or family.is_slower:
+            return False
+        if program.work >= _COMPILED_AT_ONCE:
+            return True
+        if program.work * program.plain < _LEAST_RUN_SECONDS:
+            return False
+        is_general = family.keys >= _KEYS_BEFORE_GENERAL
+        return (
+            program.runs > (_RUNS_BEFORE_OWN_KERNEL if is_general else 1)
+            and program.plain_seconds >= _LEAST_PLAIN_SECONDS
+        )
+
+    @property
+    def _compile(self) -> Callable[[], None]:
+        return functools.partial(_compile, self.program, self._key, self._settings)
+
+    def _by_general(self, account: Account | None) -> bool:
+        """Whether a general kernel has run. Without an account, one is made at once."""
+        key, family = self._key, self.program.family
+        if not can_generalise(key):
+            return False
+        sizes = key.sizes()
+        for general in family.generals:
+            if (instance := general.instance(sizes)) is not None:
+                arrays = general.arrays(key, self._batch, self._origins)
+                if general.run(instance, *arrays, self._settings):
+                    self._batch.begun = list
+                    return True
+                work = None if family.is_compiling else general.preparation(instance, *arrays, self._settings)
+                break
+        else:
+            may_try = family.tries < min(_GENERALS_PER_FAMILY, 2 + 2 * len(family.generals))
+            work = functools.partial(_generalise, family, key) if may_try else None
+        if work is None:
+            return False
+        if account is None:
+            work()
+            return self._by_general_as_made(sizes)
+        if not family.is_compiling and family.plain_seconds >= _LEAST_PLAIN_SECONDS:
+            self._start(family, work, account)
+        return False
+
+    def _by_general_as_made(self, sizes: Sequence[Any]) -> bool:
+        for general in self.program.family.generals:
+            if (instance := general.instance(sizes)) is not None:
+                arrays = general.arrays(self._key, self._batch, self._origins)
+                return general.run(instance, *arrays, self._settings)
+        return False
+
+    def _start(self, timing: Timing, work: Callable[[], object], account: Account) -> None:
+        """Compiling holds up this thread even from another, so a call that is likely to gain waits a little."""
+        program, funds = self.program, account.pace
+        is_huge = program.work >= _COMPILED_AT_ONCE
+        if not (account.has_funds or is_huge):
+            return
+
+        def paid_for() -> None:
+            start = held_seconds()
+            try:
+                work()
+            finally:
+                funds.funds -= held_seconds() - start
+
+        timing.task = Task(paid_for)
+        rate = _SECONDS_PER_BYTE if program.family.plain == math.inf else program.family.plain
+        start = pace.clock()
+        timing.task.wait(
+            program.work * rate if is_huge else min(_RUNS_WORTH_WAITING * program.work * rate, _LONGEST_WAIT)
+        )
+        account.leave_out(pace.clock() - start)
+
+
+def _compile(program: Program, key: Key, settings: Settings) -> None:
+    with warmup.compiling("now"):
+        kernel = Kernel(key, settings)
+        if kernel.compile():
+            program.kernel = kernel
+
+
+def _generalise(family: Family, key: Key) -> None:
+    family.tries += 1
+    try:
+        family.generals = [*family.generals, GeneralKernel(key)]
+    except _CANNOT_BE_FUSED:
+        return
