@@ -1,4 +1,4 @@
-"""From tensors that stand in for arrays to those arrays. A graph is built in each call, and planned once for its shape."""
+"""From tensors that stand in for arrays to those arrays. Each call builds a graph, which is planned once."""
 
 from collections.abc import Sequence
 from types import CellType
@@ -46,8 +46,8 @@ def segment_of(
     leaves, _, has_unknowns = unknowns(nodes)
     leaves = [*dict.fromkeys([*arguments, *leaves])]
     if has_unknowns:
-        segment = Segment(nodes, arguments, repeatable=repeatable)
-        return segment, [source.data for source in segment.sources]
+        unshared = Segment(nodes, arguments, repeatable=repeatable)
+        return unshared, [source.data for source in unshared.sources]
     constants = [leaf for leaf in leaves if _is_constant(leaf)]
     inputs = [leaf for leaf in leaves if not _is_constant(leaf)]
     pattern = Pattern(nodes, [*inputs, *constants])

@@ -46,7 +46,7 @@ def stand_in(array: Any) -> Any:
 
 
 class _Call:
-    """`nodes` are what there is to compute: the results, then tensors that were stored, then arguments that were written."""
+    """`nodes` are to be computed: the results, then tensors that were stored, then arguments that were written."""
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], capture: StandingIn) -> None:
         self._arguments: list[Tensor] = []

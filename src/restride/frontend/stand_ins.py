@@ -1,4 +1,4 @@
-"""The capture of NumPy code on arrays that have none of their own to run, such as JAX's or Dask's. Tensors stand in for them.
+"""The capture of NumPy code on arrays with none of their own, such as JAX's or Dask's. Tensors stand in for them.
 
 A tensor answers NumPy's protocols by itself. This adds what those do not show: `np.zeros`, `np.asarray`, `type(x)` and
 `table[x]`. At a break, tensors are computed into arrays of their own library.
@@ -24,7 +24,7 @@ from restride.frontend.capture import callees, python, twins
 from restride.frontend.capture.sites import RUN, Capture, Loop, Ready
 from restride.frontend.numpy import calls, known
 from restride.frontend.numpy.effects import UFUNC_IN_PLACE
-from restride.frontend.numpy.functions import Method, name_of
+from restride.frontend.numpy.functions import Method, method_named, name_of
 from restride.frontend.numpy.inlining import inlined
 from restride.frontend.numpy.values import tensors_in
 from restride.frontend.options import Options
@@ -67,10 +67,8 @@ class StandingIn(Capture):
             or tensors_in(kwargs.get("out"))
         ):
             raise FusionError(str(break_at_caller(name, reason)))
-        if (
-            not self.differentiates
-            or (any(each.dtype.kind in "fc" for each in tensors)
-            and function not in _GIVE_NO_GRADIENT)
+        if not self.differentiates or (
+            any(each.dtype.kind in "fc" for each in tensors) and function not in _GIVE_NO_GRADIENT
         ):
             self.note_break(name, reason, tensors)
         elif not computing.can_compute(tensors):
@@ -133,7 +131,7 @@ class StandingIn(Capture):
             and not self._is_watched(function)
         ):
             if kind is BuiltinFunctionType and type(owner) is np.ndarray:
-                return functools.partial(calls.intercepted, Method(function.__name__), owner)
+                return functools.partial(calls.intercepted, method_named(function.__name__), owner)
             return (
                 function
                 if kind is type and not issubclass(function, np.generic | np.ndarray | np.broadcast)
@@ -186,7 +184,10 @@ class StandingIn(Capture):
     def test(self, value: Any) -> None:
         pass
 
-    read = enter = test
+    read = test
+
+    def enter(self, manager: Any) -> None:
+        pass
 
     def expose(self) -> None:
         pass

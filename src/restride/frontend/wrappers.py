@@ -40,7 +40,7 @@ class Fused:
         return self._restride_calls.call(self._restride_target, args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """How a call with these arguments runs once it is compiled. The function runs once, on copies of their arrays."""
+        """How a call with these arguments runs when compiled. The function runs once, on copies of their arrays."""
         return self._restride_calls.explain(self._restride_target, args, kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
@@ -49,7 +49,8 @@ class Fused:
             return getattr, (target.__self__, target.__name__)
         if type(target) is FunctionType:  # as a decorator, this object has taken the name by which pickle would find it
             module, name = sys.modules.get(target.__module__), target.__qualname__
-            if functools.reduce(lambda scope, part: getattr(scope, part, None), name.split("."), module) is self:
+            found: Any = functools.reduce(lambda scope, part: getattr(scope, part, None), name.split("."), module)
+            if found is self:
                 return name
         return wrapped, (target, self._restride_calls)
 
@@ -102,9 +103,9 @@ def _forwarded(name: str) -> Callable[..., Any]:
 
 def _bound(self: Any, instance: Any, owner: type | None = None) -> Any:
     target = self._restride_target
-    if isinstance(target, FunctionType) and instance is not None and "torch._dynamo" in sys.modules:
-        if sys.modules["torch"].compiler.is_dynamo_compiling():  # it follows no `__get__` of Python's own
-            return functools.partial(self, instance)
+    may_be_traced = isinstance(target, FunctionType) and instance is not None and "torch._dynamo" in sys.modules
+    if may_be_traced and sys.modules["torch"].compiler.is_dynamo_compiling():  # it follows no `__get__` of Python's own
+        return functools.partial(self, instance)
     found = target.__get__(instance, owner)
     return self if found is target else wrapped(found, self._restride_calls)
 

@@ -4,7 +4,8 @@ import enum
 import sys
 from typing import Any, NamedTuple
 
-from bytecode import Bytecode, Instr, Label, TryBegin, TryEnd
+from bytecode import Bytecode, Instr, Label
+from bytecode.instr import TryBegin, TryEnd
 
 
 class Slot(enum.Enum):

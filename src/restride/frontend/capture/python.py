@@ -26,7 +26,8 @@ MAPPINGS = frozenset({dict, collections.OrderedDict, types.MappingProxyType})
 CONTAINERS = SEQUENCES | MAPPINGS | {set, frozenset}
 
 _SAMPLES: tuple[Any, ...] = [], (), "", "é", b"", range(0), range(2**64), set(), collections.deque()
-_VIEWS = [view for kind in (dict, collections.OrderedDict) for view in (kind().keys(), kind().values(), kind().items())]
+_DICTS: tuple[Any, ...] = {}, collections.OrderedDict()
+_VIEWS = [view for each in _DICTS for view in (each.keys(), each.values(), each.items())]
 ITERATED_FREELY = frozenset(
     {*CONTAINERS, str, bytes, range, *map(type, _VIEWS), *map(type, map(iter, (*_SAMPLES, *_VIEWS))), itertools.count}
     | {*map(type, map(reversed, ([], *_VIEWS))), itertools.repeat, itertools.product, itertools.combinations}
@@ -99,7 +100,7 @@ MERGING_METHODS = frozenset({"extend", "update"})
 
 _HARMLESS_DESCRIPTORS = frozenset(
     {types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType}
-    | {types.ClassMethodDescriptorType, classmethod, staticmethod, type(collections.namedtuple("Pair", "a").a)}
+    | {types.ClassMethodDescriptorType, classmethod, staticmethod, type(vars(collections.namedtuple("Pair", "a"))["a"])}
     | {type(functools.cache(len))}
 )
 _TRANSPARENT_PACKAGES = frozenset(

@@ -12,7 +12,8 @@ from collections import defaultdict
 from types import CodeType
 from typing import Any
 
-from bytecode import UNSET, BinaryOp, Bytecode, Compare, Instr, Label, TryBegin, TryEnd
+from bytecode import BinaryOp, Bytecode, Compare, Instr, Label
+from bytecode.instr import UNSET, TryBegin, TryEnd
 
 from restride.frontend.capture import sites
 from restride.frontend.capture.flow import NULL_COMES_FIRST, Flow, Handler, Slot, loads_method
@@ -25,12 +26,12 @@ _LOAD_CELL = "LOAD_CLOSURE" if _VERSION < (3, 13) else "LOAD_FAST"
 _HARMLESS = frozenset(
     """NOP NOT_TAKEN RESUME COPY SWAP POP_TOP POP_ITER END_FOR PUSH_NULL MAKE_CELL COPY_FREE_VARS RETURN_GENERATOR
     RETURN_VALUE RETURN_CONST LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT LOAD_ASSERTION_ERROR LOAD_GLOBAL LOAD_DEREF
-    LOAD_CLOSURE LOAD_SPECIAL DELETE_FAST BUILD_TUPLE BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_CONST_KEY_MAP LIST_APPEND
+    LOAD_CLOSURE LOAD_SPECIAL DELETE_FAST BUILD_TUPLE BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_CONST_KEY_MAP
     LIST_TO_TUPLE IS_OP MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE PUSH_EXC_INFO POP_EXCEPT CHECK_EXC_MATCH RERAISE FOR_ITER
-    INTRINSIC_LIST_TO_TUPLE INTRINSIC_STOPITERATION_ERROR""".split()  # noqa: SIM905
+    LIST_APPEND INTRINSIC_LIST_TO_TUPLE INTRINSIC_STOPITERATION_ERROR""".split()  # noqa: SIM905
 )
 _CALLS = ("KW_NAMES", "PRECALL", "CALL", "CALL_KW")
-_UNARY = {
+_UNARY: dict[str, Any] = {
     "UNARY_NEGATIVE": operator.neg,
     "UNARY_INVERT": operator.invert,
     "UNARY_POSITIVE": operator.pos,

@@ -23,7 +23,7 @@ ATOMS = frozenset({int, float, bool, str, type(None), complex, bytes, type(...),
 
 
 class Capture(ABC):
-    """One fused call's way with each kind of instruction. `is_private` says that only a local variable holds `owner`."""
+    """One call's way with each kind of instruction. `is_private` says that only a local variable holds `owner`."""
 
     @abstractmethod
     def operator(self, function: Callable[..., Any], operands: tuple[Any, ...], is_tested: bool) -> Any:

@@ -84,7 +84,7 @@ def _marks(template: Any) -> list[Mark]:
 
 
 class Call(Form):
-    """`function` with the arguments of `template`, of which the last have `names`. restride's own functions are `is_ours`."""
+    """`function` with the arguments of `template`, of which the last have `names`. `is_ours` if it is restride's."""
 
     def __init__(self, function: Any, template: Any, names: tuple[str, ...], is_ours: bool) -> None:
         self.name, self.function, self.is_ours = name_of(function), function, is_ours
@@ -255,11 +255,9 @@ def _inferred(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) ->
     if _are_views(results, tensors) or any(0 in node.shape for node in nodes) or not nodes:
         return Refusal(None)
     order = walk(nodes)
-    if len({node.dtype for node in order if node.dtype.kind not in "biu"}) > 1 or any(
-        type(node) is Cast for node in order
-    ):
-        if not all(is_number(node.dtype) for node in order):
-            return Refusal("converts what is not a number, which may fail for some values")
+    is_mixed = len({node.dtype for node in order if node.dtype.kind not in "biu"}) > 1
+    if (is_mixed or Cast in map(type, order)) and not all(is_number(node.dtype) for node in order):
+        return Refusal("converts what is not a number, which may fail for some values")
     delivery = Delivery(may_warn=not form.is_ours and any(map(_may_warn, order)), has_positions=bool(Positions(nodes)))
     if targets:
         if overlaps_itself(_Described(*operands[targets[0]])):
@@ -299,7 +297,7 @@ def _laid_out(
         shape, dtype = tensor._node.shape, tensor.dtype
         if (sample is None and layout is None) or not dtype.isnative or (sample is not None and sample.dtype != dtype):
             return None
-        strides = (layout or sample).strides if sample is None else (layout.strides if layout else sample.strides)
+        strides = layout.strides if layout else sample.strides
         extents = layout.shape if layout else sample.shape
         axes = sorted(range(len(shape)), key=lambda axis: (-abs(strides[axis]), extents[axis] == 1))
         found.append((shape, strides_in_order(shape, axes, dtype.itemsize), dtype))  # type: ignore[arg-type]

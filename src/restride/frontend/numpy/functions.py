@@ -5,7 +5,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core._ufunc_config import _extobj_contextvar
+from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
 from restride._support.cache import BoundedCache
 
@@ -38,7 +38,7 @@ def name_of(function: Any) -> str:
 
 def _error_modes() -> frozenset[str]:
     state = error_state()
-    return _modes.get(state) or _modes.add(state, frozenset(np.geterr().values()))
+    return _modes.get(state) or _modes.add(state, frozenset(map(str, np.geterr().values())))
 
 
 def errors_are_handled() -> bool:

@@ -105,7 +105,7 @@ class Lines:
         log, places = self._log, self._places
         layouts = [(x.shape, x.strides, x.dtype) for x in operands] if mask is None else [*map(self._whole, operands)]
         key = (function, template, names, *numbers, *map(type, numbers), *layouts)
-        operation = forms.known.get(key)
+        operation: Any = forms.known.get(key)
         if operation is None:
             start = pace.clock()
             operation = forms.operation_of(key, numbers, layouts, is_ours)

@@ -55,7 +55,7 @@ def _file_of(root: Any) -> object:
 
 
 class Places:
-    """`followed` has the roots of a call's arguments and of what comes from them, where all work on those is put off."""
+    """`followed` has the roots of a call's arguments and of what comes from them, if all their work is put off."""
 
     small_lines = 0
     """How many of the latest lines in a row were small."""
@@ -136,7 +136,7 @@ class Places:
                 constants.append(np.array(array))
                 return
             memory = self.outside(root, address_of(array))
-        if is_written and not memory.is_written:
+        if is_written and isinstance(memory, OutsideMemory) and not memory.is_written:
             memory.is_written = log.writes_outside = True
             self.follow(root)
         line += (

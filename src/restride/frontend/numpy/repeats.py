@@ -33,7 +33,7 @@ MOST_SMALL_LINES = 16  # in a row
 
 
 class _Repeat(NamedTuple):
-    """Each of `slots` is the position of an operand among the arguments, or `_NEW`, and the dtype that a number gets."""
+    """Each of `slots` is an operand's position among the arguments, or `_NEW`, and the dtype that a number gets."""
 
     operation: NumpyOperation
     slots: list[tuple[int, Any]]
@@ -106,9 +106,8 @@ def again(key: tuple[Any, ...] | None, args: Sequence[Any], places: Places) -> A
             root = root_of(value)
         memory = by_owner.get(id(root))
         if memory is None or (memory.is_weak and memory.owner() is not root):
-            if log.has_borrowed or not root.flags.owndata:
-                if target is not None or places.conflicts([value], None):
-                    return NOT_KNOWN
+            if (log.has_borrowed or not root.flags.owndata) and (target is not None or places.conflicts([value], None)):
+                return NOT_KNOWN
             if followed is not None and places.is_followed(root):
                 is_wanted = True
             elif value.size < LARGE and (target is not None or not is_large):

@@ -1,7 +1,7 @@
 """`x[mask]` in a log. Its length depends on values, so its array gets its shape, like its contents, at the flush.
 
-Most selections are only changed element by element and assigned through the same mask. That is a choice between two arrays
-of the whole shape, so the graph sees a selection as its whole array. Anything else that meets one flushes.
+Most selections are only changed element by element and assigned through the same mask. That is a choice between two
+arrays of the whole shape, so the graph sees a selection as its whole array. Anything else that meets one flushes.
 """
 
 from __future__ import annotations
@@ -65,6 +65,11 @@ def are_equal(lines: Sequence[Line], first: Use, second: Use, depth: int = _DEEP
     if operation is not lines[other][0] or len(operation.results) != 1:
         return False
     return all(
-        are_equal(lines, *[Use(lines[at][1][place], lines[at][2][place], layout, at) for at in (one, other)], depth - 1)
-        for place, layout in enumerate(operation.operands)
+        are_equal(lines, _use(lines, one, place), _use(lines, other, place), depth - 1)
+        for place in range(len(operation.operands))
     )
+
+
+def _use(lines: Sequence[Line], at: int, place: int) -> Use:
+    operation, memories, offsets = lines[at]
+    return Use(memories[place], offsets[place], operation.operands[place], at)

@@ -174,9 +174,13 @@ def check_scalar_fits(value: Any, dtype: Any) -> None:
     """A scalar that is assigned raises where NumPy's does. If its value is not known, NumPy must look at it."""
     if isinstance(value, np.generic):
         np.empty(1, dtype)[0] = value
-    elif isinstance(value, Tensor) and value._is_scalar and not takes_every_scalar(np.dtype(dtype), value.dtype):
-        if numpy_can_run.get():
-            raise TypeError(f"a scalar of {value.dtype} raises if it does not fit {np.dtype(dtype)}; cast it first")
+    elif (
+        isinstance(value, Tensor)
+        and value._is_scalar
+        and not takes_every_scalar(np.dtype(dtype), value.dtype)
+        and numpy_can_run.get()
+    ):
+        raise TypeError(f"a scalar of {value.dtype} raises if it does not fit {np.dtype(dtype)}; cast it first")
 
 
 def check_copy_in_place(target: Tensor, value: Any) -> None:
