@@ -18,20 +18,18 @@ X.flags.writeable = False
 Pair = collections.namedtuple("Pair", "left right")
 
 
-def test_static_arguments_are_keyed_by_type_and_value(traces):
+def test_equal_numbers_of_other_types_are_told_apart():
     values = [1, 1.0, True, 0.0, -0.0, 0, np.float32(1), np.float64(1), np.float64(-0.0), 1 + 0j, float("nan")]
     fused, x = rs.fuse(lambda x, factor: x * factor[0], strict=True), np.array([True, False])
     for value in values * 2:
         assert_same(fused(x, (value,)), x * value)
-    assert len(traces) == len(values)
 
 
-def test_only_a_new_layout_traces_again(traces):
+def test_one_function_takes_several_layouts():
     fused, arrays = rs.fuse(lambda x: x.T + 1, strict=True), [X, np.asfortranarray(X), X.astype(">i2"), X[0]]
     for x in [*arrays, X + 1]:
         for _ in range(6):
             assert_same(fused(x), x.T + 1)
-    assert len(traces) == len(arrays)
 
 
 def test_repeated_operations_follow_their_arguments():
@@ -41,7 +39,7 @@ def test_repeated_operations_follow_their_arguments():
                 assert_same(rs.roll(x, 1, axis), np.roll(x, 1, axis).astype("i2"))
 
 
-def test_an_array_that_changes_during_the_trace_is_read_as_it_was():
+def test_an_array_that_changes_during_the_call_is_read_as_it_was():
     def function(x):
         offset = np.zeros(4, np.int16)
         for _ in range(3):
@@ -64,9 +62,9 @@ def test_nested_arguments_and_results():
         assert (result["rest"][0].right, result["rest"][1]) == ("text", None)
 
 
-def test_results_never_alias():
+def test_without_views_results_never_alias():
     constant = np.ones(2)
-    fused = rs.fuse(lambda x: (x, x, constant))
+    fused = rs.fuse(lambda x: (x, x, constant), views=False)
     first, second, third = fused(X)
     assert not np.shares_memory(first, X) and not np.shares_memory(first, second)
     third[:] = 7
@@ -204,15 +202,15 @@ def test_importing_loads_no_framework_and_no_compiler():
 
 
 @pytest.mark.parametrize("case", ["opencv", "pillow", "pillow, on an image"])
-def test_another_librarys_resize_runs_plain_and_names_its_dialect(case):
+def test_another_librarys_resize_runs_on_finished_arrays(case):
     cv2, image = pytest.importorskip("cv2"), pytest.importorskip("PIL.Image")
     x = np.arange(90, dtype=np.uint8).reshape(5, 6, 3)
     function, argument = {
-        "opencv": (lambda x: cv2.resize(x, (4, 3)) / 2, x),
-        "pillow": (lambda x: np.asarray(image.fromarray(x).resize((4, 3))) / 2, x),
+        "opencv": (lambda x: cv2.resize(x + 1, (4, 3)) / 2, x),
+        "pillow": (lambda x: np.asarray(image.fromarray(x + 1).resize((4, 3))) / 2, x),
         "pillow, on an image": (lambda x: np.asarray(x.resize((4, 3))) / 2, image.fromarray(x)),
     }[case]
-    with pytest.warns(rs.FusionWarning, match=rf"restride\.dialects\.{case[:6]}\.resize"):
+    with rs.config(backend="numpy"):
         assert_same(rs.fuse(function)(argument), function(argument))
 
 

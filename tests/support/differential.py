@@ -109,17 +109,13 @@ class Fusion(NamedTuple):
 
 
 def how_it_fuses(function, arguments, options, **fuse_options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fused = rs.fuse(function, **fuse_options)
-        try:
-            fused(*arguments, **options)
-            breaks = fused.explain(*arguments, **options).breaks
-        except Exception as error:
-            return Fusion("refused", repr(error))
-    for warning in caught:
-        if issubclass(warning.category, rs.FusionWarning) and "semantics=" not in str(warning.message):
-            return Fusion("plain", str(warning.message))
+    try:
+        explanation = rs.fuse(function, **fuse_options).explain(*arguments, **options)
+    except Exception as error:
+        return Fusion("refused", repr(error))
+    breaks = explanation.breaks
+    if breaks and not explanation.passes:
+        return Fusion("plain", str(breaks[0]))
     if breaks:
         first = breaks[0]
         return Fusion("breaks", f"{first.operation}: {first.reason} ({first.filename.rpartition('/')[2]}:{first.line})")

@@ -131,7 +131,8 @@ class StandingIn(Capture):
             and not self._is_watched(function)
         ):
             if kind is BuiltinFunctionType and type(owner) is np.ndarray:
-                return functools.partial(calls.intercepted, method_named(function.__name__), owner)
+                method: Any = method_named(function.__name__)
+                return functools.partial(calls.intercepted, method, owner)
             return (
                 function
                 if kind is type and not issubclass(function, np.generic | np.ndarray | np.broadcast)

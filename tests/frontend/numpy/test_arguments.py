@@ -136,7 +136,6 @@ def test_arguments_that_are_followed(function, arguments):
     compare(rs.fuse(function, strict=True), function, arguments, range(4))
 
 
-@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
 @pytest.mark.parametrize(("function", "arguments"), OTHERS)
 def test_other_arguments_give_what_the_plain_function_gives(function, arguments):
     compare(rs.fuse(function), function, arguments, range(4))

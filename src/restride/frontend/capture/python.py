@@ -13,6 +13,7 @@ import re
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -110,6 +111,8 @@ _HOLDING_NOTHING = (type, types.ModuleType, enum.Enum, re.Pattern)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 _namespaces: BoundedCache[tuple[Any, ...]] = BoundedCache(2048)
+_caches: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+"""For a function of `lru_cache`: its table, and what stands before the keywords in a key."""
 
 
 def lookup(kind: type, name: str) -> Any:
@@ -213,6 +216,25 @@ def stores_plainly(owner: Any, name: str) -> bool:
     found = lookup(type(owner), name)
     is_slot = found is MISSING or type(found) is types.MemberDescriptorType or lookup(type(found), "__set__") is MISSING
     return is_slot and type(lookup(type(owner), "__setattr__")) is types.WrapperDescriptorType
+
+
+def own_instance_check(kind: Any) -> Any:
+    """The Python function with which a metaclass from outside the standard library answers `isinstance`, or None."""
+    check = lookup(type(kind), "__instancecheck__")
+    return check if type(check) is types.FunctionType and package_of(check) not in sys.stdlib_module_names else None
+
+
+def is_cache_hit(cached: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a function of `lru_cache` surely has the result, and so runs no code. The arguments must be plain."""
+    if cached not in _caches:
+        parts = [part for part in reversed(gc.get_referents(cached)) if part is not vars(cached)]
+        _caches[cached] = [next((part for part in parts if type(part) is kind), {}) for kind in (dict, object)]
+    table, mark = _caches[cached]
+    key = (*args, mark, *itertools.chain(*kwargs.items())) if kwargs else args
+    try:
+        return (key[0] if len(key) == 1 and type(key[0]) in (int, str) else key) in table
+    except TypeError:
+        return False
 
 
 def has_other_threads() -> bool:

@@ -130,6 +130,8 @@ class _Writer:
                 self._load_attribute(instruction)
             else:
                 self._copy(at, _WHOLE)
+            if instruction.name == "PUSH_EXC_INFO":
+                self._tell(sites.Handler())
             if instruction.name == "RESUME":
                 self._ask(sites.Resume(), 0)
                 self._emit(_JUMP_IF_TRUE, self._labels[_WATCHED, at + 1])

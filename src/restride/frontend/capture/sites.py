@@ -15,6 +15,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+from restride.frontend.capture import twins
+
 RUN: Any = object()
 """In the place of a result: the instruction is to run as it stands."""
 
@@ -301,6 +303,23 @@ class Loop:
 
     def __getitem__(self, iterator: Any) -> bool:
         return _capture().turn(self, iterator)
+
+
+class Handler:
+    """A generator's `finally` or `except` begins. Watched code may have dropped it, which is no instruction."""
+
+    def __getitem__(self, _: None) -> None:
+        frame: Any = sys._getframe(1)
+        while (frame := frame.f_back) is not None:
+            module = frame.f_globals.get("__name__")
+            if module == _OPENS_LOG:
+                return _capture().expose()
+            if module not in _PASS_CALLS_ON and not twins.is_rewritten(frame.f_code):
+                break  # either nothing is put off, or the garbage collector has interrupted the log's own work
+        return None
+
+
+_OPENS_LOG, _PASS_CALLS_ON = "restride.frontend.captured", (__name__, "restride.frontend.deferring")
 
 
 class Resume:

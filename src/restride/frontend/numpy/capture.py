@@ -6,6 +6,7 @@ Views are NumPy's own, and are taken at once. So is small work, unless it touche
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -97,9 +98,13 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         if function == Method("__deepcopy__") and len(args) == 2:  # the memo is only for arrays of objects
             args = args[0], {}
         found = self.survey(args) | (self.survey(kwargs.values()) if kwargs else 0)
+        if type(function) in _BOUND and not self._is_inert_owner(function.__self__):
+            return self._host.stop(function, args, kwargs, NOT_FUSED.reason)
+        if function == Method("resize") and args and type(args[0]) is ndarray:
+            return self._resized(args[0])
         if function is np.copyto and len(args) == 2 and args[0] is args[1] and not kwargs and not found & FOREIGN:
             return RUN
-        if function in effects.DESCRIBING and not found & SELECTION and self._are_arrays_or_finished(args):
+        if function in effects.DESCRIBING and not found & SELECTION and self._is_only_described(function, args, kwargs):
             return RUN
         if found & FOREIGN or function in effects.ACTING_OUTSIDE:
             is_conversion = function in CONVERTERS and not found & WANTED
@@ -123,16 +128,30 @@ class NumpyCapture(Operators, Subscripts, Allocations):
             return self._host.stop(function, args, kwargs, None)
         return self._unless_refused(self._lines.call(function, args, kwargs, by_value=by_value), function, args, kwargs)
 
-    def _are_arrays_or_finished(self, values: Sequence[Any]) -> bool:
-        """Otherwise NumPy would read them, to make an array."""
-        return all(isinstance(x, ndarray | generic) or not self.survey((x,)) & (PENDING | FOREIGN) for x in values)
+    def _is_inert_owner(self, owner: Any) -> bool:
+        """That of a compiled method. An iterator or a subclass of ndarray leads to memory that no argument shows."""
+        if type(owner) is np.ufunc:
+            return not _is_made_of_python(owner)
+        return isinstance(owner, ModuleType) or not (isinstance(owner, ndarray | generic) or self.survey((owner,)))
+
+    def _resized(self, x: Any) -> Any:
+        """NumPy refuses if it finds further references to the array, so the user's own frame makes the call."""
+        self._host.expose()
+        self.places.unfollow(x)
+        return RUN
+
+    def _is_only_described(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """NumPy reads an axis, and whatever it must make an array of."""
+        values = [*args, *kwargs.values()]
+        read = [x for at, x in enumerate(values) if not isinstance(x, ndarray | generic) or (at and function is np.size)]
+        return not self.survey(read) & (PENDING | FOREIGN)
 
     def _other(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_ufunc = type(function) is np.ufunc
         is_pure = is_ufunc and len(args) == function.nin and not kwargs
         if is_pure and not found & WANTED and self._is_spread(args):
             found |= BIG
-        if is_ufunc and function.types and function.types[0].startswith("O"):  # made of a Python function
+        if is_ufunc and _is_made_of_python(function):
             return NOT_FUSED if found & WANTED else NO_BREAK
         if found & READ and not is_pure:  # it may write there
             found |= PENDING
@@ -206,6 +225,11 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         return RUN if type(x) in ARRAYS and x.ndim > 1 else NO_BREAK if found & PENDING else RUN
 
 
+def _is_made_of_python(ufunc: np.ufunc) -> bool:
+    return ufunc.ntypes == 1 and ufunc.types[0].startswith("O")
+
+
+_BOUND = (BuiltinFunctionType, MethodWrapperType)
 _CHOOSING = frozenset({np.where, np.clip, Method("clip")})
 _NEVER_LINES = effects.VIEWING | effects.DESCRIBING
 _NEVER_REPEATED = frozenset({*FILLINGS, np.full, np.full_like, np.copyto})

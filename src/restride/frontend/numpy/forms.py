@@ -288,7 +288,7 @@ def _laid_out(
     """The layouts and kinds that NumPy gives. Where the rule cannot tell them, a call on zeros does."""
     told = [tensor._view.layout for tensor in results]
     is_odd = not {Mark.MAPPED, Mark.SWAPPED}.isdisjoint(form.marks)
-    may_view = form.function not in RULES or form.function in (operator.getitem, np.tile)
+    may_view = form.function not in RULES or form.function in (operator.getitem, np.tile, np.roll)
     samples: Sequence[Any] = [None] * len(results)
     if not form.is_ours and (is_odd or may_view or None in told):
         samples = _sampled(form, numbers, operands, results, is_needed=is_odd or None in told) or samples

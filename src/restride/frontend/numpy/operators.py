@@ -13,7 +13,7 @@ from numpy import generic, ndarray
 
 from restride.frontend.capture.sites import RUN
 from restride.frontend.log.library import LARGE
-from restride.frontend.numpy import effects, repeats
+from restride.frontend.numpy import effects, repeats, temporaries
 from restride.frontend.numpy.forms import Mark, Refusal
 from restride.frontend.numpy.lines import HAS_UNKNOWN_SHAPE, NEEDS_VALUES, Arguments
 from restride.frontend.numpy.selections import Selection, are_equal
@@ -66,8 +66,17 @@ class Operators(Surveyor):
         result = repeats.again(key, operands, self.places)
         if result is not repeats.NOT_KNOWN:
             return result
+        if function in temporaries.REUSING and temporaries.may_decide_layout(operands):
+            key, at = None, temporaries.reused(function, operands, self._log)
+            if at is not None:
+                return self._in_temporary(function, operands, at)
         self._lines.latest, total = None, self._log.total
         return self._remembered(key, operands, takes_numbers, total, self._operator(function, operands, is_tested))
+
+    def _in_temporary(self, function: Any, operands: tuple[Any, ...], at: int) -> Any:
+        found = self.survey(operands)
+        result = HAS_UNKNOWN_SHAPE if found & SELECTION else self._ufunc(effects.UFUNC_OF[function], operands, operands[at], found)
+        return self._unless_refused(result, function, operands, {})
 
     def _operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
         found = self.survey(operands)

@@ -76,6 +76,10 @@ class Places:
             root = root_of(array)
             self.followed[id(root)] = weakref.ref(root)
 
+    def unfollow(self, array: Array) -> None:
+        if self.followed is not None:
+            self.followed.pop(id(array), None)
+
     def is_followed(self, array: Any) -> bool:
         if not self.followed:
             return False

@@ -179,7 +179,8 @@ def _slots(
             slots.append((numbers.pop(0), operand.dtype))
         else:
             return None
-    return None if numbers else slots
+    unused = {id(value) for value in args if type(value) is _ndarray} - {*map(id, operands)}
+    return None if numbers or unused else slots  # such an array's values are part of the operation
 
 
 def _repeat(operation: NumpyOperation, slots: list[tuple[int, Any]], result: Any) -> _Repeat | None:

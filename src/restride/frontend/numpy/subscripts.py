@@ -28,13 +28,22 @@ from restride.frontend.numpy.survey import (
     SELECTION,
 )
 
-_BASIC = {int, slice, type(None), type(...)}
+_BOUNDS = frozenset({int, type(None), *[np.dtype(code).type for code in np.typecodes["AllInteger"]]})
 
 
 def is_view_key(key: Any) -> bool:
-    """Whether it surely takes a view, provided that no bound of a slice is late."""
-    kinds = set(map(type, key)) if type(key) is tuple else {type(key)}
-    return kinds <= _BASIC and kinds != {int} and bool(kinds)
+    """Whether it surely takes a view, provided that no scalar is late."""
+    is_view = False
+    for entry in key if type(key) is tuple else (key,):
+        if type(entry) is slice:
+            if type(entry.start) not in _BOUNDS or type(entry.stop) not in _BOUNDS or type(entry.step) not in _BOUNDS:
+                return False
+        elif type(entry) is int:
+            continue
+        elif entry is not None and entry is not ...:
+            return False
+        is_view = True
+    return is_view
 
 
 def _entries(key: Any) -> tuple[Any, ...]:

@@ -25,8 +25,13 @@ NO_BREAK = Refusal(None)
 # writes, what a mask selects, and an object with rules of its own.
 BIG, FOLLOWED, READ, PENDING, SELECTION, FOREIGN = (1 << bit for bit in range(6))
 WANTED = BIG | FOLLOWED | PENDING
-_INERT = (type, np.dtype, enum.Enum, type(np._NoValue), np.finfo, np.iinfo, np.errstate, np.ndindex)
+_INERT = (np.dtype, enum.Enum, type(np._NoValue), np.finfo, np.iinfo, np.errstate, np.ndindex)
 _GENERATORS = ("numpy.random._generator", "numpy.random.mtrand")
+
+
+def _is_inert_class(kind: type) -> bool:
+    """Whether it names a dtype. NumPy may call any other class, or its `__array_finalize__`."""
+    return kind in ATOMS or kind in ARRAYS or kind is object or issubclass(kind, generic | np.dtype)
 
 
 class Surveyor:
@@ -58,6 +63,8 @@ class Surveyor:
                 found |= self.survey((value.start, value.stop, value.step))
             elif kind is dict:
                 found |= self.survey(value.values())
+            elif isinstance(value, type):
+                found |= 0 if _is_inert_class(value) else FOREIGN
             elif not isinstance(value, _INERT) and kind.__module__ not in _GENERATORS:
                 found |= FOREIGN
         return found

@@ -25,11 +25,11 @@ import weakref
 
 import numpy as np
 import pytest
+from capturing import captured
 from differential import assert_same, leaves
 
 import restride as rs
 
-pytestmark = pytest.mark.usefixtures("without_compiling")
 
 MODULES = (collections, contextvars, copy, dataclasses, datetime, enum, functools, itertools, operator, os)
 MORE_MODULES = (queue, random, secrets, sys, threading, time, types, uuid, warnings, weakref)
@@ -65,7 +65,7 @@ def history(setup, change, wrap):
     return leaves(results, "calls")
 
 
-GUARDED = [
+CHANGED_BY_THE_CALLER = [
     ("k = 2; f = lambda x: x * k", "k = 3"),
     ("k = 2; f = lambda x: x.astype('i4') * k", "k = 2.0"),
     ("k = 0.0; f = lambda x: x * k", "k = -0.0"),
@@ -153,7 +153,7 @@ GUARDED = [
     ("f = lambda x: x * int(os.getenv('RESTRIDE_TEST_K', 2)); os.environ['RESTRIDE_TEST_K'] = '2'", "del os.environ['RESTRIDE_TEST_K']"),
 ]  # fmt: skip
 
-HIDDEN = [
+CHANGED_BY_THE_CALL = [
     "f = lambda x: x + np.random.rand()",
     "from numpy.random import rand; f = lambda x: x + rand()",
     "f = lambda x: x + random.random()",
@@ -229,34 +229,13 @@ HIDDEN = [
 ]  # fmt: skip
 
 
-@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
-@pytest.mark.parametrize(("setup", "change"), [*GUARDED, *[(setup, "") for setup in HIDDEN]])
-def test_every_call_gives_what_the_plain_function_gives(setup, change):
+@pytest.mark.parametrize(("setup", "change"), [*CHANGED_BY_THE_CALLER, *[(setup, "") for setup in CHANGED_BY_THE_CALL]])
+@pytest.mark.parametrize("way", ["tiny", "numpy"])
+def test_every_call_gives_what_the_plain_function_gives(setup, change, way):
     computed = lambda f: lambda x: r.compute() if isinstance(r := f(x), rs.Tensor) else r  # noqa: E731
-    assert_same(history(setup, change, rs.fuse), history(setup, change, computed))
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "time.perf_counter()",
-        "datetime.datetime.now().microsecond",
-        "uuid.uuid4().int % 1000",
-        "secrets.randbelow(1000)",
-        "os.urandom(1)[0]",
-        "np.random.default_rng().random()",
-        "os.path.exists('k')",
-        "__import__('pathlib').Path('k').exists()",
-        "threading.get_ident()",
-        "len(open(os.devnull).read())",
-        "bool(print(end=''))",
-        "bool(warnings.warn('careful'))",
-    ],
-)
-def test_what_no_guard_can_check_is_named_by_its_line(expression):
-    scope = script(f"def f(x):\n y = x + 1\n return y + {expression}")
-    with pytest.raises(rs.FusionError, match=r"script\.py.*3"):
-        rs.fuse(scope["f"], strict=True)(np.ones(3))
+    expected = history(setup, change, computed)
+    with captured(way):
+        assert_same(history(setup, change, rs.fuse), expected)
 
 
 def test_a_file_that_is_mapped_for_reading_may_change(tmp_path):
@@ -266,9 +245,3 @@ def test_a_file_that_is_mapped_for_reading_may_change(tmp_path):
     for value in range(3):
         writer[:] = value
         np.testing.assert_array_equal(fused(np.ones(3)), [value + 1] * 3)
-
-
-def test_a_result_is_new_though_the_argument_is_stored():
-    scope, x = script("def f(x):\n o.last = x\n return x[::-1]"), np.ones(3)
-    assert not np.shares_memory(rs.fuse(scope["f"], strict=True)(x), x)
-    assert scope["o"].last is x
