@@ -56,5 +56,3 @@ def test_what_is_stored_in_a_returned_argument_is_new_and_c_contiguous(function,
 def test_results_in_a_user_dict_are_c_contiguous():
     fused = fuse_to_new(lambda x: collections.UserDict(pixels=x.T))
     assert all(fused(KEPT)["pixels"].flags.c_contiguous for _ in range(5))
-
-

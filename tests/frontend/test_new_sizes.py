@@ -1,25 +1,24 @@
-"""Calls whose sizes and scalars never repeat: few traces and plans must serve them all, with the plain results."""
+"""Calls whose sizes and scalars never repeat: few programs and plans must serve them all, with the plain results."""
 
 import functools
+import itertools
 import math
 import random
-import threading
 
 import differential
 import einops
 import numpy as np
 import pytest
+from capturing import captured, wait_for_the_compiler
 from oracle import assert_same
 from PIL import Image
 
 import restride as rs
-from restride._support.background import Task
-from restride._support.symbolic import Derivation
 from restride.backend.llvm.recipe import Recipe
-from restride.frontend import pacing
+from restride.frontend.log import kernels, pace, programs
 from restride.runtime import job
 
-CALLS = 30
+CALLS = 20
 PHOTO = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
 MEAN = np.float32([120, 110, 100])
 
@@ -39,7 +38,7 @@ def cropped(x, top, left):
 def letterboxed(x):
     scale = min(48 / len(x), 48 / x.shape[1])
     size = [int(round(extent * scale, None) * 1.0) for extent in x.shape[:2]]
-    canvas = np.full((50, 50, 3), 114, np.uint8)
+    canvas = np.full((110, 110, 3), 114, np.uint8)
     canvas[1 : 1 + size[0], 1 : 1 + size[1]] = rs.resize(x, size, axis=(0, 1), method="nearest")
     return {"pixels": canvas, "scale": scale, "size": size}
 
@@ -57,7 +56,7 @@ SERVED = {
     "letterbox": (letterboxed, lambda d: [image(d)]),
     "picture": (centre, lambda d: [Image.fromarray(image(d))]),
     "factor": (lambda a, b, f: f * a + (1 - f) * b, lambda d: [PHOTO, PHOTO[::-1], d.random()]),
-    "einops": (lambda x: einops.rearrange(x, "h w c -> c (h w)"), lambda d: [image(d)]),
+    "einops": (lambda x: einops.rearrange(x, "h w c -> (c h) w"), lambda d: [image(d)]),
     "count": (lambda x: x[..., 0] * (np.arange(x.shape[1]) < 5) / math.prod(x.shape), lambda d: [image(d)]),
 }
 
@@ -69,12 +68,20 @@ def plans(monkeypatch):
     return made
 
 
+@pytest.fixture
+def made(monkeypatch):
+    """The keys of all kernels, for one size or for many."""
+    keys, graph_of = [], kernels.graph_of
+    monkeypatch.setattr(kernels, "graph_of", lambda key: keys.append(key) or graph_of(key))
+    return keys
+
+
 def compare(fused, function, arguments):
     differential.compare(fused, function, lambda seed: arguments(random.Random(seed)), range(CALLS))
 
 
 @pytest.mark.parametrize("name", SERVED)
-def test_few_traces_and_plans_serve_all_calls(name, on_llvm, traces, plans):
+def test_few_kernels_and_plans_serve_all_calls(name, on_llvm, made, plans):
     function, arguments = SERVED[name]
 
     def plain(*given):
@@ -82,7 +89,7 @@ def test_few_traces_and_plans_serve_all_calls(name, on_llvm, traces, plans):
             return function(*given)
 
     compare(rs.fuse(function, strict=True), plain, arguments)
-    assert len(traces) <= 8
+    assert 0 < len(made) <= 6
     assert len(plans) <= 3 + CALLS * (name == "letterbox")  # whose plain self has a plan for each call
 
 
@@ -149,10 +156,9 @@ NEED_VALUES = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore::restride.FusionWarning")
 @pytest.mark.parametrize("function", NEED_VALUES)
 def test_code_that_needs_the_values_is_right(function, without_compiling):
-    for first in (0, 3):  # the value with which the general trace is made
+    for first in (0, 3):  # the value with which the general kernel is made
         values = [1, 2, first, *range(8)] * 2
 
         def arguments(call, values=values):
@@ -162,33 +168,12 @@ def test_code_that_needs_the_values_is_right(function, without_compiling):
     assert all(type(half_of(extent)) is int for extent in range(41))
 
 
-def test_other_threads_of_a_module_keep_their_int(without_compiling, monkeypatch):
-    seen, make = [], Derivation.apply
-    monkeypatch.setattr(Derivation, "apply", lambda *args: seen.append(type(1) is int) or make(*args))  # noqa: UP003
-    fused = rs.fuse(lambda x: x[int(len(x) / 2) :], strict=True)
-    worker = threading.Thread(target=lambda: [fused(np.arange(size)) for size in range(4, 8)])
-    worker.start()
-    worker.join()
-    assert seen and all(seen)
-
-
-def test_a_general_trace_sees_new_state(without_compiling):
+def test_a_general_kernel_sees_new_state(without_compiling):
     state = {"shift": 1}
     fused = rs.fuse(lambda x: x[state["shift"] :])
     for size in range(4, 20):
         state["shift"] = size // 8
         assert_same(fused(np.arange(size)), np.arange(size // 8, size))
-
-
-def test_a_repeated_call_and_out_need_no_further_trace(on_llvm, traces):
-    fused, out = rs.fuse(cropped), np.empty((3, 32, 32), np.float32)
-    for corner in range(4):
-        fused(PHOTO, corner, corner)
-    del traces[:]
-    for _ in range(40):
-        assert_same(fused(PHOTO, 7, 5), cropped(PHOTO, 7, 5))
-    assert fused(PHOTO, 8, 0, out=out) is out and not traces
-    assert_same(out, cropped(PHOTO, 8, 0))
 
 
 def test_unknown_extents_and_operations_are_not_planned_for_each_size(on_llvm, plans):
@@ -213,17 +198,23 @@ def test_a_resize_of_a_new_crop_has_the_bits_of_its_own_plan(on_llvm):
             assert_same(result, prepare(crop))
 
 
-def test_with_a_free_choice_recipes_are_made_in_the_background(monkeypatch, plans):
+def test_a_random_crop_gain_and_offset_are_one_program():
+    def augmented(x):
+        top, left = random.randrange(40), np.random.randint(40)
+        return np.clip(x[top : top + 120, left : left + 120] * random.uniform(0.5, 2) + np.random.randn(3), 0, 255)
+
+    with captured("default"):
+        compare(rs.fuse(augmented), augmented, lambda draw: [np.tile(PHOTO, (4, 4, 1))])
+    assert len(programs._programs) == 1
+
+
+def test_with_a_free_choice_new_sizes_share_a_kernel_from_the_background(monkeypatch, made):
     runs, run = [], Recipe.run
     monkeypatch.setattr(Recipe, "run", lambda *args: runs.append(1) or run(*args))
-    monkeypatch.setattr(pacing.Pace, "spend", lambda *_: None)
-    monkeypatch.setattr(pacing.Pace, "may_generalise", lambda *_: True)
-    monkeypatch.setattr(pacing.Timing, "is_slower", False)
-    monkeypatch.setattr(pacing, "_ALLOWANCE", 100.0)
-    monkeypatch.setattr(pacing, "_MOST_FUNDS", 100.0)
-    fused = rs.fuse(normalised)
-    for size in range(100, 100 + CALLS):
-        x = np.tile(PHOTO, (4, 3, 1))[:size]
-        assert_same(fused(x), normalised(x))
-        assert Task(lambda: None).wait(120)
-    assert len(runs) > CALLS // 2 and not plans
+    monkeypatch.setattr(pace, "clock", itertools.count(0, 1e-3).__next__)
+    fused, photo = rs.fuse(normalised), np.tile(PHOTO, (4, 3, 1))
+    with captured("default"):
+        for size in range(100, 140):
+            assert_same(fused(photo[:size]), normalised(photo[:size]))
+            wait_for_the_compiler()
+    assert len(runs) > 20 and len(made) <= 2

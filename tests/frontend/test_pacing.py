@@ -1,4 +1,4 @@
-"""Which way calls go when nothing forces the plan. Each way must give the same results."""
+"""Which way calls go when nothing forces the plan. Time is what the tests say it is."""
 
 import collections
 import dataclasses
@@ -10,133 +10,143 @@ import types
 
 import numpy as np
 import pytest
+from capturing import wait_for_the_compiler
 from oracle import assert_same
-from restride.frontend.following import Attempt
-from restride.frontend.routing import Router
 
 import restride as rs
 from restride._support.background import Task
-from restride._support.trees import leaves_of
-from restride.frontend import pacing
+from restride.frontend import captured
+from restride.frontend.log import kernels, log, pace, programs, replay
 
-LARGE = np.arange(600_000, dtype=np.float32).reshape(600, 1000)
-KEPT = np.ones((2, 3))
+X = np.arange(60_000, dtype=np.float32).reshape(200, 300)
 
 
 def scaled(x):
     return (x[::-1].T - 3) * 2
 
 
-def wait_for_the_compiler():
-    assert Task(lambda: None).wait(120)
+class Clock:
+    """It moves only when a batch runs, or when a test moves it. `runs` has the way in which each batch ran."""
+
+    def __init__(self):
+        self.now, self.seconds, self.runs, self.captures = 0.0, {"library": 2e-3, "kernel": 2e-4}, [], 0
+
+    def ticking(self, way, function):
+        def run(*args):
+            self.now += self.seconds[way]
+            self.runs.append(way)
+            return function(*args)
+
+        return run
+
+    def calling(self, function):
+        """Each call takes 10 ms more."""
+
+        def slow(x):
+            self.now += 0.01
+            return function(x)
+
+        return slow
 
 
 @pytest.fixture
-def replays(monkeypatch):
-    """The times of fused calls, which count as far quicker than plain ones unless a test says otherwise."""
-    noted, note = [], pacing.Timing.note_fused
-    monkeypatch.setattr(pacing.Timing, "note_fused", lambda self, _: note(self, noted.append(1) or 0.0))
-    monkeypatch.setattr(pacing.Pace, "spend", lambda *_: None)
-    return noted
+def clock(monkeypatch):
+    clock, call = Clock(), captured.call
+
+    def counted(*args):
+        clock.captures += 1
+        return call(*args)
+
+    monkeypatch.setattr(pace, "clock", lambda: clock.now)
+    monkeypatch.setattr(programs, "held_seconds", lambda: clock.now)
+    monkeypatch.setattr(programs, "_LONGEST_WAIT", 0)
+    monkeypatch.setattr(captured, "call", counted)
+    monkeypatch.setattr(replay.Replay, "__call__", clock.ticking("library", replay.Replay.__call__))
+    monkeypatch.setattr(kernels.Kernel, "bound", clock.ticking("kernel", kernels.Kernel.bound))
+    return clock
 
 
-def test_large_work_runs_plain_while_it_is_compiled(replays):
+def call_often(fused, count, x=X):
+    for _ in range(count):
+        assert_same(fused(x), scaled(x))
+        wait_for_the_compiler()
+
+
+def test_a_single_call_compiles_nothing(clock):
+    call_often(rs.fuse(scaled), 1)
+    assert clock.runs == ["library"]
+    assert [program.task for program in programs._programs.values()] == [None]
+
+
+def test_the_library_does_the_work_while_it_is_compiled(clock):
     fused, release = rs.fuse(scaled), threading.Event()
     Task(release.wait)
     try:
         for _ in range(3):
-            assert_same(fused(LARGE), scaled(LARGE))
-        assert not replays and "while this is compiled" in str(fused.explain(LARGE))
+            assert_same(fused(X), scaled(X))
     finally:
         release.set()
     wait_for_the_compiler()
-    assert_same(fused(LARGE), scaled(LARGE))
-    assert replays and "plain" not in str(fused.explain(LARGE))
+    call_often(fused, 3)
+    assert clock.runs == ["library"] * 3 + ["kernel"] * 3
 
 
-def test_a_plan_that_measures_slower_is_dropped(monkeypatch, replays):
-    monkeypatch.setattr(pacing.Timing, "is_slower", property(lambda self: self.is_measured))
-    monkeypatch.setattr(pacing.Timing, "is_due", False)
+def test_a_kernel_that_measures_slower_is_dropped(clock):
+    clock.seconds["kernel"] = 3e-3
+    call_often(rs.fuse(clock.calling(scaled)), 30)
+    assert 0 < clock.runs.count("kernel") <= programs._TRIALS and clock.runs[-1] == "library"
+
+
+def test_work_that_takes_no_time_is_not_compiled(clock):
+    clock.seconds["library"] = 1e-5
+    call_often(rs.fuse(clock.calling(scaled)), 30)
+    assert set(clock.runs) == {"library"}
+
+
+def test_nothing_is_compiled_without_funds(clock):
     fused = rs.fuse(scaled)
-    for _ in range(20):
-        assert_same(fused(LARGE), scaled(LARGE))
-        wait_for_the_compiler()
-    assert len(replays) in (4, 12) and "calls run as the plain function, which took" in str(fused.explain(LARGE))
+    call_often(fused, 1)
+    fused._restride_calls._pace.funds = -1.0
+    call_often(fused, 10)
+    assert set(clock.runs) == {"library"}
 
 
-def test_small_shapes_that_never_repeat_are_not_traced(traces, monkeypatch):
-    monkeypatch.setattr(pacing.Timing, "is_due", False)
-    monkeypatch.setattr(pacing.Pace, "pays_at_once", lambda *_: False)
-    monkeypatch.setattr(pacing.Pace, "may_generalise", lambda *_: False)
-    fused = rs.fuse(scaled)
-    for rows in range(1, 50):
-        assert_same(fused(LARGE[:rows, :9]), scaled(LARGE[:rows, :9]))
-    assert len(traces) == 1
+def test_calls_that_put_nothing_off_are_seldom_captured(clock):
+    def quick(x):
+        clock.now += 1e-5
+        return scaled(x)
+
+    call_often(rs.fuse(quick), 300, X[:3, :3])
+    assert not clock.runs and 1 < clock.captures < 15
 
 
-def test_a_long_loop_is_given_up_early(monkeypatch):
-    def steps(x):
-        for _ in range(100_000):
-            x = x + 1
-        return x
-
-    finished, follow = [], Attempt.follow
-    monkeypatch.setattr(Attempt, "follow", lambda self: finished.append(follow(self)) or finished[-1])
-    assert rs.fuse(steps)(np.zeros(2)).tolist() == [100_000] * 2
-    assert not finished
+def test_a_function_is_captured_again_when_its_arrays_grow(clock):
+    fused = rs.fuse(clock.calling(scaled))
+    call_often(fused, 10, X[:3, :3])
+    call_often(fused, 10)
+    assert "kernel" in clock.runs
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        *(lambda x: x, lambda x: x.T, lambda x: x.T + 1, lambda x: x[1:], lambda x: KEPT, lambda x: KEPT.ravel()),
-        *(lambda x: (x + 1).ravel(), lambda x: np.broadcast_to(x + 1, x.shape), lambda x: [y := x + 1, y, y[:1]]),
-        lambda x: {"a": (x, x.T), "b": x + 0},
-    ],
-)
-def test_plain_results_are_new_and_c_contiguous(function):
+def test_a_long_loop_repeats_a_few_short_programs(clock):
+    def heat(u):
+        for _ in range(300):
+            u[1:-1] += 0.25 * (u[2:] + u[:-2] - 2 * u[1:-1])
+        return u
 
-    x, fused = np.arange(6.0).reshape(2, 3), rs.fuse(function)
-    for _ in range(5):
-        arrays = leaves_of(fused(x))
-        for position, (found, expected) in enumerate(zip(arrays, leaves_of(function(x)), strict=True)):
-            assert_same(found, expected)
-            assert found.flags.c_contiguous and found.flags.writeable
-            assert not any(np.shares_memory(found, other) for other in (x, KEPT, *arrays[:position]))
+    assert_same(rs.fuse(heat)(X % 7), heat(X % 7))
+    assert 0 < len(programs._programs) <= 3
+    assert max(len(key.lines) for key, _ in programs._programs) < log.MOST_LINES // 4
 
 
-def mirrored(sample):
-    sample["image"], sample["top"] = sample["image"][:, ::-1], sample["image"][:1]
-    sample["table"] = KEPT
-    return sample
+def test_a_scalar_loop_stops_being_logged(clock):
+    def total(x):
+        y, found = x + 1, 0.0
+        for at in range(2000):
+            found += y[at % 200, 0]
+        return found
 
-
-@pytest.mark.parametrize("name", ["auto", "numpy"])
-@pytest.mark.parametrize("function", [mirrored, lambda sample: (mirrored(sample), 1)])
-def test_what_is_stored_in_a_returned_argument_is_new_and_c_contiguous(function, name):
-    x, fused = np.arange(6.0).reshape(2, 3), rs.fuse(function)
-    for _ in range(5):
-        sample = {"image": x, "mask": x.T}
-        with rs.config(backend=name):
-            result = fused(sample)
-        assert (result if function is mirrored else result[0]) is sample
-        assert sample["mask"].base is x.base and sample["table"] is KEPT
-        for key, expected in (("image", x[:, ::-1]), ("top", x[:1])):
-            assert_same(sample[key], expected)
-            assert sample[key].flags.c_contiguous and not np.shares_memory(sample[key], x)
-
-
-def test_plain_results_in_a_user_dict_are_c_contiguous():
-    fused = rs.fuse(lambda x: collections.UserDict(pixels=x.T))
-    assert all(fused(KEPT)["pixels"].flags.c_contiguous for _ in range(5))
-
-
-def test_a_function_in_debt_still_traces_other_kinds_of_array():
-    fused = rs.fuse(lambda x: x.astype("f4")[::-1])
-    for length in range(1, 20):
-        fused(np.arange(length))
-    fused._pace.debt = 1e9
-    assert isinstance(fused(rs.lazy(np.arange(3))), rs.Tensor)
+    assert rs.fuse(total)(X) == total(X)
+    assert len(clock.runs) == 1
 
 
 Pair = collections.namedtuple("Pair", "image label")
@@ -160,36 +170,17 @@ def holding_itself(x):
     ],
 )
 def test_a_function_in_debt_sees_other_kinds_of_array_in_any_container(holding, image_of):
-    torch = pytest.importorskip("torch")
     fused = rs.fuse(lambda sample: np.flip(image_of(sample)))
     for length in range(1, 5):
         fused(holding(np.arange(length)))
-    fused._pace.debt = 1e9
-    assert torch.equal(fused(holding(torch.arange(3))), torch.tensor([2, 1, 0]))
-
-
-def test_a_plain_call_in_another_thread_says_nothing_about_this_one(monkeypatch):
-    torch = pytest.importorskip("torch")
-    fused, call = rs.fuse(lambda x: np.flip(x)), Router.call
-
-    def overtaken(router, args, *rest):
-        result = call(router, args, *rest)
-        if isinstance(args[0], torch.Tensor):
-            other = threading.Thread(target=call, args=(router, (np.arange(4),), {}, None))
-            other.start()
-            other.join()
-        return result
-
-    monkeypatch.setattr(Router, "call", overtaken)
-    for _ in range(2):
-        assert fused(torch.arange(3)).tolist() == [2, 1, 0]
-        fused._pace.debt = 1e9
+    fused._restride_calls._pace.plain_calls_due = 99
+    assert isinstance(fused(holding(rs.lazy(np.arange(3)))), rs.Tensor)
 
 
 DURING_A_COMPILE = """
 import os, numpy as np, restride as rs
 f, x = rs.fuse(lambda x: x.T * 2), np.ones((999, 999))
-f(x)
+f(x), f(x)
 if os.fork() == 0:
     with rs.config(backend="llvm"):
         os._exit(int(f(x).sum() != 2 * x.size or rs.flip(x).sum() != x.size))

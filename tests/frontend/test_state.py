@@ -30,7 +30,6 @@ from differential import assert_same, leaves
 
 import restride as rs
 
-
 MODULES = (collections, contextvars, copy, dataclasses, datetime, enum, functools, itertools, operator, os)
 MORE_MODULES = (queue, random, secrets, sys, threading, time, types, uuid, warnings, weakref)
 PRELUDE = """

@@ -2,7 +2,6 @@
 
 import dataclasses
 import random
-import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -169,7 +169,11 @@ class _Proxy(Fused):
 def _module_class(kind: type) -> type:
     """A subclass, whose instances share the module's `__dict__`. So `generate` and its like call the fused module."""
 
+    base = sys.modules["torch.nn"].Module
+
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if base.__call__ is not base._wrapped_call_impl and self._restride_calls.options.semantics != "numpy":
+            return kind.__call__(self, *args, **kwargs)  # fx is tracing, and looks each module up in its parent
         return self._restride_calls.call(self._restride_target, args, kwargs)
 
     def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:

@@ -143,7 +143,9 @@ class NumpyCapture(Operators, Subscripts, Allocations):
     def _is_only_described(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """NumPy reads an axis, and whatever it must make an array of."""
         values = [*args, *kwargs.values()]
-        read = [x for at, x in enumerate(values) if not isinstance(x, ndarray | generic) or (at and function is np.size)]
+        read = [
+            x for at, x in enumerate(values) if not isinstance(x, ndarray | generic) or (at and function is np.size)
+        ]
         return not self.survey(read) & (PENDING | FOREIGN)
 
     def _other(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:

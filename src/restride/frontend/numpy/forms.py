@@ -260,6 +260,8 @@ def _inferred(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) ->
         return Refusal("converts what is not a number, which may fail for some values")
     delivery = Delivery(may_warn=not form.is_ours and any(map(_may_warn, order)), has_positions=bool(Positions(nodes)))
     if targets:
+        if form.marks[targets[0]] is Mark.SWAPPED:  # the write would go into the copy
+            return Refusal(None)
         if overlaps_itself(_Described(*operands[targets[0]])):
             return Refusal("writes into an array whose elements share memory")
         form.target, form.fills = targets[0], False
@@ -290,15 +292,16 @@ def _laid_out(
     is_odd = not {Mark.MAPPED, Mark.SWAPPED}.isdisjoint(form.marks)
     may_view = form.function not in RULES or form.function in (operator.getitem, np.tile, np.roll)
     samples: Sequence[Any] = [None] * len(results)
-    if not form.is_ours and (is_odd or may_view or None in told):
+    is_reordered = type(form.function) is not np.ufunc and not all(map(_is_in_c_order, operands))
+    if not form.is_ours and (is_odd or may_view or is_reordered or None in told):
         samples = _sampled(form, numbers, operands, results, is_needed=is_odd or None in told) or samples
     found, kinds = [], []
     for tensor, layout, sample in zip(results, told, samples):
         shape, dtype = tensor._node.shape, tensor.dtype
         if (sample is None and layout is None) or not dtype.isnative or (sample is not None and sample.dtype != dtype):
             return None
-        strides = layout.strides if layout else sample.strides
-        extents = layout.shape if layout else sample.shape
+        model = sample if layout is None or (is_reordered and sample is not None) else layout
+        strides, extents = model.strides, model.shape
         axes = sorted(range(len(shape)), key=lambda axis: (-abs(strides[axis]), extents[axis] == 1))
         found.append((shape, strides_in_order(shape, axes, dtype.itemsize), dtype))  # type: ignore[arg-type]
         if tensor._is_scalar:
@@ -309,6 +312,11 @@ def _laid_out(
             kinds.append(Kind.MAPPED if type(sample) is np.memmap else Kind.ARRAY)
     is_whole = all(kind is not Kind.SCALAR or layout[2].kind in "biufc" for kind, layout in zip(kinds, found))
     return (found, kinds) if is_whole else None  # type: ignore[return-value]
+
+
+def _is_in_c_order(layout: Layout) -> bool:
+    steps = [abs(stride) for extent, stride in zip(*layout[:2]) if extent > 1]
+    return len(steps) < 2 or (all(steps) and steps == sorted(steps, reverse=True))
 
 
 def _sampled(
@@ -334,6 +342,9 @@ def _zeros(layout: Layout, mark: Mark, largest: int | None) -> Any:
     shape = tuple([min(extent, largest or extent) for extent in shape])
     axes = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
     stored = [shape[axis] if strides[axis] else min(shape[axis], 1) for axis in axes]
-    array = np.zeros(stored, dtype.newbyteorder() if mark is Mark.SWAPPED else dtype).transpose(np.argsort(axes))
+    whole = layouts.Layout(*layout[:2], dtype.itemsize)
+    has_gaps = largest is not None and not whole.is_c_contiguous and not whole.is_f_contiguous
+    array = np.zeros([*stored, 1 + has_gaps], dtype.newbyteorder() if mark is Mark.SWAPPED else dtype)
+    array = array[..., 0].transpose(np.argsort(axes))
     array = array if array.shape == shape else np.broadcast_to(array, shape)
     return array.view(np.memmap) if mark is Mark.MAPPED else array

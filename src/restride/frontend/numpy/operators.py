@@ -75,7 +75,11 @@ class Operators(Surveyor):
 
     def _in_temporary(self, function: Any, operands: tuple[Any, ...], at: int) -> Any:
         found = self.survey(operands)
-        result = HAS_UNKNOWN_SHAPE if found & SELECTION else self._ufunc(effects.UFUNC_OF[function], operands, operands[at], found)
+        result = (
+            HAS_UNKNOWN_SHAPE
+            if found & SELECTION
+            else self._ufunc(effects.UFUNC_OF[function], operands, operands[at], found)
+        )
         return self._unless_refused(result, function, operands, {})
 
     def _operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:

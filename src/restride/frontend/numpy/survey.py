@@ -55,6 +55,8 @@ class Surveyor:
                     found |= BIG
                 if (memory := places.find(value)) is not None:
                     found |= PENDING | SELECTION * memory.is_selection if memory.is_written else READ
+                    if memory.is_written and not value.dtype.isnative:  # its operand would be a copy, made at once
+                        found |= FOREIGN
                 if self._is_forced and places.is_followed(value):
                     found |= FOLLOWED
             elif kind is list or (isinstance(value, tuple) and kind.__iter__ is tuple.__iter__):
