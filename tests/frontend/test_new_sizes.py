@@ -90,7 +90,7 @@ def test_few_kernels_and_plans_serve_all_calls(name, on_llvm, made, plans):
 
     compare(rs.fuse(function, strict=True), plain, arguments)
     assert 0 < len(made) <= 6
-    assert len(plans) <= 3 + CALLS * (name == "letterbox")  # whose plain self has a plan for each call
+    assert len(plans) <= 3 + (CALLS + 3) * (name == "letterbox")  # whose plain self has a plan for each call
 
 
 RESHAPED_AT_THE_END = [

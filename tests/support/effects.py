@@ -4,6 +4,8 @@ Each is the source of `f(a, b)`, for `capturing.check_script`. Every variable ho
 halves, so that sums are exact in any order.
 """
 
+# ruff: noqa: E501
+
 import random
 import re
 import textwrap

@@ -290,7 +290,7 @@ def _laid_out(
     """The layouts and kinds that NumPy gives. Where the rule cannot tell them, a call on zeros does."""
     told = [tensor._view.layout for tensor in results]
     is_odd = not {Mark.MAPPED, Mark.SWAPPED}.isdisjoint(form.marks)
-    may_view = form.function not in RULES or form.function in (operator.getitem, np.tile, np.roll)
+    may_view = form.function not in RULES or form.function in (operator.getitem, np.tile, np.roll, np.array)
     samples: Sequence[Any] = [None] * len(results)
     is_reordered = type(form.function) is not np.ufunc and not all(map(_is_in_c_order, operands))
     if not form.is_ours and (is_odd or may_view or is_reordered or None in told):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from restride.frontend.log.memories import Constant, Memory
 from restride.frontend.log.operations import Layout
 from restride.frontend.numpy import forms
 from restride.frontend.numpy.forms import Kind, Mark, NumpyOperation, Refusal
-from restride.frontend.numpy.functions import errors_are_handled
+from restride.frontend.numpy.functions import Method, errors_are_handled
 from restride.frontend.numpy.placing import Places
 from restride.frontend.numpy.selections import Selection, Use, are_equal
 
@@ -26,6 +27,12 @@ _NO_BREAK = Refusal(None)
 
 _LARGEST_TABLE, _MOST_OPERANDS = 1 << 16, 4096
 _ndarray, _ARRAY = np.ndarray, Mark.ARRAY
+_READING_FIRST = frozenset({operator.setitem, operator.ipow, np.copyto, np.clip, Method("clip")})
+"""Like ufuncs, these act as if they read all of their operands before they write."""
+
+
+def _overlaps(target: Any, operands: Sequence[Any]) -> bool:
+    return any(x is not target and isinstance(x, _ndarray) and np.may_share_memory(x, target) for x in operands)
 
 
 class Arguments:
@@ -117,6 +124,9 @@ class Lines:
             return refusal
         if target is not None and (refusal := self._unwritable(operands, target)):
             return refusal
+        is_stepwise = target is not None and type(function) is not np.ufunc and function not in _READING_FIRST
+        if is_stepwise and _overlaps(operands[target], operands):
+            return Refusal("writes into one of its operands, which NumPy may then read; copy that first")
         if places.conflicts(operands, target) or log.total >= log.limit:
             if mask is not None:
                 return _NO_BREAK
@@ -124,7 +134,7 @@ class Lines:
         if delivery.has_positions and (mask is not None or not self._has_valid_indices(operation, operands)):
             return HAS_UNKNOWN_SHAPE if mask else Refusal("has an index that is out of bounds", may_raise=True)
         line, constants = self._placed(operation, operands)
-        self.latest = operation, operands
+        self.latest = None if is_stepwise and len(operands) > 1 else (operation, operands)
         if target is not None:
             log.add(line, constants)
             return operands[target] if delivery.returns_target else None

@@ -1,4 +1,4 @@
-"""NumPy's operators put their result into a large operand that nothing else refers to. It then has that one's layout."""
+"""NumPy's operators put their result into a large operand that nothing else refers to, and so keep its layout."""
 
 import functools
 import operator
