@@ -164,6 +164,9 @@ BODIES = [
     "return [2 ** (b - k) for k in (0, 1)]",
     "return [np.repeat(a, b[0] - k, 0) for k in (0, 9)]",
     "return [np.full_like(b, k) for k in (2.5, 3, 2**40)]",
+    "y = a + 1; ring = [y]; ring += [ring, ring]; g = Box(ring=ring); return g.ring[1][0][0].tolist()",
+    "y = a + 1; d = {'y': y}; d['d'] = d; Box().d = d; return len(str(d)), y",
+    "y = a + 1; ring = []; ring += [ring]; return np.array(ring, float)",
     # Errors of their own line
     "a += 1; return b ** (b - 5)",
     "a += 1; return b ** -1",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -87,6 +88,8 @@ def _class_for(kind: type) -> type:
     namespace["__dict__"] = property(lambda self: self._restride_target.__dict__)
     if hasattr(kind, "__get__"):
         namespace["__get__"] = _bound
+    if issubclass(kind, type):  # `inspect` does not unwrap a class
+        namespace["__signature__"] = property(lambda self: inspect.signature(self._restride_target))
     if kind is MethodType:
         namespace["__func__"] = property(lambda self: wrapped(self._restride_target.__func__, self._restride_calls))
     return type(

@@ -21,6 +21,8 @@ from restride._support.cache import BoundedCache
 from restride.frontend.capture.sites import ATOMS
 
 MISSING: Any = object()
+DEEPEST = 32
+"""How far containers are looked into. One may hold itself."""
 
 SEQUENCES = frozenset({list, tuple, collections.deque})
 MAPPINGS = frozenset({dict, collections.OrderedDict, types.MappingProxyType})
@@ -148,17 +150,19 @@ def is_instance_of_python_class(value: Any) -> bool:
     return all(base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in type(value).__mro__[:-1])
 
 
-def is_plain(value: Any, is_finished: Callable[[Any], bool]) -> bool:
+def is_plain(value: Any, is_finished: Callable[[Any], bool], depth: int = 0) -> bool:
     """Whether it is data on which Python's own functions run no other code. `is_finished` judges any other leaf."""
     kind = type(value)
     if kind in ATOMS:
         return True
+    if depth > DEEPEST:
+        return False
     if kind in MAPPINGS:
-        return is_plain([*value, *value.values()], is_finished)
+        return is_plain([*value, *value.values()], is_finished, depth)
     if kind in CONTAINERS or is_tuple(kind):
-        return ATOMS.issuperset(map(type, value)) or all(is_plain(item, is_finished) for item in value)
+        return ATOMS.issuperset(map(type, value)) or all(is_plain(item, is_finished, depth + 1) for item in value)
     if kind is slice:
-        return is_plain((value.start, value.stop, value.step), is_finished)
+        return is_plain((value.start, value.stop, value.step), is_finished, depth)
     return isinstance(value, _HOLDING_NOTHING) or is_finished(value)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import generic
 
+from restride.frontend.capture.python import DEEPEST
 from restride.frontend.capture.sites import ATOMS, RUN
 from restride.frontend.log.library import LARGE, Host
 from restride.frontend.numpy import repeats
@@ -42,7 +43,7 @@ class Surveyor:
         self.places = Places(host.log, host.is_forced, host.is_explaining)
         self._lines = Lines(host.log, self.places, host.account)
 
-    def survey(self, values: Iterable[Any]) -> int:
+    def survey(self, values: Iterable[Any], depth: int = 0) -> int:
         found, places = 0, self.places
         for value in values:
             kind = type(value)
@@ -59,12 +60,14 @@ class Surveyor:
                         found |= FOREIGN
                 if self._is_forced and places.is_followed(value):
                     found |= FOLLOWED
+            elif depth > DEEPEST or (depth and found & FOREIGN):
+                return found | FOREIGN | PENDING * bool(self._log.memories)
             elif kind is list or (isinstance(value, tuple) and kind.__iter__ is tuple.__iter__):
-                found |= 0 if ATOMS.issuperset(map(type, value)) else self.survey(value)
+                found |= 0 if ATOMS.issuperset(map(type, value)) else self.survey(value, depth + 1)
             elif kind is slice:
-                found |= self.survey((value.start, value.stop, value.step))
+                found |= self.survey((value.start, value.stop, value.step), depth + 1)
             elif kind is dict:
-                found |= self.survey(value.values())
+                found |= self.survey(value.values(), depth + 1)
             elif isinstance(value, type):
                 found |= 0 if _is_inert_class(value) else FOREIGN
             elif not isinstance(value, _INERT) and kind.__module__ not in _GENERATORS:
