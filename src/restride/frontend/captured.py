@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
 
+from restride._support.importing import imported
 from restride._support.layout import address_of
 from restride.frontend import containers, results
 from restride.frontend.capture.sites import active
@@ -85,6 +87,8 @@ class _Copier:
         self._roots: dict[int, Any] = {}
 
     def __call__(self, value: Any) -> Any:
+        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            return imported("restride.frontend.torch.arguments").copy_of(value, self._roots)
         if (
             type(value) not in (np.ndarray, np.memmap)
             or not value.flags.writeable

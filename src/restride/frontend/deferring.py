@@ -27,6 +27,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.errors import FusionError
+from restride._support.importing import imported
 from restride._support.trees import leaves_of
 from restride.frontend.breaks import Break, break_at_caller
 from restride.frontend.capture import callees, python, twins
@@ -61,6 +62,7 @@ _NUMPY_WRITTEN_ON_ARRAYS = (
 _QUIET_MANAGERS = frozenset({np.errstate, contextlib.nullcontext})
 _QUIET_METHODS = frozenset({getattr(kind, name) for kind in _QUIET_MANAGERS for name in ("__enter__", "__exit__")})
 _OWN_HELPERS = (python.summed, python.reduced, python.constructed)
+_COMPILED = frozenset({BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType, type})
 _CACHED = type(functools.cache(len))
 _IS_UNSEEN = "is code that restride cannot see into"
 
@@ -78,6 +80,7 @@ class Deferring(Capture):
         self._is_strict = options.strict
         self.log = Log(self._run)
         self.numpy = NumpyCapture(self)
+        self._tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
         self.breaks: list[Break] = []
         self.explanations: dict[object, Explanation] = {}
         self.failure: FusionError | None = None
@@ -85,6 +88,10 @@ class Deferring(Capture):
         self._loops: dict[Loop, tuple[int, int]] = {}
         self._resuming: FrameType | None = None
         self._has_unproved_twins = self._is_last = self._is_over = False
+
+    @functools.cached_property
+    def torch(self) -> Any:
+        return imported("restride.frontend.torch.capture").TorchCapture(self)
 
     # The log
 
@@ -104,7 +111,7 @@ class Deferring(Capture):
             self._charge()
             self.account.loss += _CALL_SECONDS
             self.account.close(args, has_lines=self.log.total > 0)
-        self.log = self.numpy = self._resuming = None  # type: ignore[assignment]
+        self.log = self.numpy = self.torch = self._resuming = None  # type: ignore[assignment]
 
     def _charge(self) -> None:
         self.account.loss += self._hooks * _HOOK_SECONDS + (self.log.total - self._charged_lines) * _LINE_SECONDS
@@ -122,10 +129,11 @@ class Deferring(Capture):
         elif self.is_forced or settings.backend is not None:
             run.forced()
         else:
-            return run.paced(self.account)
+            run.paced(self.account)
+            return batch.tape and batch.tape.settle(None)
         if run.program.refusal is not None:
             self.note_break("a chain of operations", f"has no kernel: {run.program.refusal}")
-        if batch.begun is None and not self._is_last:
+        if (batch.begun is None or batch.begun is list) and not self._is_last:
             batch.finish()
         return None
 
@@ -136,7 +144,9 @@ class Deferring(Capture):
     def note_break(self, function: Any, reason: str) -> None:
         if not self.is_forced:
             return
-        found = break_at_caller(function if isinstance(function, str) else name_of(function), reason)
+        is_pytorchs = type(function) in _COMPILED and python.package_of(function) == "torch"
+        name = function if isinstance(function, str) else function.__name__ if is_pytorchs else name_of(function)
+        found = break_at_caller(name, reason)
         if self.is_explaining:
             if not any(known[1:] == found[1:] and (known == found or "values" in reason) for known in self.breaks):
                 self.breaks.append(found)
@@ -151,7 +161,7 @@ class Deferring(Capture):
             self.expose()
             return RUN
         leaves = leaves_of((getattr(function, "__self__", None), list(args), kwargs))
-        has_arrays = any(type(leaf) in _NUMPY_TYPES and self.numpy.is_at_work(leaf) for leaf in leaves)
+        has_arrays = any(map(self._is_at_work, leaves))
         is_noticed = python.package_of(function) not in python.NEVER_BREAKING or function in (print, input, open)
         if reason is not None and not (has_arrays or (self.log.flat and is_noticed)):
             reason = None
@@ -174,6 +184,8 @@ class Deferring(Capture):
         for value in values:
             if type(value) in _NUMPY_TYPES:
                 self.numpy.follow(value)
+            elif issubclass(type(value), self._tensor):
+                self.torch.follow(value)
             elif type(value) not in ATOMS and is_container(type(value)):
                 self.follow(leaves_in([value]))
 
@@ -183,18 +195,30 @@ class Deferring(Capture):
         return not self.log.memories and not self.is_forced
 
     def _is_finished(self, value: Any) -> bool:
+        if issubclass(type(value), self._tensor) or type(value).__module__ == "torch":
+            return self.torch.is_finished(value)
         return self.numpy.is_finished(value)
+
+    def _is_at_work(self, value: Any) -> bool:
+        """Whether it is an array on which work would be put off."""
+        if type(value) in _NUMPY_TYPES:
+            return self.numpy.is_at_work(value)
+        return issubclass(type(value), self._tensor) and self.torch.is_at_work(value)
 
     def _is_plain(self, value: Any) -> bool:
         return python.is_plain(value, self._is_finished)
 
     def _holds_nothing_late(self, value: Any) -> bool:
+        if issubclass(type(value), self._tensor):
+            return not self.torch.is_late(value)
         if type(value) is FunctionType:
             return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
         return (
-            (type(value) is BuiltinFunctionType
-            and python.package_of(value) != "builtins"
-            and not isinstance(value.__self__, np.ndarray | np.generic))
+            (
+                type(value) is BuiltinFunctionType
+                and python.package_of(value) != "builtins"
+                and not isinstance(value.__self__, np.ndarray | np.generic)
+            )
             or type(value) in _NUMPY_CALLABLES
             or python.is_instance_of_python_class(value)
             or self._is_finished(value)
@@ -202,12 +226,20 @@ class Deferring(Capture):
 
     def _is_key(self, key: Any) -> bool:
         """Whether hashing and comparing it runs no code, and reads nothing late."""
-        return python.is_plain(key, lambda leaf: type(leaf).__hash__ is object.__hash__ or self._is_finished(leaf))
+        return python.is_plain(key, self._is_hashed_freely)
+
+    def _is_hashed_freely(self, value: Any) -> bool:
+        kind = type(value)
+        if kind.__hash__ is object.__hash__ or kind in (BuiltinFunctionType, MethodWrapperType):
+            return True
+        return kind.__hash__ is self._tensor.__hash__ or self._is_finished(value)
 
     # Instructions
 
     def operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
         first, last = type(operands[0]), type(operands[-1])
+        if issubclass(first, self._tensor) or (issubclass(last, self._tensor) and function is not operator.contains):
+            return self._noted(self.torch.operator(function, operands, is_tested))
         if first in _NUMPY_TYPES or (last in _NUMPY_TYPES and function is not operator.contains):
             result = self.numpy.operator(function, operands, is_tested)
             return self._noted(result) if self._has_unproved_twins else result
@@ -247,6 +279,8 @@ class Deferring(Capture):
         if kind in _NUMPY_TYPES:
             self._hooks += 1
             return self._noted(self.numpy.get_item(owner, key))
+        if issubclass(kind, self._tensor):
+            return self._noted(self.torch.get_item(owner, key))
         is_idle = self._is_idle()
         if kind in python.CONTAINERS or kind in ATOMS:
             if not (is_idle or self._is_key(key)):
@@ -267,6 +301,8 @@ class Deferring(Capture):
         if kind in _NUMPY_TYPES:
             self._hooks += 1
             return self._noted(self.numpy.set_item(owner, key, value))
+        if issubclass(kind, self._tensor):
+            return self._noted(self.torch.set_item(owner, key, value))
         if self._is_idle():
             return RUN
         if kind not in python.CONTAINERS:
@@ -288,6 +324,8 @@ class Deferring(Capture):
             return self.numpy.get_attribute(owner, name)
         if kind is ModuleType and name in owner.__dict__:
             return RUN
+        if issubclass(kind, self._tensor) and self.torch.has_attribute(kind, name):
+            return self.torch.get_attribute(owner, name)
         if self._is_idle() or (getter := python.attribute_getter(owner, name)) is None:
             return RUN
         if getter is MISSING:
@@ -321,6 +359,8 @@ class Deferring(Capture):
         kind = type(value)
         if kind in _NUMPY_TYPES:
             self.numpy.test(value)
+        elif issubclass(kind, self._tensor):
+            self.torch.test(value)
         elif not (self._is_idle() or kind in python.CONTAINERS):
             method = python.lookup(kind, "__bool__")
             method = python.lookup(kind, "__len__") if method is MISSING else method
@@ -333,12 +373,13 @@ class Deferring(Capture):
 
     def read(self, value: Any) -> None:
         if not (self._is_idle() or self._is_plain(value) or type(value) in (FunctionType, BuiltinFunctionType)):
-            if any(type(leaf) in _NUMPY_TYPES and self.numpy.is_at_work(leaf) for leaf in leaves_of(value)):
+            if any(map(self._is_at_work, leaves_of(value))):
                 self.note_break("Python", "needs the values, which are not known yet")
             self.expose()
 
     def enter(self, manager: Any) -> None:
-        if type(manager) not in _QUIET_MANAGERS and not (type(manager) is FunctionType and manager in _QUIET_METHODS):
+        is_quiet = type(manager) in _QUIET_MANAGERS or (type(manager) is FunctionType and manager in _QUIET_METHODS)
+        if self.log.memories and not is_quiet and not (self._tensor and self.torch.is_quiet(manager)):
             self.expose()
 
     # Iteration
@@ -349,8 +390,7 @@ class Deferring(Capture):
             kind in python.ITERATED_FREELY
             or kind in (_Watched, np.ndindex)
             or self._is_idle()
-            or (python.lookup(kind, "__next__") is not MISSING
-            and python.package_of(kind) in ("builtins", "itertools"))
+            or (python.lookup(kind, "__next__") is not MISSING and python.package_of(kind) in ("builtins", "itertools"))
         ):
             return RUN
         method = python.lookup(kind, "__iter__")
@@ -438,6 +478,8 @@ class Deferring(Capture):
             result = self._noted(self.numpy.call(function, args, kwargs))
         elif kind is BuiltinFunctionType and type(function.__self__) in _NUMPY_TYPES:
             result = self._noted(self.numpy.call(method_named(function.__name__), (function.__self__, *args), kwargs))
+        elif kind is BuiltinFunctionType and issubclass(type(function.__self__), self._tensor):
+            result = self._noted(self.torch.call(function, args, kwargs))
         elif issubclass(kind, Fused):
             return self._nested(function, args, kwargs)
         elif (found := callees.through(self, function, args, kwargs)) is not None:
@@ -445,6 +487,8 @@ class Deferring(Capture):
         elif (package := python.package_of(function)) == "numpy" and not isinstance(function, np.vectorize):
             is_method = kind is MethodDescriptorType and function.__objclass__ is np.ndarray
             result = self._noted(self.numpy.call(Method(function.__name__) if is_method else function, args, kwargs))
+        elif self._tensor and kind in _COMPILED and _is_pytorchs(function, package):
+            result = self._noted(self.torch.call(function, args, kwargs))
         else:
             return self._compiled(function, package, args, kwargs, is_private)
         return function if result is RUN else Ready([result])
@@ -478,13 +522,18 @@ class Deferring(Capture):
         if package == "restride" and function not in _OWN_HELPERS:
             if not hasattr(function, "tables_among"):
                 return self._stopped(function, args, kwargs, None)
-            result = self._noted(self.numpy.call_ours(function, args, kwargs, function.tables_among(args, kwargs)))
+            if any(issubclass(type(leaf), self._tensor) for leaf in leaves_of(args[:1])):
+                result = self._noted(self.torch.call_ours(function, args, kwargs))
+            else:
+                result = self._noted(self.numpy.call_ours(function, args, kwargs, function.tables_among(args, kwargs)))
             return function if result is RUN else Ready([result])
+        if package == "torch" and self._tensor and self.torch.is_unwatched(function):
+            return self._stopped(function, args, kwargs)
         is_standard, is_busy = package in sys.stdlib_module_names, self.is_forced or bool(self.log.memories)
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
             is_harmless = package == "random" and (not is_busy or self._is_plain((args[1:], kwargs)))
             return function if is_harmless else self._stopped(function, args, kwargs)
-        if not is_busy and not self.numpy.has_large(args) and (is_standard or not twin.is_worth_a_look()):
+        if not is_busy and not self._has_large(args) and (is_standard or not twin.is_worth_a_look()):
             return function
         if not twin.is_made and (self.is_forced or self.account.has_funds):
             start = pace.clock()
@@ -496,6 +545,11 @@ class Deferring(Capture):
             )
         self._has_unproved_twins = True
         return twin.of(function)
+
+    def _has_large(self, args: tuple[Any, ...]) -> bool:
+        if self._tensor and any(issubclass(type(x), self._tensor) and self.torch.is_at_work(x) for x in args):
+            return True
+        return self.numpy.has_large(args)
 
     def _compiled(
         self, function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, Any], is_private: bool
@@ -557,6 +611,7 @@ class Deferring(Capture):
             or function is setattr
             or kind is WrapperDescriptorType
             or kind is MethodWrapperType
+            or (issubclass(kind, type) and issubclass(function, dict | list | tuple))
         )
         return self._stopped(
             function,
@@ -645,7 +700,7 @@ class Deferring(Capture):
             first = next(items, MISSING)
             if first is MISSING:
                 return sum((), *rest, **options)
-            if type(first) in _NUMPY_TYPES and self.numpy.is_at_work(first):
+            if self._is_at_work(first):
                 return self.invoke(python.summed, _Watched(first, items), *rest, **options)
             return sum(self._read_items(_Watched(first, items), rest, options), *rest, **options)
 
@@ -688,6 +743,13 @@ class _Watched:
 
     def __next__(self) -> Any:
         return self._first.pop() if self._first else next(self._rest)
+
+
+def _is_pytorchs(function: Any, package: str) -> bool:
+    """The getter of a tensor's attribute counts too."""
+    if type(function) is MethodWrapperType and function.__name__ == "__get__":
+        package = python.package_of(function.__self__)
+    return package == "torch"
 
 
 def _is_named_tuple(kind: type) -> bool:

@@ -50,6 +50,16 @@ def config(*, backend: str | None = None, threads: int | None = None, device: An
         _settings.reset(token)
 
 
+@contextmanager
+def under(settings: Settings) -> Iterator[None]:
+    """For work that belongs to an earlier call."""
+    token = _settings.set(settings)
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
 def thread_count(settings: Settings) -> int:
     """The threads that a call may use now: never more than the CPUs that the process may run on."""
     return min([usable_cpus(), *(host_limits() if settings.threads is None else [settings.threads])])

@@ -50,6 +50,8 @@ def graph_of(key: Key) -> Graph:
             target.write(offset, layout, node)
     outputs = [Output(node, at, *view) for at, each in enumerate(contents) for node, *view in each.changes()]  # type: ignore[arg-type]
     used = set(unknowns([output.node for output in outputs])[0])
+    if any(source.data is None for source in used - {each.source for each in contents}):
+        raise TypeError("a result that is used is left to its library")
     return Graph({each.source: at for at, each in enumerate(contents) if each.source in used}, outputs)  # type: ignore[misc]
 
 

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from restride._support.cache import value_key
 from restride._support.symbolic import Derivation
 from restride.frontend.log.graphs import Graph, graph_of
@@ -68,6 +70,9 @@ class Kernel:
         inputs, outs = _buffers(self._inputs, batch, origins), _buffers(self._outputs, batch, origins)
         if self._prepared is not None:
             return self._prepared.resumable(inputs, outs)
+        if self._segment and outs and not isinstance(outs[0], np.ndarray):  # they are on the device already
+            self._segment.run([*inputs, *self._segment.held], outs)
+            return list
         results = self._segment.run([*inputs, *self._segment.held]) if self._segment and outs else []
         return functools.partial(_store, results, outs)
 

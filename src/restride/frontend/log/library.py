@@ -23,6 +23,9 @@ class Host(Protocol):
     def expose(self) -> None:
         """Flush, since code that cannot be seen is about to run."""
 
+    def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call as the captured code would."""
+
     def note_break(self, function: Any, reason: str) -> None:
         """Raises FusionError under `strict`."""
 

@@ -22,6 +22,7 @@ class Log:
 
     total = _first = _held_bytes = 0
     limit = MOST_LINES
+    tape: Any = None
     writes_outside = has_borrowed = has_selections = has_oversized = False
     has_scalars = False
     """Whether something late may be taken for an index."""
@@ -57,7 +58,7 @@ class Log:
         self._held_bytes += size
         if self._held_bytes > _MOST_BYTES_KEPT_ALIVE:
             orphans = [
-                memory.extent for memory in self.memories if isinstance(memory, OutsideMemory) and memory.hold() is None
+                memory.extent for memory in self.memories if isinstance(memory, OutsideMemory) and memory.is_orphan
             ]
             if sum([high - low for low, high in orphans]) > _MOST_BYTES_KEPT_ALIVE:
                 self.limit = self.total
@@ -73,6 +74,7 @@ class Log:
         if not self.memories:
             return
         batch = Batch(self.flat, self.memories, self.constants, self.blanks)
+        batch.tape = self.tape
         unfilled = _drop_oversized(batch) if self.has_oversized and not only_plans else None
         rest = batch.split_at_selections() if self.has_selections else None
         try:
@@ -86,6 +88,7 @@ class Log:
             raise
         finally:
             self.flat, self.memories, self.constants, self.blanks, self.by_owner = [], [], [], [], {}
+            self.tape = self.tape and self.tape.close()
             self._first, self.limit, self._held_bytes, self.quiet_state = self.total, self.total + MOST_LINES, 0, None
             self.writes_outside = self.has_borrowed = self.has_selections = self.has_oversized = self.has_scalars = (
                 False

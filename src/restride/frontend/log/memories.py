@@ -106,6 +106,11 @@ class OutsideMemory(Memory):
         self.is_shared = self.is_written = False
 
     @property
+    def is_orphan(self) -> bool:
+        """Whether only the log keeps it alive."""
+        return self.hold() is None
+
+    @property
     def extent(self) -> tuple[int, int]:
         return extent_of(self.address + self.start, self.layout)
 

@@ -6,6 +6,7 @@ Rewriting and compiling, which only later calls gain by, are paid from *funds*.
 A captured call estimates its own gain. Unless that is great, plain calls are run now and then to check it.
 """
 
+import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -88,7 +89,7 @@ class Pace:
             self.plain_calls_due, self._streak = max(checks, 1), 0
 
     def _rates_for(self, args: Sequence[Any]) -> tuple[_Rates, int]:
-        size = sum([value.nbytes for value in args if type(value) is np.ndarray]) or 1
+        size = sum([*map(_bytes_of, args)]) or 1
         return self._rates[size.bit_length() // 2], size
 
 
@@ -136,3 +137,14 @@ class Account:
         self.pace.earn(max(now - self._counted, 0.0) * _INVESTED_SHARE)
         self._counted = now
         return now
+
+
+def _bytes_of(value: Any) -> int:
+    if type(value) is np.ndarray:
+        return value.nbytes
+    torch = sys.modules.get("torch")
+    if torch is None or not issubclass(type(value), torch.Tensor):
+        return 0
+    with torch._C.DisableTorchFunction():
+        size = value.numel() * value.element_size()
+    return size if type(size) is int else 0

@@ -18,7 +18,7 @@ from restride.frontend.log import pace
 from restride.frontend.log.kernels import GeneralKernel, Kernel, can_generalise
 from restride.frontend.log.keys import Key, key_of
 from restride.frontend.log.pace import Account
-from restride.frontend.log.replay import Batch, Replay
+from restride.frontend.log.replay import Batch
 from restride.runtime import warmup
 from restride.runtime.settings import Settings
 
@@ -30,6 +30,7 @@ _LEAST_RUN_SECONDS = 5e-5
 _FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
 _TRIALS = 3
 _SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
+_LEAST_DEVICE_WORK, _DEVICE_SECONDS_SAVED = 64 << 20, 5e-13  # bytes, and for each byte
 _COMPILED_AT_ONCE = 1 << 30  # bytes of work
 _RUNS_WORTH_WAITING, _LONGEST_WAIT = 30, 0.15
 
@@ -56,7 +57,7 @@ class Timing:
 
 
 class Program(Timing):
-    __slots__ = ("family", "kernel", "refusal", "runs", "work")
+    __slots__ = ("backward", "family", "kernel", "refusal", "runs", "work")
 
     def __init__(self, key: Key, family: Family) -> None:
         super().__init__()
@@ -64,6 +65,20 @@ class Program(Timing):
         self.work = sum([line[0].work for line in key.lines]) or 1
         self.kernel: Kernel | None = None
         self.refusal: Exception | None = None
+        self.backward: dict[object, tuple[float, int, int]] = {}
+        """For each fused gradient: its least time, the bytes that its library would move, and its runs."""
+
+    def note_backward(self, gradient: object, seconds: float, work: int) -> None:
+        least, _, runs = self.backward.get(gradient, (math.inf, 0, 0))
+        self.backward[gradient] = min(least, seconds), work, runs + 1
+
+    @property
+    def is_slower(self) -> bool:
+        """A gain in the backward pass makes up for no loss in the forward pass, since none need come."""
+        if not self.backward or self.plain == math.inf:
+            return super().is_slower
+        lost = sum([seconds - work * self.plain for seconds, work, runs in self.backward.values() if runs >= _TRIALS])
+        return self.trials >= _TRIALS and self.fused + max(lost, 0.0) / self.work > self.plain
 
     @property
     def has_no_kernel(self) -> bool:
@@ -106,6 +121,8 @@ class Run:
     """The ways to run one batch."""
 
     def __init__(self, batch: Batch, settings: Settings) -> None:
+        if batch.tape is not None and not batch.tape.on_host and settings.backend is None:
+            settings = settings._replace(backend="cuda")
         self._batch, self._settings = batch, settings
         name = settings, *batch.flat, *batch.blanks, *[owner is None for owner in batch.alive]
         spread, known = _by_log.get(name) or ((), None)
@@ -122,6 +139,8 @@ class Run:
     def paced(self, account: Account) -> None:
         """By a kernel if one is ready and has not proved slower."""
         program, family = self.program, self.program.family
+        if self._batch.tape is not None and not self._batch.tape.on_host:
+            return self._on_device(account)
         if program.kernel is None and self._is_worth_own_kernel():
             self._start(program, self._compile, account)
         start, timing = pace.clock(), None
@@ -138,7 +157,7 @@ class Run:
             rate = min(timing.plain, family.plain if timing.plain == math.inf else math.inf)
             account.loss += seconds - program.work * (_SECONDS_PER_BYTE if rate == math.inf else rate)
             return
-        start, replay = pace.clock(), Replay(self._batch)
+        start, replay = pace.clock(), self._batch.replay()
         self._batch.begun = replay
         replay()
         seconds = pace.clock() - start
@@ -149,6 +168,15 @@ class Run:
         for timing in (program, family):
             timing.plain = min(timing.plain, (seconds - copying) / program.work)
             timing.plain_seconds += seconds
+
+    def _on_device(self, account: Account) -> None:
+        """The host's clock says nothing of a device's work, so bytes decide."""
+        program, lines = self.program, len(self._key.lines)
+        account.is_settled = False
+        if lines > 1 and program.runs > 1 and program.work >= _LEAST_DEVICE_WORK:
+            self.forced()
+        account.loss += _REPLAY_SECONDS * lines if self._batch.begun is None else -program.work * _DEVICE_SECONDS_SAVED
+        self._batch.finish()
 
     def forced(self) -> None:
         """By a kernel, however long that takes to make. Without one, `program.refusal` says why, and nothing has run."""
@@ -180,6 +208,11 @@ class Run:
     def _by_kernel(self, kernel: Kernel) -> None:
         self._batch.begun = kernel.bound(self._batch, self._origins)
         self._batch.begun()
+        self._settle()
+
+    def _settle(self) -> None:
+        if self._batch.tape is not None:
+            self._batch.tape.settle(self.program.note_backward)
 
     def _is_worth_own_kernel(self) -> bool:
         program, family = self.program, self.program.family
@@ -202,7 +235,8 @@ class Run:
     def _by_general(self, account: Account | None) -> bool:
         """Whether a general kernel has run. Without an account, one is made at once."""
         key, family = self._key, self.program.family
-        if not can_generalise(key):
+        tape = self._batch.tape
+        if not can_generalise(key) or (tape is not None and (tape.is_tracked or not tape.on_host)):
             return False
         sizes = key.sizes()
         for general in family.generals:
@@ -229,7 +263,10 @@ class Run:
         for general in self.program.family.generals:
             if (instance := general.instance(sizes)) is not None:
                 arrays = general.arrays(self._key, self._batch, self._origins)
-                return general.run(instance, *arrays, self._settings)
+                if general.run(instance, *arrays, self._settings):
+                    self._batch.begun = list
+                    return True
+                break
         return False
 
     def _start(self, timing: Timing, work: Callable[[], object], account: Account) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from restride.frontend.log.lines import lines_of, views_of
 from restride.frontend.log.memories import Constant, Memory
+from restride.frontend.log.operations import Form
 
 
 class Replay:
@@ -85,20 +86,54 @@ class Replay:
         return result.array(0, result.layout)
 
 
+class Tape(Protocol):
+    """Kept beside a log by a library whose arrays have more to them than memory, such as a history for gradients."""
+
+    is_tracked: bool
+    on_host: bool
+
+    def replay(self, batch: Batch) -> Any:
+        """Like a `Replay`."""
+
+    def settle(self, note_backward: Callable[[object, float, int], None] | None) -> None:
+        """Tell the library what a kernel has done. After a replay it does nothing."""
+
+    def close(self) -> None: ...
+
+
 class Batch:
     """The lines of one flush. `alive` has the owner of each memory, or None for one that is dead."""
 
-    __slots__ = ("alive", "begun", "blanks", "constants", "flat", "memories")
+    __slots__ = ("alive", "begun", "blanks", "constants", "flat", "memories", "tape")
 
     def __init__(self, flat: list[Any], memories: list[Memory], constants: list[Any], blanks: list[object]) -> None:
         self.flat, self.memories, self.constants, self.blanks = flat, memories, constants, blanks
         self.alive = [memory.hold() for memory in memories]
+        self.tape: Tape | None = None
         self.begun: Callable[[], object] | None = None
         """The way in which they run, once that is chosen. Calling it again does only what is left."""
 
+    def replay(self) -> Any:
+        return Replay(self) if self.tape is None else self.tape.replay(self)
+
     def finish(self) -> None:
-        self.begun = self.begun or Replay(self)
+        self.begun = self.begun or self.replay()
         self.begun()
+        if self.tape is not None:
+            self.tape.settle(None)
+
+    def without(self, kind: type[Form]) -> Batch | None:
+        """Its lines of other forms, if it has any."""
+        if all(isinstance(item.form, kind) for item in self.flat if type(item) is not int):
+            return None
+        rest, at = copy.copy(self), 0
+        rest.flat, rest.constants, rest.tape = [], [], None
+        for operation, memories, _ in lines_of(self.flat, self.memories, self.constants)[0]:
+            start, at = at, at + 1 + 2 * len(memories)
+            if not isinstance(operation.form, kind):
+                rest.flat += self.flat[start:at]
+                rest.constants += [memory.owner for memory in memories if type(memory) is Constant]
+        return rest
 
     def split_at_selections(self) -> Batch | None:
         """No kernel makes what a mask selects. If such a thing is alive, all from the first one on is taken out."""
@@ -116,5 +151,5 @@ class Batch:
                 self.alive[memory.index] = memory.owner
         rest, cut, constants = copy.copy(self), first + 2 * len(before), sum(type(each) is Constant for each in before)
         self.flat, self.constants = self.flat[:cut], self.constants[:constants]
-        rest.flat, rest.constants = rest.flat[cut:], rest.constants[constants:]
+        rest.flat, rest.constants, rest.tape = rest.flat[cut:], rest.constants[constants:], None
         return rest

@@ -1,49 +1,56 @@
-"""The state of PyTorch around a call: its modes, and whatever else intercepts its operators or its autograd."""
+"""The state of PyTorch around a call, and the kinds of tensor whose work can be put off."""
 
+import re
 from collections.abc import Hashable
-from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
+_C = torch._C
+_USUAL_KEYS = {"ADInplaceOrView", *[role + kind for role in ("", "Autograd", "Autocast") for kind in ("CPU", "CUDA")]}
+_is_usual: dict[int, bool] = {}
 
-def modes() -> Hashable:
-    """The settings that decide which operators a call runs."""
-    casts = torch._C._is_any_autocast_enabled() and tuple(
+
+def modes() -> tuple[Hashable, ...] | None:
+    """The settings that decide which operators a call runs. None where something else intercepts or transforms them."""
+    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active():
+        return None
+    if forward_ad._current_level >= 0 or _C._get_tracing_state():
+        return None
+    device = None
+    if _C._is_torch_function_mode_enabled():
+        stack = _get_current_function_mode_stack()
+        if any(type(mode) is not DeviceContext for mode in stack):
+            return None
+        device = stack[-1].device
+    casts = _C._is_any_autocast_enabled() and tuple(
         [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
     )
-    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), casts
+    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), casts, device
 
 
-def surroundings() -> Hashable:
-    """A default device, if one is set. False where something else intercepts or transforms PyTorch's operators."""
-    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
-        return False
-    if forward_ad._current_level >= 0 or torch._C._get_tracing_state():
-        return False
-    if not torch._C._is_torch_function_mode_enabled():
-        return None
-    stack = _get_current_function_mode_stack()
-    return all(type(mode) is DeviceContext for mode in stack) and stack[-1].device
-
-
-def saved_tensors_are_hooked() -> bool:
-    """As under `checkpoint`, which runs a call twice and needs both runs to save the same tensors."""
-    if not torch.is_grad_enabled() or not torch._C._autograd._saved_tensors_hooks_is_enabled():
+def autograd_is_watched() -> bool:
+    """As under `checkpoint`, whose hooks must see what each operator saves, or in a search for NaN among gradients."""
+    if torch.is_anomaly_enabled():
+        return True
+    if not _C._autograd._saved_tensors_hooks_is_enabled():
         return False
     try:
-        torch._C._autograd._saved_tensors_hooks_disable("")  # which refuses while hooks are set
+        _C._autograd._saved_tensors_hooks_disable("")  # which refuses while hooks are set
     except RuntimeError:
         return True
     finally:
-        torch._C._autograd._saved_tensors_hooks_enable()
+        _C._autograd._saved_tensors_hooks_enable()
     return False
 
 
-def saved_tensors_hidden() -> AbstractContextManager[object]:
-    """For a run whose autograd graph is thrown away, and which the caller's hooks must not see."""
-    if not saved_tensors_are_hooked():
-        return nullcontext()
-    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
+def usual_keys(tensor: Any) -> int:
+    """Its dispatch keys as a number, or 0 unless it is a strided buffer, on the CPU or CUDA, whose bytes are its values."""
+    keys = _C._dispatch_keys(tensor)
+    number = keys.raw_repr()
+    if number not in _is_usual:
+        _is_usual[number] = _USUAL_KEYS.issuperset(re.findall(r"\w+", str(keys))[1:])
+    return number if _is_usual[number] else 0

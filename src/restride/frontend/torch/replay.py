@@ -1,151 +1,112 @@
-"""A tape as a program, which runs it again on new arguments."""
+"""Running a tape's lines one by one in PyTorch, under its own autograd."""
 
-import copy
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeGuard
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from restride.frontend.torch.fused_step import FusedStep
-from restride.frontend.torch.scheduling import scheduled
-from restride.frontend.torch.simplifying import simplified
-from restride.frontend.torch.steps import OperatorStep, Step, Tensors, run_in_its_mode
-from restride.frontend.torch.tape import Tape, Value
-from restride.frontend.torch.undo import Undo
-from restride.runtime import Explanation
-from restride.runtime.program import DivergedError, Program
+from restride.frontend.log.replay import Batch, Replay
+from restride.frontend.torch.entries import Entry
+from restride.frontend.torch.forms import Operator
+from restride.frontend.torch.history import views_following
+from restride.frontend.torch.values import LateStorage, Value, tensor_at
 
 
-class LateError(BaseException):
-    """Carries an error past code that would run the function again, when the replay has already had an effect."""
+class TorchReplay:
+    """If a signal's handler raises in the middle, another call does what is left.
 
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-class Unscheduled(Program):
-    """A tape whose recorded call stands, and that does not run again."""
-
-    def __init__(self, tape: Tape) -> None:
-        super().__init__([], 0, range(len(tape.results)))
-        self.tape = tape
-
-    def run(self, arrays: Sequence[Any], run_segment: object = None, outs: object = (), start: int = 0) -> list[Any]:
-        """`arrays` ends with the recorded call's results."""
-        assert start
-        return list(arrays[len(self.tape.arguments) :])
-
-
-class Replay(Unscheduled):
-    """It holds for arguments of the recorded layouts, under the recorded modes.
-
-    `pays` says whether it is faster than the plain function. `pinned` has the arguments that the function also finds
-    in another way, by position: the tape cannot tell which way it took, so it holds only for those very tensors.
-    `adapt` may replace some of the scheduled steps.
+    A late tensor that is dead, or that is to get a history, has a twin until its last line. `copied` counts the bytes that
+    the plain code would not have moved.
     """
 
-    def __init__(
-        self,
-        tape: Tape,
-        *,
-        always_fuses: bool,
-        pinned: dict[int, torch.Tensor] | None = None,
-        adapt: Callable[[list[Step]], list[Step]] = list,
-    ) -> None:
-        super().__init__(simplified(tape))
-        self.recorded, self._pinned = tape if tape.positions else None, pinned or {}
-        self._starts: Sequence[int] = ()
-        with torch._C._DisableAutocast():
-            steps, self.breaks, self.pays = scheduled(self.tape, always_fuses=always_fuses)
-        steps = adapt(steps)
-        self._fused = {position: step for position, step in enumerate(steps) if isinstance(step, FusedStep)}
-        self._operators = {position for position, step in enumerate(steps) if isinstance(step, OperatorStep)}
-        self._checks = {
-            position: step.operation.expected
-            for position, step in enumerate(steps)
-            if isinstance(step, OperatorStep) and step.operation.expected is not None
+    def __init__(self, batch: Batch, entries: Sequence[Entry]) -> None:
+        others = batch.without(Operator)
+        self._others, self._entries, self.copied = others and Replay(others), entries, 0
+        self._twins: dict[Any, torch.Tensor] = {}
+        self._done: list[Any] = []
+        self._next = 0
+        self._last_use = {
+            value.memory: at for at, entry in enumerate(entries) for value in (*entry.operands, *entry.results)
         }
-        self.outcomes, last_check = list(self._checks.values()), max(self._checks, default=-1)
-        lasting = [position for position, step in enumerate(steps) if position > last_check and _has_effects(step)]
-        self._first_lasting_effect = min(lasting, default=len(steps))
-        self._steps = [
-            (
-                step.run if step.mode == tape.mode else partial(run_in_its_mode, step),
-                step if position <= last_check and _has_effects(step) else None,
-                dead,
-            )
-            for position, (step, dead) in enumerate(zip(steps, _dead_after(steps, tape.results)))
-        ]
 
-    def run(self, arrays: Sequence[Any], run_segment: object = None, outs: object = (), start: int = 0) -> list[Any]:
-        """With `start`, the recorded call itself stands.
-
-        Raises DivergedError, with nothing changed, if the values lead another way than the recorded one.
-        """
-        if start:
-            return super().run(arrays, start=start)
-        if self._pinned and any(arrays[position] is not tensor for position, tensor in self._pinned.items()):
-            raise DivergedError([])
-        tensors: Tensors = dict(self.tape.captured.items())
-        undo, position = Undo(), 0
-        tensors.update(zip([*self.tape.arguments, *self.tape.positions], [*arrays, *self._starts]))
+    def __call__(self) -> None:
+        if self._others:
+            self._others()
+            self.copied += self._others.copied
+        had_grad = torch.is_grad_enabled()
         try:
-            with torch._C._DisableAutocast():  # its casts are on the tape
-                for position, (run, undoable, dead) in enumerate(self._steps):  # noqa: B007
-                    if undoable is not None:
-                        _prepare(undo, undoable, tensors)
-                    run(tensors)
-                    for value in dead:
-                        del tensors[value]
-        except DivergedError as diverged:
-            undo.restore()
-            diverged.outcomes[:0] = [outcome for at, outcome in self._checks.items() if at < position]
-            raise
-        except Exception as error:
-            if position not in self._operators and not isinstance(error, IndexError):
-                raise
-            if position > self._first_lasting_effect:
-                raise LateError(error) from None
-            # The function may catch it, and a segment's IndexError is not always what PyTorch raises.
-            undo.restore()
-            raise DivergedError([outcome for at, outcome in self._checks.items() if at < position]) from None
-        return [tensors[value] for value in self.tape.results]
+            with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+                while self._next < len(self._entries):
+                    self._run(self._next)
+                    self._next += 1
+        finally:
+            torch._C._set_grad_enabled(had_grad)
 
-    @property
-    def compiles(self) -> float:
-        return len(self._fused)
+    def _find(self, value: Value) -> torch.Tensor | None:
+        twin = self._twins.get(value.memory)
+        if twin is not None:
+            return twin if value.parent is None else None
+        tensor = value.tensor()
+        return _bare(value) if tensor is None and value.parent is None else tensor
 
-    def at(self, starts: Sequence[int]) -> "Replay":
-        """One that supplies its tape's positions itself. Otherwise they follow the arrays of each run."""
-        other = copy.copy(self)
-        other._starts = starts
-        return other
+    def _run(self, at: int) -> None:
+        entry = operation, operands, floats, results = self._entries[at]
+        form, into = operation.form, None
+        torch._C._set_grad_enabled(form.is_tracked)
+        if len(results) == 1 and _is_filled_at_once(results[0]) and form.filling is not None:
+            into = _bare(results[0])
+        if len(self._done) == at:
+            tensors = [value.derived(self._find) for value in operands]
+            function, arguments = form.call([*tensors, *floats], operation.numbers, into)
+            # The call and the note that it has run are one step, which no handler of a signal can come between.
+            self._done.extend(itertools.starmap(function, [arguments]))
+        if results and into is None and self._done[at] is not None:
+            self._deliver(entry, self._done[at])
+        self._done[at] = None
+        for value in entry.written:
+            memory = value.memory
+            if isinstance(memory, LateStorage) and memory.last_line == at and memory in self._twins:
+                self._give_history(memory)
+        for value in (*operands, *results):
+            if self._last_use[value.memory] == at:
+                self._twins.pop(value.memory, None)
 
-    def explain(self, *_: object, **__: object) -> list[Explanation]:
-        return [step.explain() for step in self._fused.values()]
+    def _deliver(self, entry: Entry, made: Any) -> None:
+        signature = entry.operation.form.signature
+        for (position, _, _), value in zip(signature.results, entry.results):
+            tensor = made[position] if isinstance(made, list | tuple) else made
+            shape, strides, *_ = value.description
+            if signature.rank_before is not None:
+                tensor = torch.ops.aten._unsafe_view.default(tensor, shape)
+            if _is_filled_at_once(value):
+                _bare(value).copy_(tensor.detach())
+                self.copied += 2 * tensor.nbytes
+            else:
+                self._twins[value.memory] = tensor
+
+    def _give_history(self, memory: LateStorage) -> None:
+        if memory.owner() is None:
+            return
+        twin, first = self._twins[memory], memory.values[0]
+        self.copied += 2 * twin.nbytes
+        if (tensor := first.tensor()) is None:  # only detached views are left
+            _bare(first).copy_(twin.detach())
+            return
+        for _ in range(twin._version):
+            torch.autograd.graph.increment_version(tensor)
+        with torch.enable_grad(), views_following(memory, tensor):
+            tensor.copy_(twin)
+        del self._twins[memory]
 
 
-def _has_effects(step: Step) -> TypeGuard[OperatorStep]:
-    if not isinstance(step, OperatorStep):
-        return False
-    return step.operation.is_random or any(value.storage.external for value in step.operation.written)
+def _is_filled_at_once(value: Value) -> bool:
+    return not value.memory.is_tracked and value.memory.owner() is not None  # type: ignore[union-attr]
 
 
-def _prepare(undo: Undo, step: OperatorStep, tensors: Tensors) -> None:
-    operation = step.operation
-    if operation.is_random:
-        undo.before_draw({value.layout.device for value in (*operation.results, *operation.written)})
-    for value in operation.written:
-        if value.storage.external:
-            undo.before_write(tensors[value])
-
-
-def _dead_after(steps: Sequence[Step], results: Sequence[Value]) -> list[list[Value]]:
-    """For each step, the values that no later one reads. Dropping them frees memory as early as PyTorch would."""
-    live, dead = set(results), []
-    for step in reversed(steps):
-        dead.append([value for value in dict.fromkeys([*step.inputs, *step.results]) if value not in live])
-        live.difference_update(step.results)
-        live.update(step.inputs)
-    return dead[::-1]
+def _bare(value: Value) -> torch.Tensor:
+    """Another tensor over a late one's memory, through which a write changes no version."""
+    tensor = value.tensor()
+    return tensor_at(value.memory.owner(), 0, value.memory.layout) if tensor is None else tensor.data

@@ -8,14 +8,22 @@ from restride.frontend.torch.operators import (
     pooling,
     reductions,
     resizing,
-    views,
 )
-from restride.frontend.torch.operators.table import Call, Results, UnsupportedError, converted, extents, rule_of
+from restride.frontend.torch.operators.table import (
+    Call,
+    Results,
+    UnsupportedError,
+    Varying,
+    converted,
+    extents,
+    rule_of,
+)
 
 __all__ = [
     "Call",
     "Results",
     "UnsupportedError",
+    "Varying",
     "activations",
     "arithmetic",
     "converted",
@@ -26,5 +34,4 @@ __all__ = [
     "reductions",
     "resizing",
     "rule_of",
-    "views",
 ]

@@ -107,7 +107,7 @@ def _softplus(call: Call, x: Node, beta: float = 1, threshold: float = 20) -> Te
     return (_soft_ramp(term * beta) / beta).replaced(term * beta > threshold, term)
 
 
-@rule("mish", effort=2)
+@rule("mish")
 def _mish(call: Call, x: Node) -> Term:
     return call.term(x) * _soft_ramp(call.term(x)).apply("tanh")
 

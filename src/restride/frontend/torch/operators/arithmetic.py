@@ -120,7 +120,7 @@ def _mul(call: Call, a: Operand, b: Operand) -> Term:
 
 
 def _check_divisor(divisor: Operand, dtype: DType) -> None:
-    if isinstance(divisor, Node) and not is_float(dtype):
+    if (isinstance(divisor, Node) or divisor == 0) and not is_float(dtype):
         raise UnsupportedError("divides by a tensor of integers, and must raise if one is zero")
 
 
@@ -136,17 +136,16 @@ def _div(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -
     if rounding_mode == "trunc":
         return (x / y).apply("trunc") if is_float(dtype) else (x - x.apply("fmod", y)).apply("floor_divide", y)
     if not call.on_cpu and not isinstance(b, Node):  # there PyTorch multiplies by the reciprocal
-        with np.errstate(all="ignore"):
-            return x * (y.dtype.type(1) / y.dtype.type(b))
+        return x * (y.like(1) / y)
     return x / y
 
 
-@rule("floor_divide", effort=3)
+@rule("floor_divide")
 def _floor_divide(call: Call, a: Operand, b: Operand) -> Term:
     return _div(call, a, b, "floor")
 
 
-@rule("remainder", effort=3)
+@rule("remainder")
 def _remainder(call: Call, a: Operand, b: Operand) -> Term:
     _check_divisor(b, common_dtype(a, b))
     dtype = common_dtype(a, b)
@@ -156,7 +155,7 @@ def _remainder(call: Call, a: Operand, b: Operand) -> Term:
     return (rest + divisor).replaced(rest.equals(0) | (rest < 0).equals(divisor < 0), rest)
 
 
-@rule("fmod", effort=3)
+@rule("fmod")
 def _fmod(call: Call, a: Operand, b: Operand) -> Term:
     _check_divisor(b, common_dtype(a, b))
     return _binary("fmod")(call, a, b)
@@ -332,14 +331,18 @@ def _lerp(call: Call, a: Node, b: Node, weight: Operand) -> Term:
     return multiply_add((w - 1).replaced(near, w), y - x, y.replaced(near, x))
 
 
+def _scaled(call: Call, x: Node, value: float) -> Term:
+    return call.term(x) if value == 1 else call.term(x) * call.term(value, accumulator(call.dtype))
+
+
 @rule("addcmul")
 def _addcmul(call: Call, x: Node, a: Node, b: Node, value: float = 1) -> Term:
-    return multiply_add(call.term(a) if value == 1 else call.term(a) * value, call.term(b), call.term(x))
+    return multiply_add(_scaled(call, a, value), call.term(b), call.term(x))
 
 
 @rule("addcdiv")
 def _addcdiv(call: Call, x: Node, a: Node, b: Node, value: float = 1) -> Term:
-    return call.term(x) + call.term(a) * value / call.term(b)
+    return call.term(x) + _scaled(call, a, value) / call.term(b)
 
 
 @rule("nan_to_num")

@@ -13,7 +13,7 @@ def _filled(call: Call, value: Operand) -> Node:
     return broadcast(converted(value, call.dtype), call.shape)
 
 
-@rule("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", effort=0)
+@rule("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 @rule("zeros", "zeros_like", "new_zeros", "zero")
 def _zeros(call: Call, *_: object, **options: object) -> Node:
     return full(call.shape, call.dtype)

@@ -29,29 +29,29 @@ def _cat(call: Call, tensors: Sequence[Node], dim: int = 0) -> Node:
     return concat([converted(x, call.dtype) for x in tensors if 0 not in x.shape], dim % len(call.shape))
 
 
-@rule("stack", effort=1.5)
+@rule("stack")
 def _stack(call: Call, tensors: Sequence[Node], dim: int = 0) -> Node:
     return ops.stack([converted(x, call.dtype) for x in tensors], dim)
 
 
-@rule("flip", effort=1.5)
+@rule("flip")
 def _flip(call: Call, x: Node, dims: Sequence[int]) -> Node:
     return ops.flip(x, tuple(dims)) if x.ndim else x
 
 
-@rule("roll", effort=2)
+@rule("roll")
 def _roll(call: Call, x: Node, shifts: Sequence[int], dims: Sequence[int] = ()) -> Node:
     return ops.roll(x, list(shifts), tuple(dims) or None)
 
 
-@rule("rot90", effort=2)
+@rule("rot90")
 def _rot90(call: Call, x: Node, k: int = 1, dims: Sequence[int] = (0, 1)) -> Node:
     first, second = dims
     x = ops.flip(x, [(), (second,), (first, second), (first,)][k % 4])
     return ops.swapaxes(x, first, second) if k % 2 else x
 
 
-@rule("repeat", effort=1.5)
+@rule("repeat")
 def _repeat(call: Call, x: Node, repeats: Sequence[int]) -> Node:
     return ops.tile(x, list(repeats))
 
@@ -60,7 +60,7 @@ def _widths(x: Node, pad: Sequence[int]) -> dict[int, tuple[int, int]]:
     return {x.ndim - 1 - position: pair for position, pair in enumerate(zip(pad[::2], pad[1::2]))}
 
 
-@rule("constant_pad_nd", effort=1.5)
+@rule("constant_pad_nd")
 def _constant_pad(call: Call, x: Node, pad: Sequence[int], value: float = 0) -> Node:
     return ops.pad(x, _widths(x, pad), constant_values=converted(value, x.dtype))
 
@@ -70,12 +70,12 @@ def _padded_then_cropped(x: Node, pad: Sequence[int], mode: str) -> Node:
     return ops.pad(x, _widths(x, [min(width, 0) for width in pad]), "edge")
 
 
-@rule("reflection_pad1d", "reflection_pad2d", "reflection_pad3d", effort=2)
+@rule("reflection_pad1d", "reflection_pad2d", "reflection_pad3d")
 def _reflection_pad(call: Call, x: Node, pad: Sequence[int]) -> Node:
     return _padded_then_cropped(x, pad, "reflect")
 
 
-@rule("replication_pad1d", "replication_pad2d", "replication_pad3d", effort=2)
+@rule("replication_pad1d", "replication_pad2d", "replication_pad3d")
 def _replication_pad(call: Call, x: Node, pad: Sequence[int]) -> Node:
     return _padded_then_cropped(x, pad, "edge")
 
@@ -86,13 +86,13 @@ def _regrouped(x: Node, kept: int, parts: Sequence[int], order: Sequence[int], s
     return reshape(transpose(cut, [*range(kept), *[kept + axis for axis in order]]), shape)
 
 
-@rule("pixel_shuffle", effort=3)
+@rule("pixel_shuffle")
 def _pixel_shuffle(call: Call, x: Node, factor: int) -> Node:
     parts = (call.shape[-3], factor, factor, *extents(x)[-2:])
     return _regrouped(x, x.ndim - 3, parts, (0, 3, 1, 4, 2), call.shape)
 
 
-@rule("pixel_unshuffle", effort=3)
+@rule("pixel_unshuffle")
 def _pixel_unshuffle(call: Call, x: Node, factor: int) -> Node:
     parts = (extents(x)[-3], call.shape[-2], factor, call.shape[-1], factor)
     return _regrouped(x, x.ndim - 3, parts, (0, 2, 4, 1, 3), call.shape)
@@ -107,13 +107,13 @@ def _channel_shuffle(call: Call, x: Node, groups: int) -> Node:
 Pair = Sequence[int]
 
 
-@rule("im2col", effort=3)
+@rule("im2col")
 def _im2col(call: Call, x: Node, kernel: Pair, dilation: Pair, padding: Pair, stride: Pair) -> Node:
     windows = ops.unfold(x, kernel, stride, dilation=dilation, padding=padding)
     return reshape(ops.moveaxis(windows, (-2, -1), (-4, -3)), call.shape)
 
 
-@rule("col2im", effort=3)
+@rule("col2im")
 def _col2im(call: Call, x: Node, size: Pair, kernel: Pair, dilation: Pair, padding: Pair, stride: Pair) -> Node:
     counts = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, d, p, s in zip(size, kernel, dilation, padding, stride)]
     windows = ops.moveaxis(reshape(x, (*call.shape[:-2], *kernel, *counts)), (-2, -1), (-4, -3))
@@ -152,7 +152,7 @@ def _never_from_the_end(index: Node, extent: int) -> Node:
     return term.replaced(term < 0, extent).node
 
 
-@rule("index_select", effort=1.5)
+@rule("index_select")
 def _index_select(call: Call, x: Node, dim: int, index: Node) -> Node:
     x = x if x.ndim else reshape(x, (1,))
     return reshape(ops.take(x, _never_from_the_end(index, extents(x)[dim]), dim), call.shape)
@@ -199,12 +199,12 @@ def _key(indices: Sequence[Node | None]) -> tuple[Node | slice, ...]:
     return tuple(slice(None) if index is None else index for index in indices)
 
 
-@rule("index.Tensor", "_unsafe_index.Tensor", effort=2)
+@rule("index.Tensor", "_unsafe_index.Tensor")
 def _index(call: Call, x: Node, indices: Sequence[Node | None]) -> Node:
     return ops.getitem(x, _key(indices))
 
 
-@rule("index_put", effort=2)
+@rule("index_put")
 def _index_put(call: Call, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool = False) -> Node:
     by_mask = all(index is None or index.dtype == BOOL for index in indices)
     # PyTorch gives a gradient also to a value that a later one overwrites.
@@ -219,7 +219,7 @@ def _is_constant(x: Node) -> bool:
     return all(source.data is not None for source in unknowns([x])[0])
 
 
-@rule("index_fill", effort=1.5)
+@rule("index_fill")
 def _index_fill(call: Call, x: Node, dim: int, index: Node, value: Operand) -> Node:
     return _index_put(call, x, [*[None] * axis_of(x, dim), index], converted(value, x.dtype))
 
@@ -235,12 +235,12 @@ def _index_add(call: Call, x: Node, dim: int, index: Node, source: Node, alpha: 
     return apply("add", widened(x), total)
 
 
-@rule("index_copy", effort=1.5)
+@rule("index_copy")
 def _index_copy(call: Call, x: Node, dim: int, index: Node, source: Node) -> Node:
     return _index_put(call, x, [*[None] * axis_of(x, dim), _never_from_the_end(index, extents(x)[dim])], source)
 
 
-@rule("take", effort=2)
+@rule("take")
 def _take(call: Call, x: Node, index: Node) -> Node:
     return ops.take(x, index)
 
@@ -261,7 +261,7 @@ def _diagonal_scatter(call: Call, x: Node, line: Node, offset: int = 0, dim1: in
     return ops.moveaxis(placed, (-2, -1), (dim1, dim2))
 
 
-@rule("one_hot", effort=2)
+@rule("one_hot")
 def _one_hot(call: Call, x: Node, classes: int) -> Node:
     checked = ops.take(Iota((), classes), _never_from_the_end(x, classes), 0)
     return apply("equal", broadcast(reshape(checked, (*x.shape, 1)), call.shape), positions(call.shape, -1))
@@ -269,11 +269,13 @@ def _one_hot(call: Call, x: Node, classes: int) -> Node:
 
 @rule("where")
 def _where(call: Call, condition: Node, a: Operand, b: Operand) -> Node:
+    if condition.dtype != BOOL:
+        raise UnsupportedError("takes a mask of bytes; use a mask of booleans")
     operands = (converted(condition, BOOL), converted(a, call.dtype), converted(b, call.dtype))
     return apply("where", *[broadcast(operand, call.shape) for operand in operands])
 
 
-@rule("masked_fill", effort=2)
+@rule("masked_fill")
 def _masked_fill(call: Call, x: Node, mask: Node, value: Operand) -> Node:
     return _where(call, mask, value, x)
 

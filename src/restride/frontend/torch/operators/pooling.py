@@ -114,7 +114,7 @@ def _adaptive_avg_pool(call: Call, x: Node, size: Sizes) -> Node | Term:
 
 
 for _count in (2, 3):
-    rule(f"max_pool{_count}d_with_indices.default", effort=4)(_max_pool(_count))
-    rule(f"avg_pool{_count}d", effort=3)(_avg_pool(_count))
-    rule(f"adaptive_max_pool{_count}d.default", effort=4)(_adaptive_max_pool)
+    rule(f"max_pool{_count}d_with_indices.default")(_max_pool(_count))
+    rule(f"avg_pool{_count}d")(_avg_pool(_count))
+    rule(f"adaptive_max_pool{_count}d.default")(_adaptive_max_pool)
     rule(f"_adaptive_avg_pool{_count}d", fuses_well=False)(_adaptive_avg_pool)

@@ -76,28 +76,28 @@ def _root(x: Node) -> Node:
     return Term(x).replaced(zero, 1).apply("sqrt").unless(zero).node
 
 
-@rule("var.correction", effort=4)
+@rule("var.correction")
 def _var(call: Call, x: Node, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Node:
     """On the CPU, PyTorch sums the squares in float64."""
     check_finite(correction or 0)
-    if call.tracked and (1 if correction is None else correction) * math.prod(call.shape) >= math.prod(extents(x)):
+    if (1 if correction is None else correction) * math.prod(call.shape) >= math.prod(extents(x)):
         raise UnsupportedError("has no degrees of freedom")
     if call.tracked and dim == []:
         raise UnsupportedError("has an empty list of axes, which PyTorch's gradient reads in another way")
     return reshape(_variance(cast(widened(x), FLOAT64) if call.on_cpu else x, dim, correction), call.shape)
 
 
-@rule("std.correction", effort=4)
+@rule("std.correction")
 def _std(call: Call, x: Node, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Node:
     return _root(_var(call, x, dim, correction))
 
 
-@rule("var_mean.correction", effort=4)
+@rule("var_mean.correction")
 def _var_mean(call: Call, x: Node, dim: Dims = None, correction: float | None = None, **_: bool) -> list[Node]:
     return [_var(call, x, dim, correction), _mean(call, x, dim)]
 
 
-@rule("std_mean.correction", effort=4)
+@rule("std_mean.correction")
 def _std_mean(call: Call, x: Node, dim: Dims = None, correction: float | None = None, **_: bool) -> list[Node]:
     return [_std(call, x, dim, correction), _mean(call, x, dim)]
 
@@ -154,10 +154,10 @@ rule("amax", "max.default")(_whole(ops.max))
 rule("amin", "min.default")(_whole(ops.min))
 rule("any")(_logical(ops.any))
 rule("all")(_logical(ops.all))
-rule("argmax", effort=4)(_position(ops.argmax))
-rule("argmin", effort=4)(_position(ops.argmin))
-rule("max.dim", effort=4)(_with_position(largest=True))
-rule("min.dim", effort=4)(_with_position(largest=False))
+rule("argmax")(_position(ops.argmax))
+rule("argmin")(_position(ops.argmin))
+rule("max.dim")(_with_position(largest=True))
+rule("min.dim")(_with_position(largest=False))
 
 
 @rule("aminmax.default")
@@ -182,7 +182,7 @@ def _log_softmax(call: Call, x: Node, dim: int, half_to_float: bool) -> Term:
     return shifted - _spread(ops.sum, shifted.apply("exp"), dim).apply("log")
 
 
-@rule("logsumexp", effort=3)
+@rule("logsumexp")
 def _logsumexp(call: Call, x: Node, dim: Dims, keepdim: bool = False) -> Node:
     x = widened(converted(x, call.dtype))
     largest = Term(_over(ops.max, ops.detach(x), dim))

@@ -52,9 +52,9 @@ def _filtered(method: str, *, antialias: bool = False) -> Callable[..., Node]:
 
 
 for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    rule(f"upsample_nearest{_count}d.default", effort=2)(_nearest("nearest"))
-    rule(f"_upsample_nearest_exact{_count}d.default", effort=2)(_nearest("nearest-exact"))
-    rule(f"upsample_{_linear}{_count}d.default", effort=3)(_filtered("linear"))
-rule("upsample_bicubic2d.default", effort=4)(_filtered("cubic"))
+    rule(f"upsample_nearest{_count}d.default")(_nearest("nearest"))
+    rule(f"_upsample_nearest_exact{_count}d.default")(_nearest("nearest-exact"))
+    rule(f"upsample_{_linear}{_count}d.default")(_filtered("linear"))
+rule("upsample_bicubic2d.default")(_filtered("cubic"))
 for _name, _method in (("bilinear", "linear"), ("bicubic", "cubic"), ("lanczos", "lanczos")):
-    rule(f"_upsample_{_name}2d_aa.default", effort=4)(_filtered(_method, antialias=True))
+    rule(f"_upsample_{_name}2d_aa.default")(_filtered(_method, antialias=True))

@@ -23,8 +23,18 @@ Function = TypeVar("Function", bound=Callable[..., Results])
 _LARGEST_PARAMETER = 1e30
 
 
-class UnsupportedError(Exception):
+class UnsupportedError(TypeError):
     """These arguments are left to PyTorch. The message says why, and follows the operator's name in a sentence."""
+
+
+class Varying:
+    """A Python float that each call supplies, as a node. It is finite, and neither 0, 1 nor -1."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def __neg__(self) -> "Varying":
+        return Varying((-Term(self.node)).node)
 
 
 class Call(NamedTuple):
@@ -42,24 +52,20 @@ class Call(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """`effort` is the time that PyTorch's kernel takes, over that of a copy of as many bytes.
-
-    `fuses_well` is false where PyTorch's one kernel beats the several passes that the rule's nodes need.
-    """
+    """`fuses_well` is false where PyTorch's one kernel beats the several passes that the rule's nodes need."""
 
     translate: Callable[..., Results]
-    effort: float = 1.0
     fuses_well: bool = True
 
 
 _RULES: dict[str, Rule] = {}
 
 
-def rule(*names: str, effort: float = 1.0, fuses_well: bool = True) -> Callable[[Function], Function]:
+def rule(*names: str, fuses_well: bool = True) -> Callable[[Function], Function]:
     """Enter a rule for operators, as `max`, or for single overloads, as `max.dim`."""
 
     def enter(function: Function) -> Function:
-        _RULES.update(dict.fromkeys(names, Rule(function, effort, fuses_well)))
+        _RULES.update(dict.fromkeys(names, Rule(function, fuses_well)))
         return function
 
     return enter
@@ -76,6 +82,10 @@ def rule_of(name: str) -> Rule | None:
 def converted(operand: Operand, dtype: DType) -> Node:
     """PyTorch's conversion: integers wrap, and everything reaches a half float by way of float32."""
     steps = [FLOAT32, dtype] if accumulator(dtype) != dtype else [dtype]
+    if isinstance(operand, Varying):
+        if not is_float(dtype) and dtype.kind != "c":
+            raise UnsupportedError("converts a float to an integer")
+        return converted(operand.node, dtype)
     if isinstance(operand, Node):
         for step in steps if operand.dtype != dtype else []:
             operand = cast(operand, step)
@@ -98,8 +108,10 @@ def widened(x: Node) -> Node:
 def common_dtype(a: Operand, b: Operand) -> DType:
     """`torch.result_type`, in which a tensor with axes outranks one without, and that a Python number."""
     samples = [
-        torch.empty((0,) * min(x.ndim, 1), dtype=torch_dtype(x.dtype), device="meta")
+        torch.empty((0,) * min(x.ndim, 1), dtype=torch_dtype(x.dtype), device="cpu")
         if isinstance(x, Node)
+        else 0.5
+        if isinstance(x, Varying)
         else example(x)
         for x in (a, b)
     ]
@@ -117,7 +129,7 @@ def floating(dtype: DType) -> DType:
 
 
 def extents(x: Node) -> tuple[int, ...]:
-    """The shape, which on a tape is always known."""
+    """The shape, which in a log is always known."""
     return x.shape  # type: ignore[return-value]
 
 

@@ -1,0 +1,122 @@
+"""Tensors and their storages, as one log knows them."""
+
+from __future__ import annotations
+
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from restride._support.layout import array_at
+from restride.arrays.torch import torch_dtype
+from restride.frontend.log.memories import LateMemory, OutsideMemory
+from restride.frontend.log.operations import Layout
+
+_users_of = getattr(torch._C, "_storage_Use_Count", None)  # some builds of PyTorch 2.6 and 2.7 lack it
+
+
+def tensor_at(storage: Any, start: int, layout: Layout) -> torch.Tensor:
+    """It begins `start` bytes into the storage, and has no history."""
+    shape, strides, dtype = layout
+    blank, size = torch.empty(0, dtype=torch_dtype(dtype), device=storage.device), dtype.itemsize
+    return blank.set_(storage, start // size, shape, [stride // size for stride in strides])
+
+
+class LateStorage(LateMemory):
+    """`values` has the tensor that it was made for, and then the views of that. `last_line` is the last that writes it.
+
+    It `is_tracked` if that tensor is to get a history, and `is_sealed` if it has views that a write must not give one.
+    """
+
+    __slots__ = ("is_sealed", "is_tracked", "last_line", "on_cpu", "values")
+
+    values: list[Value]
+    is_sealed: bool
+    is_tracked: bool
+    last_line: int
+    on_cpu: bool
+
+    def buffer(self, offset: int, layout: Layout) -> Any:
+        return array_at(self.address + offset, *layout) if self.on_cpu else tensor_at(self.owner(), offset, layout)
+
+
+class OutsideStorage(OutsideMemory):
+    """It `is_borrowed` if PyTorch has not allocated it, or has lent it to NumPy."""
+
+    __slots__ = ("is_borrowed", "on_cpu", "values")
+
+    values: list[Value]
+    is_borrowed: bool
+    on_cpu: bool
+
+    def hold(self) -> Any:
+        return self.owner
+
+    @property
+    def is_orphan(self) -> bool:
+        held = [value for value in self.values if value.held is not None]
+        return (
+            _users_of is not None
+            and _users_of(self.owner._cdata) <= len(held) + 1
+            and all(map(Value.is_only_held, held))
+        )
+
+    def buffer(self, offset: int, layout: Layout) -> Any:
+        if self.on_cpu:
+            return array_at(self.address + offset, *layout)
+        return tensor_at(self.owner, offset - self.start, layout)
+
+
+class Value:
+    """A tensor that is `offset` bytes into its memory. Only one from outside, that is no known view, is `held`.
+
+    A view is `view(parent)`. It `is_connected` if gradients pass from it to the tensor that has no parent.
+    """
+
+    __slots__ = ("description", "held", "is_connected", "memory", "offset", "parent", "view", "weak")
+
+    def __init__(
+        self,
+        tensor: torch.Tensor,
+        description: tuple[Any, ...],
+        memory: LateStorage | OutsideStorage,
+        offset: int,
+        parent: Value | None = None,
+        view: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        is_connected: bool = True,
+    ) -> None:
+        self.weak, self.held = weakref.ref(tensor), tensor if parent is None and not memory.is_late else None
+        self.description, self.memory, self.offset = description, memory, offset
+        self.parent, self.view, self.is_connected = parent, view, is_connected
+        memory.values.append(self)
+
+    def tensor(self) -> torch.Tensor | None:
+        """None if it is dead."""
+        tensor = self.weak()
+        if tensor is not None:
+            tensor._fix_weakref()  # it may have lived on in C++ alone
+        return tensor
+
+    def is_only_held(self) -> bool:
+        return _references(self) <= _HELD_BY_VALUE
+
+    def derived(self, find: Callable[[Value], torch.Tensor | None]) -> torch.Tensor:
+        """What `find` gives for it, or else its views of what that gives for an ancestor."""
+        views, value = [], self
+        while (tensor := find(value)) is None:
+            assert value.parent is not None and value.view is not None
+            views.append(value.view)
+            value = value.parent
+        for view in reversed(views):
+            tensor = view(tensor)
+        return tensor
+
+
+def _references(value: Any) -> int:
+    return sys.getrefcount(value.held)
+
+
+_HELD_BY_VALUE = _references(types.SimpleNamespace(held=[]))
