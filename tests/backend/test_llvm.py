@@ -1,5 +1,6 @@
 """The CPU backend's own machinery: every way of scheduling, every vector width, and what must not compile."""
 
+import itertools
 import random
 
 import chains
@@ -32,9 +33,7 @@ pytestmark = pytest.mark.usefixtures("on_llvm")
 def compiled(monkeypatch):
     """The IR that is compiled during a test."""
     sources, original = [], jit.compile_object
-    monkeypatch.setattr(
-        jit, "compile_object", lambda source, target: sources.append(source) or original(source, target)
-    )
+    monkeypatch.setattr(jit, "compile_object", lambda source, *rest: sources.append(source) or original(source, *rest))
     return sources
 
 
@@ -57,7 +56,7 @@ def test_ir_compiles_for_other_processors_and_calls_no_helper(name, monkeypatch)
     target, sources = TARGETS[name], {}
 
     class Captured:
-        def __init__(self, source, names):
+        def __init__(self, source, *_):
             sources[source] = None
             self.addresses = [0]
 
@@ -70,10 +69,20 @@ def test_ir_compiles_for_other_processors_and_calls_no_helper(name, monkeypatch)
     for tensor in (x.transpose(2, 0, 1), x[..., 0].T.astype(np.float32), halves.astype("bfloat16"), rs.fold(x, 258)):
         tensor.compute()
     assert len(sources) >= 4
-    for source in (*sources, driver.driver_source(target)):
-        code = jit.compile_object(source, target)
+    for source, is_minor in [*itertools.product(sources, (False, True)), (driver.driver_source(target), False)]:
+        code = jit.compile_object(source, target, is_minor)
         assert code.startswith(b"\x7fELF")
         assert not [name for name in (b"__trunc", b"__extend", b"__gnu_", b"roundeven", b"memcpy") if name in code]
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_chains_in_kernels_that_are_not_optimised(vector_bytes, monkeypatch, scale):
+    monkeypatch.setattr(table, "_kernels", table.BoundedCache(99))
+    monkeypatch.setattr(table, "Code", lambda source, names, _: jit.Code(source, names, True))
+    for seed in range(20 * scale):
+        rng = random.Random(seed * 64 + vector_bytes + 1)
+        with schedule_like_large_work(rng, vector_bytes):
+            check_chain(rng, chains.NUMBERS + chains.WORDS)
 
 
 @pytest.mark.parametrize("native_half", [False, host().native_half])

@@ -1,6 +1,7 @@
 """Other systems and processors, as far as they can be checked from this one."""
 
 import ctypes
+import itertools
 import platform
 import random
 import struct
@@ -33,6 +34,10 @@ TARGETS = [
     pytest.param(APPLE, id="apple"),
     pytest.param(WINDOWS, id="windows-avx2", marks=on_x86),  # llvmlite assembles only for its own processor
     pytest.param(OLD_WINDOWS, id="windows-sse4", marks=on_x86),
+]
+LINUX_TARGETS = [
+    pytest.param(Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+f16c,+avx512bw"), id="linux-avx512"),
+    pytest.param(Target("aarch64-unknown-linux-gnu", "generic", "+neon"), id="linux-aarch64"),
 ]
 
 LARGE_FRAME = """
@@ -92,12 +97,12 @@ def each_kind_of_kernel():
         yield from (np.exp(z) + np.log(z) + np.tanh(z), np.sin(z) + np.arctan2(z, 2) + z**z)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, *LINUX_TARGETS])
 def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, scale):
     sources = dict.fromkeys([driver.driver_source(target), module(formulas._source())])
     monkeypatch.setattr(recipes.Recipes, "may_add", lambda _: False)
     monkeypatch.setattr(llvm, "host", lambda: target)
-    monkeypatch.setattr(table, "Code", lambda source, _: sources.setdefault(source, mock.Mock(addresses=[0])))
+    monkeypatch.setattr(table, "Code", lambda source, *_: sources.setdefault(source, mock.Mock(addresses=[0])))
     monkeypatch.setattr(resample, "Code", table.Code)
     monkeypatch.setattr(resample, "_code", resample._code.__wrapped__)
     monkeypatch.setattr(table, "_kernels", table.BoundedCache(999))
@@ -108,10 +113,10 @@ def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, sca
     for seed in range(10 * scale):
         chain = chains.random_chain(rng := random.Random(seed))
         with schedule_like_large_work(rng, target.vector_bytes):
-            rs.fuse(chain.apply)(chain.input)
+            rs.fuse(chain.apply, views=False)(chain.input)
     assert len(sources) > 25
-    for source in sources:
-        assert not undefined_symbols(jit.compile_object(source, target)), source
+    for source, is_minor in itertools.product(sources, (False, True)):
+        assert not undefined_symbols(jit.compile_object(source, target, is_minor)), (is_minor, source)
 
 
 @pytest.mark.parametrize(

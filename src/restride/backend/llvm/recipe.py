@@ -117,10 +117,10 @@ class Recipe:
     def _runs_of(self, plan: Plan, stage: Stage, threads: int) -> list[_Run]:
         if isinstance(stage, WriteStage):
             writing = llvm.Writing(plan, stage, threads)
-            first, *others = [
-                self._misalignment(plan, at) for at in (stage.buffer, *stage.also) if writing.streams
-            ] or [None]
-            return [self._run_of(writing.table(None if others and {first, *others} != {0} else first))]
+            first, *rest = [self._misalignment(plan, at) for at in (stage.buffer, *stage.also) if writing.streams] or [
+                None
+            ]
+            return [self._run_of(writing.table(None if rest and {first, *rest} != {0} else first))]
         if isinstance(stage, ReduceStage):
             return list(map(self._run_of, reducing_tables(plan, stage, host(), tuning_for(host()), threads)))
         if not isinstance(stage, ResampleStage):

@@ -15,7 +15,7 @@ from restride.backend.llvm import driver, pool, records
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.kernel import kernel_source
 from restride.backend.llvm.tiles import Kernel, Tile
-from restride.plan.model import Box, Expression, Plan
+from restride.plan.model import Box, Expression, Plan, ResampleStage
 
 _KERNELS_KEPT = 512
 _LARGEST_BUNDLE = 64  # every round visits every task of its bundle
@@ -129,7 +129,12 @@ class Table:
 
 
 def minor_expressions(plan: Plan, boxes: Sequence[Box]) -> set[Expression]:
-    """Of these lowered boxes, those at the edges of a stencil and the like."""
+    """Of these lowered boxes, those at the edges of a stencil and the like.
+
+    A recipe and a resize have none, since their kernels serve other sizes, in which any box may be the largest.
+    """
+    if recording.get() is not None or any(isinstance(stage, ResampleStage) for stage in plan.stages):
+        return set()
     largest = max(math.prod(map(example, box.extents)) for stage in plan.stages for box in stage.boxes)
     cells: Counter[Expression] = Counter()
     for box in boxes:
