@@ -145,7 +145,9 @@ class Dim:
 
     def __repr__(self) -> str:
         text = ""
-        ordered = sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0], repr(term[0])))
+        # A monomial's own order is that in which its atoms were first made.
+        terms = [(tuple(sorted(atoms, key=repr)), factor) for atoms, factor in self.terms.items()]
+        ordered = sorted(terms, key=lambda term: (term[1] < 0, not term[0], repr(term[0])))
         for atoms, factor in ordered:
             alone = len(atoms) == 1 and abs(factor) == 1 and (factor > 0 or bool(text))
             parts = [f"({atom})" if atom.op in ("floordiv", "mod") and not alone else repr(atom) for atom in atoms]
