@@ -36,9 +36,10 @@ from restride.frontend.functions import (
     unfold,
     unstack,
 )
-from restride.frontend.fused import Fused, fuse
+from restride.frontend.fused import fuse
 from restride.frontend.gradient import vjp
 from restride.frontend.tensor import Tensor, input, lazy
+from restride.frontend.wrappers import Fused
 from restride.graph import Dim
 from restride.runtime import Explanation, backends, config
 
@@ -55,7 +56,7 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BackendError",

@@ -38,7 +38,7 @@ class GivenUpError(Exception):
 
 
 class _Running(threading.local):
-    """The time of this thread when its task began and when it last made way for others, and what held up none of them."""
+    """This thread's time when its task began and when it last made way for others, and what held up none of them."""
 
     began: float | None = None
     paused = excused = 0.0

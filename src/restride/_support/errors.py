@@ -23,7 +23,7 @@ class FusionError(TypeError):
 
 
 class FusionWarning(UserWarning):
-    """A fused function runs as plain Python, or could be read in two ways."""
+    """The system refuses executable memory, so work that would be compiled runs on NumPy."""
 
     __module__ = "restride"
 

@@ -14,7 +14,7 @@ ARRAY_DATA = object.__basicsize__  # NumPy's ABI puts the data pointer right aft
 
 _FIRST_ADDRESS = 8  # a buffer cannot begin at 0
 _ADDRESS_SPACE: Any = (ctypes.c_char * (sys.maxsize // 16 * 8)).from_address(_FIRST_ADDRESS)
-WORDS = memoryview(_ADDRESS_SPACE).cast("B").cast("N")
+WORDS: memoryview = memoryview(_ADDRESS_SPACE).cast("B").cast("N")  # type: ignore[call-overload]
 DATA_WORD = (ARRAY_DATA - _FIRST_ADDRESS) // 8
 """`WORDS[(id(array) >> 3) + DATA_WORD]` is an array's address, for code that cannot afford a call."""
 

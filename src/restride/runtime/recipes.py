@@ -42,7 +42,7 @@ _bands: BoundedCache[Filled] = BoundedCache(_BANDS)
 
 
 class Placed(NamedTuple):
-    """All that a recipe needs of its arrays: each source's strides, and where in a cache line each given result begins."""
+    """What a recipe needs of its arrays: each source's strides, and where in a cache line each given result begins."""
 
     strides: list[tuple[int, ...]]
     misalignments: list[int]

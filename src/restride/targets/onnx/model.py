@@ -123,7 +123,9 @@ def _inputs(outputs: list[Node]) -> dict[str, list[Source]]:
     for source in sorted(graph.unknowns(outputs)[0], key=lambda source: source.serial):
         if source.data is None:
             if not source.name:
-                raise TypeError("export: an input has no name; a tensor that is traced by fuse cannot be exported")
+                raise TypeError(
+                    "export: an input has no name; a tensor that stands in for an array in fuse cannot be exported"
+                )
             first = inputs.setdefault(source.name, [source])[0]
             if (first.dtype, first.ndim) != (source.dtype, source.ndim):
                 raise ShapeError(f"export: two inputs called {source.name!r} differ: {first} and {source}")
