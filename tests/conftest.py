@@ -13,8 +13,9 @@ from restride.frontend import computing
 from restride.frontend.log import programs
 from restride.runtime import recipes
 
-# Tests that start Python again must find the same restride.
-os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1] / "src"), os.environ.get("PYTHONPATH", "")])
+# Tests that start Python again must find the same restride, and `tests.support`.
+_ROOT = Path(__file__).parents[1]
+os.environ["PYTHONPATH"] = os.pathsep.join([str(_ROOT / "src"), str(_ROOT), os.environ.get("PYTHONPATH", "")])
 
 # The OpenCL driver that scripts/setup-opencl put in this environment, unless the caller chose another.
 _VENDORS = Path(sys.prefix, "pocl", "etc", "OpenCL", "vendors")
@@ -58,7 +59,7 @@ def scale(request):
 
 @pytest.fixture(autouse=True)
 def _no_earlier_programs():
-    """A program or a recipe that another test left would run in the place of a new plan, whatever this test has patched."""
+    """Another test's program or recipe would run in the place of a new plan, whatever this test has patched."""
     recipes._by_pattern.clear()
     programs.forget()
     computing._segments.clear()

@@ -13,6 +13,7 @@ from oracle import assert_same
 
 import restride as rs
 from restride.backend.gpu import mapping, patterns, runner
+from tests.support.fusing import fuse_as_numpy
 
 
 class PyOpenCL:
@@ -73,7 +74,7 @@ def numbers(*shape, dtype=np.float32):
 
 def test_results_stay_in_the_callers_library(library):
     mean = numbers(3, 1, 1)
-    function = rs.fuse(lambda x: (np.pad(x, ((4, 4), (0, 0), (0, 0)))[..., ::-1].transpose(2, 0, 1) - mean) / 3)
+    function = fuse_as_numpy(lambda x: (np.pad(x, ((4, 4), (0, 0), (0, 0)))[..., ::-1].transpose(2, 0, 1) - mean) / 3)
     x = numbers(40, 64, 3, dtype=np.uint8)
     given = library.put(x)
     result = function(given)
@@ -95,12 +96,12 @@ def test_out_may_overlap_an_input(library):
     x = numbers(5000)
     given = library.put(x)
     rs.flip(given[:4000], out=given[1000:])
-    rs.fuse(lambda a: a * 2 + 1)(given, out=given)
+    fuse_as_numpy(lambda a: a * 2 + 1)(given, out=given)
     assert_same(library.get(given), np.concatenate([x[:1000], x[3999::-1]]) * 2 + 1)
 
 
 def test_two_outs_may_interleave_but_not_overlap(library):
-    both, x, out = rs.fuse(lambda x: (x, -x)), library.put(np.arange(1, 4)), library.put(np.zeros(6, int))
+    both, x, out = fuse_as_numpy(lambda x: (x, -x)), library.put(np.arange(1, 4)), library.put(np.zeros(6, int))
     with pytest.raises(ValueError, match="share memory"):
         both(x, out=(out[:3], out[2:5]))
     both(x, out=(out[::2], out[1::2]))
@@ -236,7 +237,7 @@ def test_no_kernel_takes_more_buffers_than_the_device_allows(function, monkeypat
     monkeypatch.setattr(opencl._Launcher, "launch", lambda *args: counts.append(len(args[3])) or launch(*args))
     arrays = [numbers(5) + n for n in range(70)]
     with rs.config(backend="opencl"):
-        assert_same(rs.fuse(lambda parts: function(parts))(arrays), function(arrays))
+        assert_same(fuse_as_numpy(lambda parts: function(parts))(arrays), function(arrays))
     assert len(counts) > 1 and max(counts) <= 63
 
 
@@ -251,7 +252,7 @@ def test_a_device_without_float64_adds_in_float32(monkeypatch):
 
 def test_one_row_of_a_device_array_is_written_in_place(library):
     cache, row = library.put(numbers(8, 50)), library.put(-numbers(1, 50))
-    function = rs.fuse(lambda cache, row: np.concatenate([cache[:3], row, cache[5:3:-1], cache[6:]]))
+    function = fuse_as_numpy(lambda cache, row: np.concatenate([cache[:3], row, cache[5:3:-1], cache[6:]]))
     assert function.explain(cache, row, out=cache).bytes_written == 5 * 50 * 4
     expected = function(numbers(8, 50), -numbers(1, 50))
     assert_same(library.get(function(cache, row, out=cache)), expected)
@@ -261,7 +262,7 @@ def test_one_row_of_a_device_array_is_written_in_place(library):
 def test_cuda_runs_on_the_current_stream():
     import torch
 
-    function, stream = rs.fuse(lambda x: x.T + 1), torch.cuda.Stream()
+    function, stream = fuse_as_numpy(lambda x: x.T + 1), torch.cuda.Stream()
     x = torch.zeros(2048, 2048, device="cuda")
     function(x)
     torch.cuda.synchronize()
@@ -290,7 +291,7 @@ def test_chains_on_cuda_arrays(kind, scale):
     library, dtypes = kind(), list(map(np.dtype, ("float32", "uint8", "float16", "int64")))
     for seed in range(30 * scale):
         chain = chains.random_chain(random.Random(seed), dtypes, chains.LINEAR, layouts=False)
-        assert_same(library.get(rs.fuse(chain.apply)(library.put(chain.input))), chain.expected, chain)
+        assert_same(library.get(fuse_as_numpy(chain.apply)(library.put(chain.input))), chain.expected, chain)
 
 
 @needs_gpu
@@ -314,7 +315,7 @@ def test_rows_that_share_sectors_are_written_through_a_table(library, monkeypatc
         return np.lib.stride_tricks.sliding_window_view(padded, (2, 3), (1, 2)).transpose(0, 3, 4, 1, 2) * 2
 
     x = numbers(301, 5, 7, dtype=dtype)
-    assert_same(library.get(rs.fuse(windows)(library.put(x))), windows(x))
+    assert_same(library.get(fuse_as_numpy(windows)(library.put(x))), windows(x))
     assert joined
 
 
@@ -330,9 +331,9 @@ def test_a_table_reads_every_word_of_a_constant(monkeypatch, dtype):
 def test_boxes_too_large_for_32_bit_offsets_are_split(library, monkeypatch):
     monkeypatch.setattr(mapping, "_SPAN_LIMIT", 3000)
     x = numbers(37, 41, 5)
-    assert_same(library.get(rs.fuse(lambda x: x[::-1, 1:].T)(library.put(x))), x[::-1, 1:].T)
+    assert_same(library.get(fuse_as_numpy(lambda x: x[::-1, 1:].T)(library.put(x))), x[::-1, 1:].T)
     starts = np.arange(37)[:, None] * 7 % 50
-    pasted = rs.fuse(lambda x: rs.paste(x, starts, (300,), axis=0))(library.put(x))
+    pasted = fuse_as_numpy(lambda x: rs.paste(x, starts, (300,), axis=0))(library.put(x))
     assert_same(library.get(pasted), oracle.paste(x, starts, [300], [0]))
 
 
@@ -347,5 +348,5 @@ def test_a_kernel_of_many_expressions_unrolls_only_the_largest(library, compiles
         return sum(padded[i : i + 20, j : j + 31] for i in range(5) for j in range(5))
 
     x = numbers(20, 31)
-    assert_same(library.get(rs.fuse(stencil)(library.put(x))), stencil(x))
+    assert_same(library.get(fuse_as_numpy(stencil)(library.put(x))), stencil(x))
     assert sum(map(len, compiles)) < 200_000

@@ -151,7 +151,8 @@ def test_every_dtype_moves(dtype):
     x = counting((2, 3), dtype)
     for position, move in enumerate(MOVES):
         # NumPy has no windows of variable-width strings.
-        actual, expected = rs.fuse(move)(x), move(x.astype(object)).astype(dtype) if dtype.kind == "T" else move(x)
+        expected = move(x.astype(object)).astype(dtype) if dtype.kind == "T" else move(x)
+        actual = move(rs.lazy(x)).compute()
         assert (actual.dtype, actual.shape, actual.tolist()) == (expected.dtype, expected.shape, expected.tolist()), (
             position
         )
@@ -220,7 +221,7 @@ def test_numpy_functions_take_their_own_keywords_and_positions():
         lambda x: x.astype("f4", order="F", casting="same_kind"),
         lambda x: x.clip(max=2).repeat(repeats=2, axis=0).squeeze().swapaxes(0, 1).ravel("F"),
     ]:
-        assert_same(rs.fuse(function)(x), function(x))
+        assert_same(function(rs.lazy(x)).compute(), function(x))
 
 
 BOUNDS = [None, *range(-4, 5), 2**63 - 1, -(2**63)]

@@ -177,7 +177,8 @@ def test_fork_after_use_and_during_a_compile():
         child = os.fork()
         if not child:
             signal.alarm(60)
-            os._exit(int(not np.array_equal(rs.fuse(views=False)(lambda x: x[:, ::number + 2].T - 1)(x), x[:, ::number + 2].T - 1)))
+            function = lambda x: x[:, ::number + 2].T - 1
+            os._exit(int(not np.array_equal(rs.fuse(function, views=False)(x), function(x))))
         print(os.waitpid(child, 0)[1], end="")
     stop.set()
     thread.join()
@@ -235,7 +236,8 @@ def test_thousands_of_shapes_functions_and_kernels_leave_memory_flat():
             rs.pad(x, 1)
             rs.fuse(views=False)(lambda x: x.T + n)(x)
             if n % 10 == 0:
-                rs.fuse(views=False)(lambda x: x[:, :: n // 10 % 15 + 2].astype(["i4", "f8", "i2"][n % 3]))(np.ones((2, 999), "f4"))
+                function = lambda x: x[:, :: n // 10 % 15 + 2].astype(["i4", "f8", "i2"][n % 3])
+                rs.fuse(function, views=False)(np.ones((2, 999), "f4"))
 
     with rs.config(backend="llvm"):
         churn(range(700))

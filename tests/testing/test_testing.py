@@ -13,6 +13,7 @@ import pytest
 import restride as rs
 from restride import dialects
 from restride.dialects import acl, megengine, mnn, onnx, onnxruntime, paddle, tensorflow
+from restride.frontend.capture.sites import active
 from restride.runtime import current_settings
 from restride.testing import check_grad, check_output, conform
 
@@ -75,7 +76,7 @@ def test_check_output_passes_over_backends_that_decline_a_dtype(dtype):
         (lambda x: x[::-1].astype(np.float64), "dtype"),
         (lambda x: (x[::-1], x), "2 results"),
         (lambda x: x[7], "raised IndexError"),
-        (lambda x: x if isinstance(x, rs.Tensor) else x[::-1], "fused"),
+        (lambda x: x[::-1] if active.get(None) is None else x, "fused"),
         (lambda x: x[::-1] if x.shape[0] == 3 else x[1:], "shape inference"),
     ],
 )
