@@ -1,6 +1,7 @@
-"""Work on which `fuse` could lose, beside the usual code: `python -m benchmarks.never_slower --parts jobs`.
+"""Work on which `fuse` could lose, beside the plain code: `python -m benchmarks.never_slower`.
 
-The rule under test: after the first 50 ms, any sequence of calls takes at most 1.2x the plain time plus 3 us a call.
+The rule under test: any sequence of calls takes at most 1.1x the plain time, plus 5 us a call, plus 0.2 s once in a
+process. No call takes over 0.25 s longer than the plain one, and peak memory is at most 100 MB more.
 """
 
 import argparse
@@ -8,17 +9,16 @@ import functools
 import gc
 import importlib
 import itertools
+import json
 import math
+import os
 import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import timeit
-import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
@@ -26,234 +26,99 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
 import restride as rs
-from benchmarks import race
+from benchmarks import race, sequences
+from benchmarks.sequences import draw, onto_canvas, to_model_input
 from restride._support.background import Task
-from restride._support.trees import leaves_of
 from tests.real.case import SMALL
-from tests.support.vision import import_torchvision
 
-FREE_SECONDS = 0.05
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-TENSOR_MEAN, TENSOR_STD = (torch.from_numpy(each).view(3, 1, 1) for each in (MEAN, STD))
+RATIO, SECONDS_A_CALL, SECONDS_ONCE = 1.1, 5e-6, 0.2
+LONGEST_DELAY, MOST_MEMORY = 0.25, 100e6
 
 
-def pad_and_stack(sequences):
-    longest = max(len(sequence) for sequence in sequences)
-    return torch.stack([torch.cat([x, x.new_zeros(longest - len(x), *x.shape[1:])]) for x in sequences])
-
-
-def append_step(cache, step):
-    return torch.cat([cache, step], dim=2)
-
-
-def onto_canvas(images):
-    height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
-    canvas = images[0].new_zeros(len(images), 3, height, width)
-    for place, image in enumerate(images):
-        canvas[place, :, : image.shape[1], : image.shape[2]] = image
-    return canvas
-
-
-def crop_and_flip(image, top, left, flip):
-    image = image.narrow(1, top, 224).narrow(2, left, 224)
-    return image.flip(-1) if flip else image.contiguous()
-
-
-def many_steps(x):
-    for _ in range(10_000):
-        x = x[::-1] + 1
-    return x
-
-
-def tensor_view(x):
-    return x.permute(1, 0)[1:]
-
-
-def array_view(x):
-    return x.T[1:]
-
-
-def small_work(x):
-    return torch.cat([x[:, 8:], x[:, :8]], 1).permute(1, 0) * 2
-
-
-def to_model_input(image, top, left, flip):
-    image = np.asarray(image)[top : top + 224, left : left + 224]
-    image = image[:, ::-1] if flip else image
-    return np.ascontiguousarray(((image.astype(np.float32) / 255 - MEAN) / STD).transpose(2, 0, 1))
-
-
-def jobs():
-    """For each name: the usual code, a maker of ours, a maker of the arguments of call `n`, the calls, and the goal."""
-    draw = random.Random(0).randint
-    padded = functools.partial(pad_sequence, batch_first=True)
-    import_torchvision()
-    vision = importlib.import_module("torchvision.transforms.v2.functional")
-    photo = torch.randint(256, (3, 256, 256), dtype=torch.uint8)
-    frame = torch.randint(256, (800, 800, 3), dtype=torch.uint8)
-    pixels = photo.permute(1, 2, 0).contiguous().numpy()
-
-    def fused(function, **options):
-        return functools.partial(rs.fuse, function, **options)
-
-    def tokens(_):
-        return [[torch.randint(30_000, (draw(16, 512),)) for _ in range(32)]]
-
-    def spectrograms(_):
-        return [[torch.rand(draw(200, 1000), 80) for _ in range(16)]]
-
-    def cache(n):
-        return [torch.rand(1, 8, 16 + n, 64), torch.rand(1, 8, 1, 64)]
-
-    def images(_):
-        return [[torch.rand(3, draw(200, 400), draw(200, 400)) for _ in range(8)]]
-
-    def crops(_):
-        return [photo, draw(0, 32), draw(0, 32), draw(0, 1) == 1]
-
-    def array_crops(number):
-        return [pixels, *crops(number)[1:]]
-
-    def torchvision_crop_and_flip(image, top, left, flip):
-        image = vision.crop(image, top, left, 224, 224)
-        return vision.horizontal_flip(image) if flip else image.contiguous()
-
-    def transforms(image, top, left, flip):
-        image = vision.crop(image, top, left, 224, 224)
-        image = vision.to_dtype(vision.horizontal_flip(image) if flip else image, torch.float32, scale=True)
-        return vision.normalize(image, MEAN.tolist(), STD.tolist())
-
-    def frames(_):
-        return [frame[: draw(400, 800), : draw(400, 800)].contiguous()]
-
-    def pieces(count):
-        return lambda _: [[np.ones((draw(1, 8), 4), np.float32) for _ in range(count)]]
-
-    def matrix(_):
-        return [torch.rand(16, 16)]
-
-    def learned(_):
-        return [torch.rand(16, 16, requires_grad=True)]
-
-    def array(_):
-        return [np.ones((16, 16))]
-
-    return {
-        "tokens": (padded, fused(padded), tokens, 100, "1.2x"),
-        "tokens_by_hand": (pad_and_stack, fused(pad_and_stack), tokens, 100, "1.2x"),
-        "tokens_collate": (padded, lambda: rs.collate, tokens, 100, "0.5x"),
-        "spectrograms": (padded, fused(padded), spectrograms, 30, "1.2x"),
-        "spectrograms_collate": (padded, lambda: rs.collate, spectrograms, 30, "0.7x"),
-        "growing_cache": (append_step, fused(append_step), cache, 100, "1.2x"),
-        "canvas": (onto_canvas, fused(onto_canvas), images, 10, "0.5x"),
-        "canvas_collate": (onto_canvas, lambda: rs.collate, images, 10, "0.5x"),
-        "crop_and_flip": (torchvision_crop_and_flip, fused(crop_and_flip), crops, 2000, "0.5x"),
-        "crop_flip_normalise": (to_model_input, fused(to_model_input), array_crops, 1000, "1.2x"),
-        "crop_flip_normalise_torchvision": (transforms, fused(transforms), crops, 3000, "0.5x"),
-        "planes_of_new_sizes": (tensor_planes, fused(tensor_planes), frames, 500, "1.2x"),
-        "concatenate_1000": (np.concatenate, lambda: rs.concatenate, pieces(1000), 10, "1.2x"),
-        "concatenate_10000": (np.concatenate, lambda: rs.concatenate, pieces(10_000), 3, "1.2x"),
-        "many_steps_first_call": (many_steps, lambda: lambda x: rs.fuse(many_steps)(x), array, 1, "1.2x"),
-        "tensor_view": (tensor_view, fused(tensor_view), matrix, 2000, "+3 us"),
-        "array_view": (array_view, fused(array_view, views=True), array, 2000, "+3 us"),
-        "small_call": (small_work, fused(small_work), matrix, 2000, "+3 us"),
-        "small_call_with_gradient": (small_work, fused(small_work), learned, 2000, "1.3x"),
-    }
-
-
-def race_calls(plain, ours, make_arguments, calls, rounds):
-    """Seconds a call, plain and ours. Each round has new arguments, and nothing is excused but the first 50 ms."""
-    numbers = itertools.count()
-    gc.collect()
-    gc.freeze()  # making the arguments brings on full collections, which take 0.2 s over the libraries' objects
-    start = time.perf_counter()
-    while time.perf_counter() - start < FREE_SECONDS:
-        ours(*make_arguments(next(numbers)))
-    plain(*make_arguments(0))
-    times = {plain: [], ours: []}
-    for turn in range(rounds):
-        batch = [make_arguments(next(numbers)) for _ in range(calls)]
-        for function in (plain, ours) if turn % 2 else (ours, plain):
-            start = time.perf_counter()
-            for arguments in batch:
-                function(*arguments)
-            times[function].append((time.perf_counter() - start) / calls)
-    # Means, since a median would hide the rounds that paid for tracing or compiling.
-    return statistics.mean(times[plain]), statistics.mean(times[ours])
+def allowed(plain_seconds, calls):
+    return RATIO * plain_seconds + SECONDS_A_CALL * calls + SECONDS_ONCE
 
 
 def chosen(name, options):
     return not options.only or any(part in name for part in options.only)
 
 
-def report_jobs(options):
-    race.print_row("job", "usual, us", "restride, us", "restride / usual", "goal", header=True)
-    for name, (usual, make_ours, make_arguments, calls, goal) in jobs().items():
-        if chosen(name, options):
-            ours, arguments = make_ours(), make_arguments(0)
-            torch.testing.assert_close(ours(*arguments), usual(*arguments), rtol=0, atol=0)
-            theirs, mine = race_calls(usual, ours, make_arguments, calls, options.rounds)
-            race.print_row(name, theirs * 1e6, mine * 1e6, mine / theirs, goal)
+def in_new_process(suite, name, side):
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode cached
+    command = [sys.executable, "-m", "benchmarks.sequences", suite, name, side]
+    printed = subprocess.check_output(command, env=environment).splitlines()
+    ending = time.time() - float(printed[-1])
+    return json.loads(printed[-2]) | {"exit": ending}
 
 
-def planes(image):
-    return (image.transpose(2, 0, 1).astype(np.float32) - MEAN[:, None, None]) / STD[:, None, None]
+def report_sequences(options):
+    """Each side has a process of its own, and is timed from its first call to its exit."""
+    columns = "calls", "plain, ms", "fused / plain", "worst call, +ms", "exit, +ms", "memory, +MB", "breaks the rule on"
+    in_new_process("NumPy", "heat, 50 steps, once", "fused")  # caches the bytecode
+    for suite, make in sequences.SUITES.items():
+        names = [name for name in make() if chosen(f"{suite} {name}", options)]
+        if names:
+            race.print_row(suite, *columns, header=True)
+        for name in names:
+            plain, ours = (in_new_process(suite, name, side) for side in ("plain", "fused"))
+            np.testing.assert_allclose(ours["digest"], plain["digest"], rtol=1e-5, err_msg=name)
+            calls, theirs, mine = len(plain["seconds"]), sum(plain["seconds"]), sum(ours["seconds"])
+            delay = max(np.subtract(ours["seconds"], plain["seconds"]))
+            ending, memory = (ours[key] - plain[key] for key in ("exit", "peak"))
+            faults = {
+                "time": mine + max(ending, 0) > allowed(theirs, calls),
+                "one call": delay > LONGEST_DELAY,
+                "memory": memory > MOST_MEMORY,
+            }
+            excess = round(delay * 1e3), round(ending * 1e3), round(memory / 1e6)
+            race.print_row(name, calls, theirs * 1e3, mine / theirs, *excess, ", ".join(filter(faults.get, faults)))
+        print()
 
 
-def tensor_planes(image):
-    return (image.permute(2, 0, 1).float().contiguous() / 255 - TENSOR_MEAN) / TENSOR_STD
+def batches():
+    """For each name: the usual code, ours, a maker of one batch, and the calls of a round."""
+    padded, on_canvas = (
+        functools.partial(pad_sequence, batch_first=True),
+        functools.partial(onto_canvas, zeros=torch.zeros),
+    )
 
+    def pieces(count):
+        return lambda: [np.ones((draw(1, 8), 4), np.float32) for _ in range(count)]
 
-def padded_to_32(image):
-    return np.pad(image, [(0, 32 - extent % 32) for extent in image.shape[:2]] + [(0, 0)], "reflect")
-
-
-def report_sizes(options):
-    """With the kernels left out, what remains of a call is finding its plan."""
-    draw, memory = random.Random(0).randint, np.zeros(1 << 24, np.uint8)
-
-    def image():
-        shape = draw(800, 2000), draw(800, 2000), 3
-        return memory[: math.prod(shape)].reshape(shape)
-
-    unknown = planes(rs.input(("h", "w", 3), np.uint8, "x"))
-    cases = {
-        "normalised planes": (rs.fuse(planes, strict=True), lambda: [image()]),
-        "the same in PyTorch": (rs.fuse(tensor_planes, strict=True), lambda: [torch.from_numpy(image())]),
-        "a reflect pad to a multiple of 32": (rs.fuse(padded_to_32, strict=True), lambda: [image()]),
-        "a crop at a new corner": (
-            rs.fuse(to_model_input, strict=True),
-            lambda: [memory[: 3 << 20].reshape(1024, 1024, 3), draw(0, 800), draw(0, 800), False],
-        ),
-        "normalised planes of `rs.input`": (lambda x: unknown.compute(x=x), lambda: [image()]),
+    return {
+        "tokens": (padded, rs.collate, lambda: [torch.randint(30_000, (draw(16, 512),)) for _ in range(32)], 100),
+        "spectrograms": (padded, rs.collate, lambda: [torch.rand(draw(200, 1000), 80) for _ in range(16)], 30),
+        "canvas": (on_canvas, rs.collate, lambda: [*map(torch.from_numpy, sequences.images())], 10),
+        "concatenate_1000": (np.concatenate, rs.concatenate, pieces(1000), 10),
+        "concatenate_10000": (np.concatenate, rs.concatenate, pieces(10_000), 3),
     }
-    race.print_row("a call, apart from its kernels", "new numbers, us", "the same again, us", header=True)
-    for name, (function, arguments) in cases.items():
-        times = []
-        for calls in ([arguments() for _ in range(400)], [arguments()] * 400):
-            with mock.patch("restride.backend.llvm.pool.run", lambda *_: None):
-                times.append(
-                    statistics.median(timeit.timeit(functools.partial(function, *each), number=1) for each in calls)
-                )
-        race.print_row(name, *(round(seconds * 1e6) for seconds in times))
 
 
-FIRST_CALL = """
-import time, numpy as np, {module}
-x = np.ones((16, 3, 512, 512), np.float32)
-start = time.perf_counter()
-np.asarray({compiler}(lambda x: x[:, :, ::-1, 8:-8].transpose(0, 2, 3, 1) * 2)(x))
-print(time.perf_counter() - start)
-"""
+def race_batches(usual, ours, make_batch, calls, rounds):
+    """Seconds a call, the usual code's and ours. Each round has new shapes."""
+    gc.collect()
+    gc.freeze()  # making the arguments brings on full collections, which take 0.2 s over the libraries' objects
+    times = {usual: [], ours: []}
+    for turn in range(rounds):
+        given = [make_batch() for _ in range(calls)]
+        for function in (usual, ours) if turn % 2 else (ours, usual):
+            start = time.perf_counter()
+            for batch in given:
+                function(batch)
+            times[function].append((time.perf_counter() - start) / calls)
+    # Means, since a median would hide the rounds that paid for compiling.
+    return statistics.mean(times[usual]), statistics.mean(times[ours])
 
 
-def report_first_call(options):
-    def seconds(compiler):
-        code = FIRST_CALL.format(module=compiler.partition(".")[0], compiler=compiler)
-        return float(subprocess.check_output([sys.executable, "-c", code]))
-
-    ratios, theirs = race.race({"ours": "restride.fuse"}, "jax.jit", options.rounds, seconds)
-    print(f"The first large call in a process takes {ratios['ours']:.2f}x JAX's {theirs * 1e3:.0f} ms (goal 0.5x).")
+def report_batches(options):
+    race.print_row("`rs.collate` and `rs.concatenate`", "usual, us", "restride, us", "restride / usual", header=True)
+    for name, (usual, ours, make_batch, calls) in batches().items():
+        if chosen(name, options):
+            batch = make_batch()
+            torch.testing.assert_close(ours(batch), usual(batch), rtol=0, atol=0)
+            race.warm_up(lambda ours=ours, make_batch=make_batch: ours(make_batch()), 0.05)
+            theirs, mine = race_batches(usual, ours, make_batch, calls, options.rounds)
+            race.print_row(name, theirs * 1e6, mine * 1e6, mine / theirs)
 
 
 class Photos(torch.utils.data.Dataset):
@@ -317,7 +182,7 @@ def race_case(suite, case, size_of_call, seconds):
         return suite.arguments(case, size_of_call(number), number)
 
     plain = case.with_options(suite.load(case))
-    ours = case.with_options(rs.fuse(suite.load(case), views=gives_views(plain, arguments(0))))
+    ours = case.with_options(rs.fuse(suite.load(case)))
 
     def timed(function, numbers):
         total = 0.0
@@ -338,13 +203,6 @@ def race_case(suite, case, size_of_call, seconds):
     return before + timed(plain, range(count // 2, count)), our_time, count
 
 
-def gives_views(function, arguments):
-    """Without `views=True`, such results of NumPy code are copied, which the rule does not cover."""
-    given = [leaf for leaf in leaves_of(arguments) if isinstance(leaf, np.ndarray)]
-    results = [leaf for leaf in leaves_of(function(*arguments)) if isinstance(leaf, np.ndarray)]
-    return any(not x.flags.c_contiguous or any(np.may_share_memory(x, other) for other in given) for x in results)
-
-
 def report_suite(options, name):
     suite, sizes = importlib.import_module(f"tests.real.{name}_cases"), new_sizes()
     shapes = {
@@ -352,7 +210,7 @@ def report_suite(options, name):
         "large": lambda _: (options.large, options.large),
         "never repeating": lambda number: sizes[number % len(sizes)],
     }
-    print("Our time less 50 ms, over the plain function's. A star marks a time above 1.2x plus 3 us a call.\n")
+    print("Our time over the plain function's. A star marks a sequence that breaks the rule on time.\n")
     race.print_row("function", *shapes, header=True)
     rows, slower, excess = [], [], []
     for case in suite.CASES:
@@ -360,8 +218,8 @@ def report_suite(options, name):
             suite.load(case)
             gc.collect()  # or the imports and the earlier cases would leave a full collection to fall on this one
             races = [race_case(suite, case, shape, options.seconds) for shape in shapes.values()]
-            rows.append([max(ours - FREE_SECONDS, 0) / plain for plain, ours, _ in races])
-            excess.append([ours - FREE_SECONDS - 1.2 * plain - 3e-6 * calls for plain, ours, calls in races])
+            rows.append([ours / plain for plain, ours, _ in races])
+            excess.append([ours - allowed(plain, calls) for plain, ours, calls in races])
             slower.append([seconds > 0 for seconds in excess[-1]])
             race.print_row(case.name, *(f"{ratio:.2f}{' *' * star}" for ratio, star in zip(rows[-1], slower[-1])))
     race.print_row("median", *map(statistics.median, zip(*rows)))
@@ -370,9 +228,8 @@ def report_suite(options, name):
 
 
 PARTS = {
-    "jobs": report_jobs,
-    "sizes": report_sizes,
-    "first": report_first_call,
+    "sequences": report_sequences,
+    "batches": report_batches,
     "loader": report_loader,
     "numpy": functools.partial(report_suite, name="numpy"),
     "torch": functools.partial(report_suite, name="torch"),
@@ -381,14 +238,19 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument(
+        "--parts",
+        nargs="+",
+        choices=PARTS,
+        default=["sequences", "batches", "loader"],
+        help="`numpy` and `torch` race every function of tests/real, which takes some minutes",
+    )
     parser.add_argument("--only", nargs="+", help="parts of the names of jobs and functions")
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--large", type=int, default=768, help="the side of a large image, a multiple of 8")
     parser.add_argument("--seconds", type=float, default=0.12, help="of plain calls, in each race of a suite")
-    parser.add_argument("--photos", type=int, default=512)
+    parser.add_argument("--photos", type=int, default=256)
     options = race.parse_options(parser)
-    warnings.simplefilter("ignore", rs.FusionWarning)
     for part in options.parts:
         PARTS[part](options)
         print()
