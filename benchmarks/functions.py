@@ -97,7 +97,7 @@ def jobs(megabytes):
 
 def measure(function, in_jax, arguments, rounds, strict):
     """The times of plain NumPy and of JAX as multiples of ours, and ours in seconds."""
-    fused, jitted, on_device = rs.fuse(function, strict=strict), jax.jit(in_jax), jax.device_put(arguments)
+    fused, jitted, on_device = rs.fuse(function, strict=strict, views=False), jax.jit(in_jax), jax.device_put(arguments)
     calls = {"NumPy": lambda: function(*arguments), "JAX": lambda: jitted(*on_device).block_until_ready()}
     ours = functools.partial(fused, *arguments)
     race.warm_up(ours)
@@ -109,7 +109,7 @@ def measure(function, in_jax, arguments, rounds, strict):
 
 
 def small_call(rounds, strict):
-    """A cached call on a small array, of a function that reads a closure, so that guards are checked."""
+    """A warm call on a small array."""
     scale = 0.5
 
     def crop_and_scale(x):

@@ -1,5 +1,6 @@
 """The few words in which the jobs are written, as each contender would ordinarily say them."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -95,8 +96,13 @@ class Restride(NumPy):
         return rs.fold(x, size, stride, padding=padding)
 
     def slice_gradient(self, function, shape, gradient):
-        anything = rs.broadcast_to(rs.lazy(np.zeros((), gradient.dtype)), shape)
-        return rs.vjp(lambda x: function(self, x), anything)[1](gradient)[0]
+        return _pullback(function, shape, gradient.dtype)(gradient)[0]
+
+
+@functools.cache
+def _pullback(function, shape, dtype):
+    anything = rs.broadcast_to(rs.lazy(np.zeros((), dtype)), shape)
+    return rs.vjp(lambda x: function(Restride(), x), anything)[1]
 
 
 class Jax(NumPy):

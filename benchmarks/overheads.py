@@ -23,6 +23,9 @@ np.asarray(f(x))
 print(time.perf_counter() - start)
 """
 
+fuse = functools.partial(rs.fuse, views=False)
+"""Most jobs end in a view, which would take no time."""
+
 
 def chain(lib):
     return lambda x: lib.finish(lib.permute(lib.pad(x, ((0, 0), (1, 1), (1, 1))), (1, 2, 0)))
@@ -54,7 +57,7 @@ def small_calls():
         "JAX": lambda: jitted(on_jax).block_until_ready(),
         "PyTorch": functools.partial(chain(torch), torch.array(x)),
     }
-    ours = functools.partial(rs.fuse(chain(libraries.Restride())), x)
+    ours = functools.partial(fuse(chain(libraries.Restride())), x)
     race.warm_up(ours, 2)
     ratios, own = race.race(calls, ours, 9)
     best = min(ratios, key=ratios.get)
@@ -66,7 +69,7 @@ def first_calls():
         ours, theirs = (
             in_new_process(_FIRST_CALL.format(imports=imports, function=function, shape=shape))
             for imports, function in (
-                ("import restride", "restride.fuse(chain(np))"),
+                ("import restride", "restride.fuse(chain(np), views=False)"),
                 ("import jax", "jax.jit(chain(jax.numpy))"),
             )
         )
@@ -77,12 +80,17 @@ def new_shapes():
     jax = libraries.Jax()
     for side in (32, 600):
         inputs = [np.ones((3, side + step, side + 3 * step), np.float32) for step in range(16)]
-        fused, jitted = rs.fuse(chain(libraries.Restride())), jax.jax.jit(chain(jax))
+        fused, jitted = fuse(chain(libraries.Restride())), jax.jax.jit(chain(jax))
         ours = [seconds(functools.partial(fused, x)) for x in inputs]
         theirs = [seconds(lambda x=x, jitted=jitted: jitted(x).block_until_ready()) for x in inputs]
         compare(
             f"each new shape, about 3x{side}x{side}", "ms", statistics.median(ours), "JAX", statistics.median(theirs)
         )
+
+
+def planning_seconds(job, x):
+    """On a new tensor, since a fused function would find its earlier plan, and would also copy `x`."""
+    return seconds(job.build(libraries.Restride())(rs.lazy(x)).explain)
 
 
 def growth():
@@ -91,10 +99,9 @@ def growth():
         calls, plans = [], []
         for job in (small, large):
             x = np.ones(job.shape, job.dtype)
-            plans.append(
-                min(seconds(lambda j=job, x=x: rs.fuse(j.build(libraries.Restride())).explain(x)) for _ in range(5))
-            )
-            calls.append(functools.partial(rs.fuse(job.build(libraries.Restride())), x))
+            plans.append(min(planning_seconds(job, x) for _ in range(5)))
+            calls.append(functools.partial(fuse(job.build(libraries.Restride())), x))
+            race.warm_up(calls[-1], 0.3)
         running.append(race.race({"large": calls[1]}, calls[0], 3)[0]["large"])
         planning.append(plans[1] / plans[0])
     for what, ratios in (("time", running), ("planning time", planning)):
@@ -108,15 +115,15 @@ def long_graphs():
                 x = (np.roll(x, 1, 0), x.T, x + 1, np.pad(x, 1)[1:-1, 1:-1])[step % 4]
             return x
 
-        return lambda: rs.fuse(function)(np.ones((64, 64), np.float32))
+        return lambda: fuse(function, strict=True)(np.ones((64, 64), np.float32))
 
     def joined(count):
         parts = [np.full((number % 5 + 1, 8), number) for number in range(count)]
-        return lambda: rs.fuse(np.concatenate)(parts)
+        return lambda: fuse(np.concatenate, strict=True)(parts)
 
     for what, make, count in (
-        ("a chain of 1,000 operations", steps, 1000),
-        ("a join of 10,000 arrays", joined, 10_000),
+        ("a chain of 1,000 operations, strict", steps, 1000),
+        ("a join of 10,000 arrays, strict", joined, 10_000),
     ):
         whole, tenth = (min(seconds(make(size)) for _ in range(3)) for size in (count, count // 10))
         compare(what, "ms", whole, "a tenth of it", tenth)

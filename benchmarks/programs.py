@@ -140,7 +140,8 @@ def _mean_seconds(call):
 
 def first_and_only_call(steps):
     """The gain of one call in a new process."""
-    code = "from benchmarks.programs import *; from benchmarks.programs import _grid; u = _grid(); print(seconds_of(lambda: {}(u, {})))"
+    code = "from benchmarks.programs import _grid, heat, rs, seconds_of; u = _grid()\n"
+    code += "print(seconds_of(lambda: {}(u, {})))"
     plain, ours = (
         float(subprocess.check_output([sys.executable, "-c", code.format(f, steps)])) for f in ("heat", "rs.fuse(heat)")
     )

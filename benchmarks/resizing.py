@@ -37,7 +37,7 @@ def letterbox(shrink):
     top = (side - height) // 2
     bottom = side - height - top
 
-    @rs.fuse(strict=True)
+    @rs.fuse(strict=True, views=False)
     def ours(frame):
         x = rs.resize(frame[..., ::-1], (height, side), axis=(0, 1))
         x = np.pad(x, ((top, bottom), (0, 0), (0, 0)), constant_values=114)
@@ -70,7 +70,7 @@ def random_crop(shrink):
 
         return call
 
-    @rs.fuse(strict=True)
+    @rs.fuse(strict=True, views=False)
     def prepare(crop):
         x = rs.resize(crop, (side, side), axis=(0, 1), antialias=True)
         return (x[:, ::-1].transpose(2, 0, 1).astype(np.float32) - mean) / std
@@ -97,7 +97,7 @@ def patches(shrink):
         x = ((x.astype(np.float32) - MEAN) / STD).reshape(rows, PATCH, columns, PATCH, 3)
         return x.transpose(0, 2, 4, 1, 3).reshape(rows * columns, -1)
 
-    @rs.fuse(strict=True)
+    @rs.fuse(strict=True, views=False)
     def ours(image):
         return cut(rs.resize(image, size, axis=(0, 1), method="cubic", antialias=True))
 
@@ -116,7 +116,7 @@ def volume(shrink):
     side, depth = 256 // shrink, 300 // shrink
     scan = np.random.default_rng(0).integers(-1024, 3072, (2 * side, 2 * side, depth), np.int16)
 
-    @rs.fuse(strict=True)
+    @rs.fuse(strict=True, views=False)
     def ours(scan):
         return np.clip(rs.resize(scan.astype(np.float32), (side, side, depth)), -1000, 1000) / 1000
 

@@ -58,7 +58,7 @@ def generated_code(plan):
     arrays = tuple(mock.Mock(offset=0, device=device) for _ in plan.buffers)
     starts = [np.zeros(buffer.shape, np.int64) for buffer in sorted(plan.with_role("table"), key=lambda b: b.origin)]
     with (
-        mock.patch.object(table, "Code", lambda source, _: kernels.append(source) or mock.Mock(addresses=[0])),
+        mock.patch.object(table, "Code", lambda source, *_: kernels.append(source) or mock.Mock(addresses=[0])),
         mock.patch.object(table.Table, "run"),
         mock.patch.object(llvm.pool, "run_alone"),
         mock.patch.object(llvm, "address_of", lambda _: 0),
@@ -77,7 +77,7 @@ def record(path):
     found = {}
     for name, function, x in cases():
         with rs.config(backend="numpy"):
-            plan = rs.fuse(function).explain(x)._plan
+            plan = function(rs.lazy(x)).explain()._plan
         found[name] = dict(zip(PARTS, (plan_text(plan), *generated_code(plan))))
     path.write_text(json.dumps(found))
 

@@ -83,9 +83,26 @@ def check(name, result, expected, job):
     assert same and result.shape == expected.shape, f"{name} gives a wrong result on {job.name}"
 
 
+def check_is_new(result, given):
+    """A view would take no time."""
+    if type(given) is np.ndarray:
+        assert result.flags.c_contiguous and not np.may_share_memory(result, given)
+    else:
+        assert result.is_contiguous() and result.untyped_storage().data_ptr() != given.untyped_storage().data_ptr()
+
+
+def bytes_beyond_result(call):
+    call()
+    tracemalloc.start()
+    size = call().nbytes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - size
+
+
 def measure(job, backend, peers, rounds):
     x, on_gpu = job.input(), backend == "cuda"
-    fused = rs.fuse(job.build(libraries.Restride()))
+    fused = rs.fuse(job.build(libraries.Restride()), views=False, semantics="numpy")
     given = libraries.Torch("cuda").array(x) if on_gpu else x
     calls = {"restride": functools.partial(fused, given)} | {name: peer(name, job, x, on_gpu) for name in peers}
     calls = {name: call for name, call in calls.items() if call}
@@ -93,17 +110,18 @@ def measure(job, backend, peers, rounds):
     for name, call in calls.items():
         check(name, call(), expected, job)
     race.warm_up(calls["restride"], 0.3)
-    plan = fused.explain(given)
+    check_is_new(calls["restride"](), given)
+    check("restride", calls["restride"](), expected, job)  # the first call may have run plain
+    tensor = job.build(libraries.Restride())(rs.lazy(given))
+    plan = tensor.explain()
     traffic = plan.bytes_read + plan.bytes_written
     if on_gpu:
         source, dest = (given.new_ones(traffic // 2 // given.itemsize) for _ in range(2))
         ratios, seconds = race.race(calls, lambda: dest.copy_(source), rounds, device_seconds)
     else:
         ratios, seconds = race.race(calls, race.memcpy(traffic), rounds)
-    tracemalloc.start()
-    size = fused(given).nbytes
-    beyond = max(tracemalloc.get_traced_memory()[1] - size, plan.scratch_bytes)
-    tracemalloc.stop()
+    # Of a fused call, tracemalloc would also count the intermediates, which never get pages.
+    beyond = max(bytes_beyond_result(tensor.compute), plan.scratch_bytes)
     return {"ratios": ratios, "seconds": seconds, "passes": plan.passes, "beyond": beyond, "traffic": traffic}
 
 

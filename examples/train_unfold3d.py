@@ -13,14 +13,14 @@ import restride as rs
 PATCH, STRIDE, PADDING = (4, 4, 4), 2, 1
 
 
-@rs.fuse
+@rs.fuse(semantics="numpy")
 def to_patches(volumes):
     """(batch, depth, height, width) to one row for each patch, in one pass."""
     windows = rs.unfold(volumes, PATCH, STRIDE, padding=PADDING, mode="reflect")
     return windows.reshape(*windows.shape[:4], -1)
 
 
-@rs.fuse
+@rs.fuse(semantics="numpy")
 def from_patches(rows, size):
     windows = rows.reshape(*rows.shape[:4], *PATCH)
     return rs.fold(windows, size, STRIDE, padding=PADDING, reduce="mean", weights="hann")
