@@ -63,6 +63,8 @@ def _no_earlier_programs():
     recipes._by_pattern.clear()
     programs.forget()
     computing._segments.clear()
+    if lines := sys.modules.get("restride.frontend.torch.lines"):
+        lines.forget()
 
 
 @functools.cache

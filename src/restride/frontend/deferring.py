@@ -20,6 +20,7 @@ from types import (
     MethodDescriptorType,
     MethodWrapperType,
     ModuleType,
+    UnionType,
     WrapperDescriptorType,
 )
 from typing import Any
@@ -28,7 +29,6 @@ import numpy as np
 
 from restride._support.errors import FusionError
 from restride._support.importing import imported
-from restride._support.trees import leaves_of
 from restride.frontend.breaks import Break, break_at_caller
 from restride.frontend.capture import callees, python, twins
 from restride.frontend.capture.python import MISSING
@@ -160,7 +160,7 @@ class Deferring(Capture):
         if not self.is_forced:
             self.expose()
             return RUN
-        leaves = leaves_of((getattr(function, "__self__", None), list(args), kwargs))
+        leaves = leaves_in((getattr(function, "__self__", None), list(args), kwargs))
         has_arrays = any(map(self._is_at_work, leaves))
         is_noticed = python.package_of(function) not in python.NEVER_BREAKING or function in (print, input, open)
         if reason is not None and not (has_arrays or (self.log.flat and is_noticed)):
@@ -283,7 +283,7 @@ class Deferring(Capture):
             return self._noted(self.torch.get_item(owner, key))
         is_idle = self._is_idle()
         if kind in python.CONTAINERS or kind in ATOMS:
-            if not (is_idle or self._is_key(key)):
+            if not (is_idle or (kind in python.MAPPINGS and self._is_key(key))):
                 self.read(key)
             return RUN
         method = python.lookup(kind, "__getitem__")
@@ -312,7 +312,8 @@ class Deferring(Capture):
                 {},
                 None if isinstance(owner, dict | collections.UserDict) else _IS_UNSEEN,
             )
-        if not self._is_key(key) or (type(key) is slice and type(value) not in python.SEQUENCES):
+        is_harmless = self._is_key(key) if kind in python.MAPPINGS else self._is_plain(key)
+        if not is_harmless or (type(key) is slice and type(value) not in python.SEQUENCES):
             self.expose()
         elif not is_private:
             self.publish(value)
@@ -373,7 +374,7 @@ class Deferring(Capture):
 
     def read(self, value: Any) -> None:
         if not (self._is_idle() or self._is_plain(value) or type(value) in (FunctionType, BuiltinFunctionType)):
-            if any(map(self._is_at_work, leaves_of(value))):
+            if any(map(self._is_at_work, leaves_in([value]))):
                 self.note_break("Python", "needs the values, which are not known yet")
             self.expose()
 
@@ -522,7 +523,7 @@ class Deferring(Capture):
         if package == "restride" and function not in _OWN_HELPERS:
             if not hasattr(function, "tables_among"):
                 return self._stopped(function, args, kwargs, None)
-            if any(issubclass(type(leaf), self._tensor) for leaf in leaves_of(args[:1])):
+            if any(issubclass(type(leaf), self._tensor) for leaf in leaves_in(args[:1])):
                 result = self._noted(self.torch.call_ours(function, args, kwargs))
             else:
                 result = self._noted(self.numpy.call_ours(function, args, kwargs, function.tables_among(args, kwargs)))
@@ -557,6 +558,8 @@ class Deferring(Capture):
         """A callable that is neither Python code nor an array library's."""
         kind, is_idle = type(function), not self.log.memories and not self.is_forced
         if kind is BuiltinFunctionType or kind is type:
+            if function is isinstance and not is_idle and len(args) == 2 and type(args[1]) is not type:
+                return self._is_instance
             if function in python.LOOKING_AT_NO_ITEM or (function is type and len(args) == 1):
                 return function
             if function in python.OPERATORS and 0 < len(args) < 3 and not kwargs:
@@ -580,6 +583,8 @@ class Deferring(Capture):
             is_harmless = self._is_harmless_method(owner, function.__name__, args, kwargs, is_private)
         elif kind is _CACHED:
             is_harmless = not self.log.writes_outside and python.is_plain((args, kwargs), self._holds_nothing_late)
+            if is_harmless and not self.is_explaining and not python.is_cache_hit(function, args, kwargs):
+                return self._stopped(function, args, kwargs, None)
         elif issubclass(kind, type) and (
             (issubclass(function, BaseException) and package == "builtins") or _is_named_tuple(function)
         ):
@@ -619,6 +624,16 @@ class Deferring(Capture):
             kwargs,
             None if is_container else "needs the values, which are not known yet" if needs_values else _IS_UNSEEN,
         )
+
+    def _is_instance(self, value: Any, kinds: Any, /) -> bool:
+        """`isinstance`, with a metaclass's own check watched like any other code."""
+        if type(kinds) in (tuple, UnionType):
+            return any(self._is_instance(value, kind) for kind in getattr(kinds, "__args__", kinds))
+        check = None if type(value) is kinds else python.own_instance_check(kinds)
+        if check is None:
+            return isinstance(value, kinds)
+        self.test(answer := self.invoke(check, kinds, value))
+        return bool(answer)
 
     def _is_harmless_slot(self, function: Any, args: tuple[Any, ...]) -> bool:
         if function.__objclass__ is not object:
@@ -695,8 +710,7 @@ class Deferring(Capture):
             return None
 
         def total(items: Any, /, *rest: Any, **options: Any) -> Any:
-            items = self.unpack(items) if type(items) is not np.ndarray else items
-            items = iter(items)
+            items = iter(self.unpack(items))
             first = next(items, MISSING)
             if first is MISSING:
                 return sum((), *rest, **options)

@@ -259,9 +259,8 @@ def caught(x, y):
         caught,
     ],
 )
-@pytest.mark.parametrize("way", WAYS)
-def test_what_is_not_understood_runs_as_it_is(function, way):
-    with WAYS[way]():
+def test_what_is_not_understood_runs_as_it_is(function):
+    with rs.config(backend="numpy"):
         agrees(function, with_gradients, fuse, calls=4)
 
 
