@@ -12,7 +12,7 @@ from restride._support.importing import imported
 from restride._support.layout import address_of
 from restride.frontend import containers, results
 from restride.frontend.capture.sites import active
-from restride.frontend.deferring import Deferring
+from restride.frontend.deferring.calls import Deferring
 from restride.frontend.log.memories import extent_of
 from restride.frontend.log.pace import Account, Pace
 from restride.frontend.numpy.placing import root_of
@@ -99,7 +99,9 @@ class _Copier:
         root = root_of(value)
         if id(root) not in self._roots:
             low, high = extent_of(0, (root.shape, root.strides, root.dtype))
-            like = np.zeros(root.shape, root.dtype, "CF"[not root.flags.c_contiguous]) if root.flags.forc else None
+            like = (
+                np.zeros(root.shape, root.dtype, "C" if root.flags.c_contiguous else "F") if root.flags.forc else None
+            )
             self._roots[id(root)] = (
                 np.zeros(high - low, np.uint8) if like is None else like,
                 0 if like is not None else low,

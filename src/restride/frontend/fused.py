@@ -128,11 +128,12 @@ def fuse(
 def fuse(function: Any = ..., *, strict: bool = False, views: bool = True, semantics: str | None = None) -> Any:
     """Make NumPy or PyTorch code run as few passes over memory. A call does what the plain one does.
 
-    The function's Python runs once in every call, and only its array work is put off. What cannot be fused, such as a matrix
-    product, is a break: it runs in its own library, and fusing goes on after it. With `strict`, a break raises `FusionError`.
+    The function's Python runs once in every call, and only its array work is put off. What cannot be fused, such as
+    a matrix product, is a break: it runs in its own library, and fusing goes on after it. With `strict`, a break raises
+    `FusionError`.
 
-    With `views=False`, each array among the results is new and C-contiguous. With `semantics="numpy"`, PyTorch tensors are
-    read as NumPy arrays. The result passes for what it wraps, takes `out=`, and has an `explain` method.
+    With `views=False`, each array among the results is new and C-contiguous. With `semantics="numpy"`, PyTorch tensors
+    are read as NumPy arrays. The result passes for what it wraps, takes `out=`, and has an `explain` method.
     """
     if semantics not in (None, "numpy", "torch"):
         raise ValueError(f"fuse: semantics must be 'numpy', 'torch' or None, not {semantics!r}")

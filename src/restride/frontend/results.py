@@ -50,7 +50,7 @@ class Renewal:
                 return holder[key]
             return invoke(np.array, np.asarray(holder[key]), native(holder[key].dtype), order="C")
         value = holder[key]
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
             is_kept = value.layout != sys.modules["torch"].strided or (
                 is_new and value._base is None and value.is_contiguous()
             )

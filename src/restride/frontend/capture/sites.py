@@ -314,7 +314,7 @@ class Handler:
             module = frame.f_globals.get("__name__")
             if module == _OPENS_LOG:
                 return _capture().expose()
-            if module not in _PASS_CALLS_ON and not twins.is_rewritten(frame.f_code):
+            if not str(module).startswith(_PASS_CALLS_ON) and not twins.is_rewritten(frame.f_code):
                 break  # either nothing is put off, or the garbage collector has interrupted the log's own work
         return None
 

@@ -52,7 +52,7 @@ def graph_of(key: Key) -> Graph:
     used = set(unknowns([output.node for output in outputs])[0])
     if any(source.data is None for source in used - {each.source for each in contents}):
         raise TypeError("a result that is used is left to its library")
-    return Graph({each.source: at for at, each in enumerate(contents) if each.source in used}, outputs)  # type: ignore[misc]
+    return Graph({each.source: at for at, each in enumerate(contents) if each.source in used}, outputs)
 
 
 def memory_order(layout: Layout) -> list[int]:
@@ -114,7 +114,7 @@ class _Contents:
         if node.dtype == dtype:
             return node
         fits = node.ndim and node.shape[-1] * node.dtype.itemsize % dtype.itemsize == 0
-        return ops.view(node if fits else movement.reshape(node, (math.prod(node.shape),)), dtype)  # type: ignore[arg-type]
+        return ops.view(node if fits else movement.reshape(node, (math.prod(node.shape),)), dtype)
 
     def _grids(self, layout: Layout) -> Iterator[tuple[int, ...]]:
         if layout[2] == self._layout[2]:

@@ -1,4 +1,4 @@
-"""An index that is out of bounds is an error of its own line. So it is proved away, or checked, before that is put off."""
+"""An index that is out of bounds is an error of its own line. So it is proved away, or checked, at once."""
 
 from collections.abc import Sequence
 

@@ -74,7 +74,7 @@ def _order_of(layout: Layout) -> list[int]:
 
 
 def _inputs(derivation: Derivation, numbers: Sequence[int]) -> tuple[Any, ...]:
-    return tuple([*map(derivation.input, numbers)])
+    return (*map(derivation.input, numbers),)
 
 
 def _sizes(numbers: Sequence[Any], layouts: Sequence[Layout]) -> list[Any]:

@@ -58,7 +58,7 @@ class Kernel:
 
     def explain(self, batch: Batch, origins: Sequence[int]) -> Explanation | None:
         if self._segment is None or not self._outputs:
-            return self._prepared and self._prepared.explain()
+            return None if self._prepared is None else self._prepared.explain()
         inputs, outs = _buffers(self._inputs, batch, origins), _buffers(self._outputs, batch, origins)
         given = [None if batch.memories[frame].is_late else out for (frame, *_), out in zip(self._outputs, outs)]
         return self._segment.explain(

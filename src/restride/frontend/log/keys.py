@@ -70,7 +70,7 @@ class Key(NamedTuple):
 
 
 def key_of(batch: Batch) -> tuple[Key, list[int], list[int]]:
-    """Also gives the offset of each frame in its memory, and the indices of the memories whose whole layout it rests on."""
+    """Also gives the offset of each frame in its memory, and the memories whose whole layout it rests on."""
     lines, memories = lines_of(batch.flat, batch.memories, batch.constants)
     used, written = views_of(lines), {memory for line in lines for memory in line.written}
     frames, origins, spread = [], [], []
@@ -97,7 +97,7 @@ def key_of(batch: Batch) -> tuple[Key, list[int], list[int]]:
 
 
 def _stretch_with(whole: Layout, views: Sequence[tuple[int, Layout]]) -> tuple[int, Layout]:
-    """For an array that says nothing of how its views see it, as the bytes of a file do. It has whole rows if it can."""
+    """For an array that says nothing of how its views see it, as the bytes of a file do. It has whole rows, if any."""
     lows, highs = zip(*[extent_of(*view) for view in views])
     _, (_, strides, dtype) = views[0]
     low, size = min(lows), max(highs) - min(lows)

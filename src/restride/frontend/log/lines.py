@@ -1,4 +1,4 @@
-"""The lines of a log. They are kept as one flat list, which is nearly a program's key, and are taken apart only when needed.
+"""The lines of a log. They are one flat list, which is nearly a program's key, and is taken apart only when needed.
 
 A line is its operation, and then the index of a memory and an offset in bytes for each operand and each result.
 """

@@ -16,8 +16,8 @@ _MOST_BYTES_KEPT_ALIVE = 48 << 20
 class Log:
     """`flat` has the lines. `by_owner` finds a memory by the identity of its owner, which may since have died.
 
-    `blanks` describes the late memories that are no line's result. `total` counts the lines of the whole call, and the log
-    is full once that reaches `limit`.
+    `blanks` describes the late memories that are no line's result. `total` counts the lines of the whole call,
+    and the log is full once that reaches `limit`.
     """
 
     total = _first = _held_bytes = 0

@@ -93,7 +93,7 @@ class OversizedMemory(LateMemory):
 
 
 class OutsideMemory(Memory):
-    """It had contents before. Its `address` is that of the first view that a line used, so a crop's corner is in no key.
+    """It had contents before. Its `address` is that of the first view in use, so a crop's corner is in no key.
 
     It `is_shared` if another memory of the log may cover the same bytes.
     """

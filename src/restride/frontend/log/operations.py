@@ -36,7 +36,7 @@ class Form(ABC):
 
     @abstractmethod
     def call(self, operands: Sequence[Any], numbers: Sequence[Any], into: Any) -> tuple[Any, Sequence[Any]]:
-        """A function of the library and its arguments. One that writes is not Python code, so no signal cuts it short."""
+        """A function of the library and its arguments. One that writes is compiled, so no signal cuts it short."""
 
 
 class Operation:

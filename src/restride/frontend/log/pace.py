@@ -1,6 +1,6 @@
 """How much a fused function may spend on becoming faster. All of it is paid for out of the time of its calls.
 
-Capturing a call costs a little. Where that was not won back, it is a *debt*, and calls run plain until they have repaid it.
+Capturing a call costs a little. What was not won back is a *debt*, and calls run plain until they have repaid it.
 Rewriting and compiling, which only later calls gain by, are paid from *funds*.
 
 A captured call estimates its own gain. Unless that is great, plain calls are run now and then to check it.
@@ -69,7 +69,7 @@ class Pace:
     def note_captured_call(
         self, seconds: float, loss: float, args: Sequence[Any], *, has_lines: bool, is_settled: bool
     ) -> None:
-        """`loss` is the estimate of what it took beyond a plain call. Once `is_settled`, no compile will change that."""
+        """`loss` is the estimate of what it took beyond a plain call. No compile changes that if `is_settled`."""
         checks = 0
         if seconds > _SHORTEST_COMPARED and has_lines and is_settled:
             rates, size = self._rates_for(args)
@@ -122,7 +122,7 @@ class Account:
         self._start += seconds
 
     def note_inference(self, seconds: float) -> None:
-        """A result's layout is worked out once, unless sizes never repeat. That is paid for from funds while they last."""
+        """A result's layout is worked out once, unless sizes never repeat. Funds pay for that while they last."""
         if self.pace.funds > 0:
             self.invest(seconds)
         else:

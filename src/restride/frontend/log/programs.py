@@ -143,7 +143,8 @@ class Run:
             return self._on_device(account)
         if program.kernel is None and self._is_worth_own_kernel():
             self._start(program, self._compile, account)
-        start, timing = pace.clock(), None
+        timing: Timing | None = None
+        start = pace.clock()
         if program.kernel is not None:
             timing = None if program.is_slower else program
             if timing:
@@ -179,7 +180,7 @@ class Run:
         self._batch.finish()
 
     def forced(self) -> None:
-        """By a kernel, however long that takes to make. Without one, `program.refusal` says why, and nothing has run."""
+        """By a kernel, however long that takes to make. Without one, `program.refusal` says why nothing has run."""
         program = self.program
         is_new_size = program.kernel is None and program.runs < _RUNS_BEFORE_OWN_KERNEL
         may_generalise = is_new_size and self._settings.backend in (None, "llvm")
@@ -244,6 +245,7 @@ class Run:
                 arrays = general.arrays(key, self._batch, self._origins)
                 if general.run(instance, *arrays, self._settings):
                     self._batch.begun = list
+                    self._settle()
                     return True
                 work = None if family.is_compiling else general.preparation(instance, *arrays, self._settings)
                 break
@@ -265,6 +267,7 @@ class Run:
                 arrays = general.arrays(self._key, self._batch, self._origins)
                 if general.run(instance, *arrays, self._settings):
                     self._batch.begun = list
+                    self._settle()
                     return True
                 break
         return False

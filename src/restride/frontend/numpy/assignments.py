@@ -65,7 +65,7 @@ class Assignments(Surveyor):
             if is_usual and not isinstance(value, generic)
             else None
         )
-        self._lines.latest = None
+        self._lines.latest = ()
         return self._remembered(key, (target, value), True, self._log.total, self._assign(target, value))
 
     def _assign(self, target: Any, value: Any) -> Any:

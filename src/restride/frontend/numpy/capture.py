@@ -90,7 +90,7 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         result = repeats.again(key, values, self.places)
         if result is not repeats.NOT_KNOWN:
             return result
-        self._lines.latest, total = None, self._log.total
+        self._lines.latest, total = (), self._log.total
         key = None if function in _NEVER_REPEATED else key
         return self._remembered(key, values, takes_numbers, total, self._call(function, args, kwargs))
 

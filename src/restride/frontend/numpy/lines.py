@@ -78,8 +78,8 @@ class Lines:
 
     def __init__(self, log: Log, places: Places, account: pace.Account) -> None:
         self._log, self._places, self._account = log, places, account
-        self.latest: tuple[NumpyOperation, Sequence[Any]] | None = None
-        """The operation and the operands of the line that was added last."""
+        self.latest: Any = None
+        """The operation and the operands of the line that was added last. They are kept only while this is not None."""
         self.has_decided = False
         """Whether a truth value has just been computed from work that was put off."""
 
@@ -134,7 +134,8 @@ class Lines:
         if delivery.has_positions and (mask is not None or not self._has_valid_indices(operation, operands)):
             return HAS_UNKNOWN_SHAPE if mask else Refusal("has an index that is out of bounds", may_raise=True)
         line, constants = self._placed(operation, operands)
-        self.latest = None if is_stepwise and len(operands) > 1 else (operation, operands)
+        if self.latest is not None:
+            self.latest = () if is_stepwise and len(operands) > 1 else (operation, operands)
         if target is not None:
             log.add(line, constants)
             return operands[target] if delivery.returns_target else None

@@ -70,7 +70,7 @@ class Operators(Surveyor):
             key, at = None, temporaries.reused(function, operands, self._log)
             if at is not None:
                 return self._in_temporary(function, operands, at)
-        self._lines.latest, total = None, self._log.total
+        self._lines.latest, total = (), self._log.total
         return self._remembered(key, operands, takes_numbers, total, self._operator(function, operands, is_tested))
 
     def _in_temporary(self, function: Any, operands: tuple[Any, ...], at: int) -> Any:

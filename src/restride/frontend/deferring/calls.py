@@ -1,0 +1,118 @@
+"""Calls: an array library's function may become a line, and a Python function is watched as its caller is."""
+
+from __future__ import annotations
+
+import sys
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+)
+from typing import Any
+
+import numpy as np
+
+from restride.frontend.capture import callees, python, twins
+from restride.frontend.capture.sites import RUN, Ready
+from restride.frontend.containers import leaves_in
+from restride.frontend.deferring.builtins import Builtins
+from restride.frontend.deferring.flushing import COMPILED, NUMPY_CALLABLES, NUMPY_TYPES
+from restride.frontend.deferring.instructions import QUIET_METHODS
+from restride.frontend.log import pace
+from restride.frontend.numpy.functions import Method, method_named
+from restride.frontend.wrappers import Fused
+
+_NUMPY_WRITTEN_ON_ARRAYS = (
+    "numpy.ma",
+    "numpy.polynomial",
+    "numpy.testing",
+    "numpy.matrixlib",
+    "numpy.lib._index_tricks",
+)
+_OWN_HELPERS = (python.summed, python.reduced, python.constructed)
+
+
+class Deferring(Builtins):
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_private: bool = False) -> Any:
+        self._hooks += 1
+        kind = type(function)
+        if kind is FunctionType:
+            return self._python_function(function, args, kwargs)
+        if kind in NUMPY_CALLABLES or function is np.ndindex:
+            result = self._noted(self.numpy.call(function, args, kwargs))
+        elif kind is BuiltinFunctionType and type(function.__self__) in NUMPY_TYPES:
+            result = self._noted(self.numpy.call(method_named(function.__name__), (function.__self__, *args), kwargs))
+        elif kind is BuiltinFunctionType and issubclass(type(function.__self__), self._tensor):
+            result = self._noted(self.torch.call(function, args, kwargs))
+        elif issubclass(kind, Fused):
+            return self._nested(function, args, kwargs)
+        elif (found := callees.through(self, function, args, kwargs)) is not None:
+            return found
+        elif (package := python.package_of(function)) == "numpy" and not isinstance(function, np.vectorize):
+            is_method = kind is MethodDescriptorType and function.__objclass__ is np.ndarray
+            result = self._noted(self.numpy.call(Method(function.__name__) if is_method else function, args, kwargs))
+        elif self._tensor and kind in COMPILED and _is_pytorchs(function, package):
+            result = self._noted(self.torch.call(function, args, kwargs))
+        else:
+            return self._compiled(function, package, args, kwargs, is_private)
+        return function if result is RUN else Ready([result])
+
+    def _nested(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Another fused callable is part of this call, unless it has options that this call lacks."""
+        inner, options = function._restride_target, function._restride_calls.options
+        if (
+            "out" in kwargs
+            or not options.views
+            or options.semantics == "numpy"
+            or (options.strict and not self._is_strict)
+        ):
+            return self._stopped(function, args, kwargs, None)
+        return self.call(inner, args, kwargs)
+
+    def _python_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        twin = twins.twin_of(function)
+        if twin.is_useful and twin.code is not None:
+            return twin.of(function)
+        package = twin.package
+        if package == "numpy" and not function.__module__.startswith(_NUMPY_WRITTEN_ON_ARRAYS):
+            result = RUN if function in QUIET_METHODS else self._noted(self.numpy.call(function, args, kwargs))
+            return function if result is RUN else Ready([result])
+        if package == "restride" and function not in _OWN_HELPERS:
+            if not hasattr(function, "tables_among"):
+                return self._stopped(function, args, kwargs, None)
+            if any(issubclass(type(leaf), self._tensor) for leaf in leaves_in(args[:1])):
+                result = self._noted(self.torch.call_ours(function, args, kwargs))
+            else:
+                result = self._noted(self.numpy.call_ours(function, args, kwargs, function.tables_among(args, kwargs)))
+            return function if result is RUN else Ready([result])
+        if package == "torch" and self._tensor and self.torch.is_unwatched(function):
+            return self._stopped(function, args, kwargs)
+        is_standard, is_busy = package in sys.stdlib_module_names, self.is_forced or bool(self.log.memories)
+        if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
+            is_harmless = package == "random" and (not is_busy or self._is_plain((args[1:], kwargs)))
+            return function if is_harmless else self._stopped(function, args, kwargs)
+        if not is_busy and not self._has_large(args) and (is_standard or not twin.is_worth_a_look()):
+            return function
+        if not twin.is_made and (self.is_forced or self.account.has_funds):
+            start = pace.clock()
+            twin.make()
+            self.account.invest(pace.clock() - start)
+        if twin.code is None:
+            return self._stopped(
+                function, args, kwargs, "awaits or yields from another generator, which is not watched"
+            )
+        self._has_unproved_twins = True
+        return twin.of(function)
+
+    def _has_large(self, args: tuple[Any, ...]) -> bool:
+        if self._tensor and any(issubclass(type(x), self._tensor) and self.torch.is_at_work(x) for x in args):
+            return True
+        return self.numpy.has_large(args)
+
+
+def _is_pytorchs(function: Any, package: str) -> bool:
+    """The getter of a tensor's attribute counts too."""
+    if type(function) is MethodWrapperType and function.__name__ == "__get__":
+        package = python.package_of(function.__self__)
+    return package == "torch"

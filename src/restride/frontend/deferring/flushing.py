@@ -1,0 +1,204 @@
+"""One call's log, its breaks, and which values other code may have without a flush."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from types import (
+    BuiltinFunctionType,
+    FrameType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from restride._support.errors import FusionError
+from restride._support.importing import imported
+from restride.frontend.breaks import Break, break_at_caller
+from restride.frontend.capture import python
+from restride.frontend.capture.python import MISSING
+from restride.frontend.capture.sites import ATOMS, RUN, Capture, Loop
+from restride.frontend.containers import is_container, leaves_in
+from restride.frontend.log import pace, programs
+from restride.frontend.log.log import Log
+from restride.frontend.log.replay import Batch
+from restride.frontend.numpy.capture import NumpyCapture
+from restride.frontend.numpy.functions import name_of
+from restride.frontend.options import Options
+from restride.runtime import Explanation, current_settings
+
+_HOOK_SECONDS, _LINE_SECONDS, _CALL_SECONDS = 1e-6, 6e-6, 1e-5  # about what capturing costs
+NUMPY_TYPES = frozenset({np.ndarray, np.memmap, np.flatiter, *np.ScalarType} - ATOMS - {memoryview})
+NUMPY_CALLABLES = frozenset({np.ufunc, type(np.sum)})
+COMPILED = frozenset({BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType, type})
+IS_UNSEEN = "is code that restride cannot see into"
+
+
+_repeatable = functools.lru_cache(16)(lambda settings: settings._replace(repeatable=True))
+
+
+class Flushing(Capture):
+    """With `explanations`, each segment is only planned and its lines are run by their library."""
+
+    def __init__(
+        self, options: Options, account: pace.Account, *, is_forced: bool, is_explaining: bool = False
+    ) -> None:
+        self.account, self.is_forced, self.is_explaining = account, is_forced or is_explaining, is_explaining
+        self._is_strict = options.strict
+        self.log = Log(self._run)
+        self.numpy = NumpyCapture(self)
+        self._tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+        self.breaks: list[Break] = []
+        self.explanations: dict[object, Explanation] = {}
+        self.failure: FusionError | None = None
+        self._hooks = self._charged_lines = 0
+        self._loops: dict[Loop, tuple[int, int]] = {}
+        self._resuming: FrameType | None = None
+        self._has_unproved_twins = self._is_last = self._is_over = False
+
+    @functools.cached_property
+    def torch(self) -> Any:
+        return imported("restride.frontend.torch.capture").TorchCapture(self)
+
+    def expose(self) -> None:
+        if self.log.memories:
+            self.log.flush()
+
+    def finish(self) -> None:
+        """The last flush. An explanation needs no values from it, unless the function's state gets some."""
+        self._is_over = True
+        self._is_last = self.is_explaining and not self.log.writes_outside
+        self.log.flush(only_plans=self._is_last)
+
+    def close(self, args: Sequence[Any]) -> None:
+        """The call is over, and its log is flushed."""
+        if not self.is_forced:
+            self._charge()
+            self.account.loss += _CALL_SECONDS
+            self.account.close(args, has_lines=self.log.total > 0)
+        self.log = self.numpy = self.torch = self._resuming = None  # type: ignore[assignment]
+
+    def _charge(self) -> None:
+        self.account.loss += self._hooks * _HOOK_SECONDS + (self.log.total - self._charged_lines) * _LINE_SECONDS
+        self._hooks, self._charged_lines = 0, self.log.total
+
+    def _run(self, batch: Batch) -> None:
+        settings = current_settings()
+        if self._is_strict:
+            settings = _repeatable(settings)
+        run = programs.Run(batch, settings)
+        if self.is_forced and not self._is_over:
+            self.follow([owner for memory, owner in zip(batch.memories, batch.alive) if not memory.is_selection])
+        if self.is_explaining:
+            self._explain(run)
+        elif self.is_forced or settings.backend is not None:
+            run.forced()
+        else:
+            run.paced(self.account)
+            return
+        if run.program.refusal is not None:
+            self.note_break("a chain of operations", f"has no kernel: {run.program.refusal}")
+        if batch.begun is None and not self._is_last:
+            batch.finish()
+
+    def _explain(self, run: programs.Run) -> None:
+        if run.program not in self.explanations and (found := run.explained()) is not None:
+            self.explanations[run.program] = found
+
+    def note_break(self, function: Any, reason: str) -> None:
+        if not self.is_forced:
+            return
+        is_pytorchs = type(function) in COMPILED and python.package_of(function) == "torch"
+        name = function if isinstance(function, str) else function.__name__ if is_pytorchs else name_of(function)
+        found = break_at_caller(name, reason)
+        if self.is_explaining:
+            if not any(known[1:] == found[1:] and (known == found or "values" in reason) for known in self.breaks):
+                self.breaks.append(found)
+        elif self._is_strict:
+            self.failure = self.failure or FusionError(str(found))
+            raise self.failure
+
+    def stop(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], reason: str | None, *, may_raise: bool = False
+    ) -> Any:
+        if not self.is_forced:
+            self.expose()
+            return RUN
+        leaves = leaves_in((getattr(function, "__self__", None), list(args), kwargs))
+        has_arrays = any(map(self._is_at_work, leaves))
+        is_noticed = python.package_of(function) not in python.NEVER_BREAKING or function in (print, input, open)
+        if reason is not None and not (has_arrays or (self.log.flat and is_noticed)):
+            reason = None
+        if reason is not None and not may_raise:
+            self.note_break(function, reason)
+        self.expose()
+        if not has_arrays and not any(
+            python.lookup(type(leaf), "__array_interface__") is not MISSING and type(leaf) not in NUMPY_TYPES
+            for leaf in leaves
+        ):
+            return RUN
+        result = function(*args, **kwargs)
+        if reason is not None and may_raise:
+            self.note_break(function, reason)
+        self.follow([result])
+        return result
+
+    def follow(self, values: Sequence[Any]) -> None:
+        """Work on the arrays among these is put off whatever its size."""
+        for value in values:
+            if type(value) in NUMPY_TYPES:
+                self.numpy.follow(value)
+            elif issubclass(type(value), self._tensor):
+                self.torch.follow(value)
+            elif type(value) not in ATOMS and is_container(type(value)):
+                self.follow(leaves_in([value]))
+
+    def _is_idle(self) -> bool:
+        """Whether any code may run."""
+        self._hooks += 1
+        return not self.log.memories and not self.is_forced
+
+    def _is_finished(self, value: Any) -> bool:
+        if issubclass(type(value), self._tensor) or type(value).__module__ == "torch":
+            return self.torch.is_finished(value)
+        return self.numpy.is_finished(value)
+
+    def _is_at_work(self, value: Any) -> bool:
+        """Whether it is an array on which work would be put off."""
+        if type(value) in NUMPY_TYPES:
+            return self.numpy.is_at_work(value)
+        return issubclass(type(value), self._tensor) and self.torch.is_at_work(value)
+
+    def _is_plain(self, value: Any) -> bool:
+        return python.is_plain(value, self._is_finished)
+
+    def _holds_nothing_late(self, value: Any) -> bool:
+        if issubclass(type(value), self._tensor):
+            return not self.torch.is_late(value)
+        if type(value) is FunctionType:
+            return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
+        return (
+            (
+                type(value) is BuiltinFunctionType
+                and python.package_of(value) != "builtins"
+                and not isinstance(value.__self__, np.ndarray | np.generic)
+            )
+            or type(value) in NUMPY_CALLABLES
+            or python.is_instance_of_python_class(value)
+            or self._is_finished(value)
+        )
+
+    def _is_key(self, key: Any) -> bool:
+        """Whether hashing and comparing it runs no code, and reads nothing late."""
+        return python.is_plain(key, self._is_hashed_freely)
+
+    def _is_hashed_freely(self, value: Any) -> bool:
+        kind: Any = type(value)
+        if kind.__hash__ is object.__hash__ or kind in (BuiltinFunctionType, MethodWrapperType):
+            return True
+        return kind.__hash__ is self._tensor.__hash__ or self._is_finished(value)

@@ -1,0 +1,123 @@
+"""Iteration. A loop cuts a long log at one of its turns, and goes on as plain code once it puts nothing off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import (
+    FrameType,
+    FunctionType,
+    GeneratorType,
+)
+from typing import Any
+
+import numpy as np
+
+from restride.frontend.capture import python, twins
+from restride.frontend.capture.python import MISSING
+from restride.frontend.capture.sites import RUN, Loop
+from restride.frontend.deferring.flushing import NUMPY_TYPES
+from restride.frontend.deferring.instructions import Instructions
+from restride.frontend.log.lines import stencils_in
+
+_IDLE_TURNS, _IDLE_TURNS_WITH_WORK = 8, 64
+# The log is cut at a loop's turn once it has so many lines or stencils, so that the loop repeats one short program.
+_CUT, _CUT_IN_INNER_LOOP = (128, 3), (256, 12)
+
+
+class Watched:
+    """Items that are taken in a way that looks after the log already."""
+
+    def __init__(self, first: Any, rest: Iterator[Any]) -> None:
+        self._first, self._rest = [first], rest
+
+    def __iter__(self) -> Watched:
+        return self
+
+    def __next__(self) -> Any:
+        return self._first.pop() if self._first else next(self._rest)
+
+
+class Loops(Instructions):
+    def iterate(self, value: Any) -> Any:
+        kind = type(value)
+        if (
+            kind in python.ITERATED_FREELY
+            or kind in (Watched, np.ndindex)
+            or self._is_idle()
+            or (python.lookup(kind, "__next__") is not MISSING and python.package_of(kind) in ("builtins", "itertools"))
+        ):
+            return RUN
+        method = python.lookup(kind, "__iter__")
+        if type(method) is FunctionType:
+            return self.invoke(method, value)
+        if not self._gives_items_freely(value):
+            self.expose()
+        return RUN
+
+    def _gives_items_freely(self, iterable: Any) -> bool:
+        kind = type(iterable)
+        if kind in python.ITERATED_FREELY or kind in (Watched, np.ndindex) or python.is_tuple(kind):
+            return True
+        if kind in NUMPY_TYPES:
+            return kind is not np.flatiter and self.numpy.iterates_freely(iterable)
+        inner = python.inner_iterables(iterable)
+        return inner is not None and all(map(self._gives_items_freely, inner))
+
+    def _before_next(self, iterator: Any) -> None:
+        if type(iterator) is enumerate:
+            iterator = next(python.inner_iterables(iterator) or iter(()), iterator)
+        if type(iterator) is GeneratorType and twins.is_rewritten(iterator.gi_code):
+            self._resuming = None if iterator.gi_running else iterator.gi_frame
+        elif self.log.memories and not self._gives_items_freely(iterator):
+            self.log.flush()
+
+    def resumes(self, frame: FrameType) -> bool:
+        is_trusted, self._resuming = frame is self._resuming, None
+        return is_trusted
+
+    def _is_fruitless(self, idle_turns: int) -> bool:
+        return idle_turns >= (_IDLE_TURNS_WITH_WORK if self.log.flat else _IDLE_TURNS) and not self.is_forced
+
+    def turn(self, loop: Loop, iterator: Any) -> bool:
+        log = self.log
+        total, idle_turns = self._loops.get(loop, (-1, 0))
+        idle_turns = idle_turns + 1 if total == log.total else 0
+        self._loops[loop] = log.total, idle_turns
+        if not idle_turns:
+            self._charge()
+        if self._is_fruitless(idle_turns) or (not idle_turns and not self.is_forced and self.account.is_losing):
+            self.expose()
+            return True
+        lines, stencils = _CUT_IN_INNER_LOOP if loop.is_nested else _CUT
+        if not idle_turns and (
+            log.count >= lines or (log.count > 2 * stencils and stencils_in(tuple(log.flat)) >= stencils)
+        ):
+            log.flush()
+        if iterator is not None and type(iterator) not in python.ITERATED_FREELY:
+            self._before_next(iterator)
+        return False
+
+    def unpack(self, value: Any) -> Any:
+        if type(value) in (GeneratorType, map, enumerate):
+            return self._watched_items(value)
+        if self._is_idle() or self._gives_items_freely(value):
+            return value
+        if type(python.lookup(type(value), "__iter__")) is FunctionType:
+            return self._watched_items(self.iterate(value))
+        self.expose()
+        return value
+
+    def _watched_items(self, iterator: Any) -> Iterator[Any]:
+        function: Any = None
+        idle_turns = 0
+        if type(iterator) is map and len(parts := [*iterator.__reduce__()[1]]) == 2:
+            function, iterator = parts
+        while not self._is_fruitless(idle_turns):
+            total = self.log.total
+            self._before_next(iterator)
+            if (item := next(iterator, MISSING)) is MISSING:
+                return
+            yield item if function is None else self.invoke(function, item)
+            idle_turns = idle_turns + 1 if total == self.log.total else 0
+        self.expose()
+        yield from iterator if function is None else map(function, iterator)
