@@ -38,7 +38,7 @@ class Twin:
 
     def is_worth_a_look(self) -> bool:
         """Code that has never put anything off is watched ever more rarely."""
-        self.calls += 1
+        self.calls += self.is_made
         return self.calls <= _IDLE_CALLS or self.calls.bit_count() == 1
 
     def of(self, function: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -92,7 +93,7 @@ class Deferring(Builtins):
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
             is_harmless = package == "random" and (not is_busy or self._is_plain((args[1:], kwargs)))
             return function if is_harmless else self._stopped(function, args, kwargs)
-        if not is_busy and not self._has_large(args) and (is_standard or not twin.is_worth_a_look()):
+        if not is_busy and (is_standard or not twin.is_worth_a_look()) and not self._has_large((*args, *kwargs.values())):
             return function
         if not twin.is_made and (self.is_forced or self.account.has_funds):
             start = pace.clock()
@@ -105,10 +106,15 @@ class Deferring(Builtins):
         self._has_unproved_twins = True
         return twin.of(function)
 
-    def _has_large(self, args: tuple[Any, ...]) -> bool:
-        if self._tensor and any(issubclass(type(x), self._tensor) and self.torch.is_at_work(x) for x in args):
-            return True
-        return self.numpy.has_large(args)
+    def _has_large(self, values: Iterable[Any]) -> bool:
+        """Lists and dicts are judged by their first items."""
+        for value in values:
+            for _ in range(2):
+                if type(value) in (list, tuple, dict) and value:
+                    value = next(iter(value.values() if type(value) is dict else value))
+            if self.numpy.has_large((value,)) or (issubclass(type(value), self._tensor) and self._is_at_work(value)):
+                return True
+        return False
 
 
 def _is_pytorchs(function: Any, package: str) -> bool:

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from restride._support.cache import BoundedCache
+
 clock: Callable[[], float] = time.perf_counter
 """Every duration that decides which way a call goes is read from this."""
 
@@ -22,6 +24,8 @@ _ALLOWANCE, _MOST_FUNDS = 0.06, 1.0
 _MOST_CREDIT = 0.05  # the savings that are remembered, and that a change of workload can then lose
 _LOSS_OF_ONE_CALL = 0.01
 _SHORTEST_COMPARED, _SAMPLES = 1e-4, 4
+_MOST_SAVED_LATER = 0.9  # of a call's own time
+_MOST_OPERATIONS = 1024
 _CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
 _FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
 
@@ -43,12 +47,14 @@ class _Rates:
 class Pace:
     """The accounts of one function, in seconds."""
 
-    __slots__ = ("_rates", "_streak", "debt", "funds", "plain_calls_due")
+    __slots__ = ("_rates", "_streak", "debt", "funds", "is_better_alone", "plain_calls_due")
 
     def __init__(self) -> None:
         self.debt, self.funds = 0.0, _ALLOWANCE
         self.plain_calls_due = 0
         """Calls run plain while this is positive."""
+        self.is_better_alone: BoundedCache[bool] = BoundedCache(_MOST_OPERATIONS)
+        """For an operation that begins a log: whether nothing ever follows it, and its library is the faster."""
         self._streak = 0
         self._rates: defaultdict[int, _Rates] = defaultdict(_Rates)
 
@@ -96,10 +102,12 @@ class Pace:
 class Account:
     """One captured call. `loss` is what it has taken beyond the plain call's time, and is negative for a saving."""
 
-    __slots__ = ("_counted", "_start", "is_settled", "loss", "pace")
+    __slots__ = ("_counted", "_start", "is_settled", "loss", "pace", "saved_later")
 
     def __init__(self, pace: Pace) -> None:
         self.pace, self.loss, self.is_settled = pace, 0.0, True
+        self.saved_later = 0.0
+        """What its kernels are expected to save in a backward pass."""
         self._start = self._counted = clock()
 
     @property
@@ -130,7 +138,8 @@ class Account:
 
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
         seconds = self._earn() - self._start
-        self.pace.note_captured_call(seconds, self.loss, args, has_lines=has_lines, is_settled=self.is_settled)
+        saved = min(self.saved_later, _MOST_SAVED_LATER * seconds)
+        self.pace.note_captured_call(seconds - saved, self.loss - saved, args, has_lines=has_lines, is_settled=self.is_settled)
 
     def _earn(self) -> float:
         now = clock()

@@ -29,6 +29,7 @@ _LEAST_PLAIN_SECONDS = 1e-3  # that a key or a family has taken, before it is co
 _LEAST_RUN_SECONDS = 5e-5
 _FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
 _TRIALS = 3
+_GAIN_OF_ONE_LINE = 1.1  # that pays for putting it off
 _SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
 _LEAST_DEVICE_WORK, _DEVICE_SECONDS_SAVED = 64 << 20, 5e-13  # bytes, and for each byte
 _COMPILED_AT_ONCE = 1 << 30  # bytes of work
@@ -73,12 +74,16 @@ class Program(Timing):
         self.backward[gradient] = min(least, seconds), work, runs + 1
 
     @property
-    def is_slower(self) -> bool:
-        """A gain in the backward pass makes up for no loss in the forward pass, since none need come."""
+    def saved_later(self) -> float:
+        """The seconds that a run of the kernel saves in backward passes, as far as those have followed."""
         if not self.backward or self.plain == math.inf:
-            return super().is_slower
-        lost = sum([seconds - work * self.plain for seconds, work, runs in self.backward.values() if runs >= _TRIALS])
-        return self.trials >= _TRIALS and self.fused + max(lost, 0.0) / self.work > self.plain
+            return 0.0
+        saved = [(work * self.plain - seconds) * runs for seconds, work, runs in self.backward.values() if runs > 1]
+        return sum(saved) / max(self.trials, *[runs for *_, runs in self.backward.values()])
+
+    @property
+    def is_slower(self) -> bool:
+        return self.trials >= _TRIALS and self.fused - self.saved_later / self.work > self.plain
 
     @property
     def has_no_kernel(self) -> bool:
@@ -141,6 +146,7 @@ class Run:
         program, family = self.program, self.program.family
         if self._batch.tape is not None and not self._batch.tape.on_host:
             return self._on_device(account)
+        self._note_first_line(account.pace.is_better_alone)
         if program.kernel is None and self._is_worth_own_kernel():
             self._start(program, self._compile, account)
         timing: Timing | None = None
@@ -154,6 +160,7 @@ class Run:
         if timing is not None:
             seconds = pace.clock() - start
             account.loss += _FLUSH_SECONDS
+            account.saved_later += program.saved_later
             timing.fused, timing.trials = min(timing.fused, seconds / program.work), timing.trials + 1
             rate = min(timing.plain, family.plain if timing.plain == math.inf else math.inf)
             account.loss += seconds - program.work * (_SECONDS_PER_BYTE if rate == math.inf else rate)
@@ -169,6 +176,15 @@ class Run:
         for timing in (program, family):
             timing.plain = min(timing.plain, (seconds - copying) / program.work)
             timing.plain_seconds += seconds
+
+    def _note_first_line(self, is_better_alone: BoundedCache[bool]) -> None:
+        program, lines = self.program, self._key.lines
+        if len(lines) > 1:
+            is_better_alone.add(lines[0][0], False)
+        elif program.runs > _TRIALS and lines[0][0] not in is_better_alone:
+            is_close = program.trials >= _TRIALS and program.fused * _GAIN_OF_ONE_LINE > program.plain
+            if is_close or program.has_no_kernel or program.work * program.plain < _LEAST_RUN_SECONDS:
+                is_better_alone.add(lines[0][0], True)
 
     def _on_device(self, account: Account) -> None:
         """The host's clock says nothing of a device's work, so bytes decide."""

@@ -23,6 +23,7 @@ from restride.graph import Node, Source, reshape
 from restride.graph.elementwise import Term
 
 FLOAT_LAYOUT: Layout = (), (), FLOAT64
+_COPY = torch.ops.aten.copy_.default
 
 
 class Mark(enum.Enum):
@@ -117,6 +118,8 @@ class Operator(Form):
     def call(self, operands: Sequence[Any], numbers: Sequence[Any], into: Any) -> tuple[Any, Sequence[Any]]:
         args, kwargs = self.arguments(operands, numbers)
         function = self.signature.function
+        if into is not None and self.filling is _COPY:
+            return _COPY, (into.view(operands[0].shape), operands[0])
         if into is not None:
             function, kwargs = self.filling, kwargs | {"out": into}
         return functools.partial(function, **kwargs) if kwargs else function, args
@@ -125,6 +128,8 @@ class Operator(Form):
     def filling(self) -> Any:
         """An overload that gives the same result in `out=`, if there is a sure one."""
         function = self.signature.function
+        if self.name in ("clone.default", "_to_copy.default"):
+            return _COPY
         is_safe = torch.Tag.pointwise in function.tags or self.name in ("cat.default", "stack.default")
         if not is_safe or len(function._schema.returns) != 1 or self.signature.rank_before is not None:
             return None

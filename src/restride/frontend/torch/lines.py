@@ -87,15 +87,19 @@ class Lines:
             _recordings.add(name, recording)
         if isinstance(recording, Refusal):
             return recording
-        if not recording.fuses_well and not self._host.is_forced:
+        if not self._host.is_forced and (not recording.fuses_well or self._is_better_alone(recording)):
             return NO_BREAK
         return self._put_off(recording, given)
+
+    def _is_better_alone(self, recording: Recording) -> bool:
+        operations = [] if self._log.flat else [step.operation for step in recording.steps if step.operation]
+        return len(operations) == 1 and self._host.account.pace.is_better_alone.get(operations[0], False)
 
     def _recorded(self, name: Any, function: Function, args: Any, kwargs: Any, given: Arguments) -> Any:
         """The call itself is recorded, so nothing is computed twice."""
         account = self._host.account
         account.is_settled = False
-        if not account.has_funds:
+        if account.is_losing:
             return NO_BREAK
         self._host.expose()
         recorder = Recorder(function, given.tensors, given.floats)
