@@ -93,7 +93,11 @@ class Deferring(Builtins):
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
             is_harmless = package == "random" and (not is_busy or self._is_plain((args[1:], kwargs)))
             return function if is_harmless else self._stopped(function, args, kwargs)
-        if not is_busy and (is_standard or not twin.is_worth_a_look()) and not self._has_large((*args, *kwargs.values())):
+        if (
+            not is_busy
+            and (is_standard or not twin.is_worth_a_look())
+            and not self._has_large((*args, *kwargs.values()))
+        ):
             return function
         if not twin.is_made and (self.is_forced or self.account.has_funds):
             start = pace.clock()

@@ -139,7 +139,9 @@ class Account:
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
         seconds = self._earn() - self._start
         saved = min(self.saved_later, _MOST_SAVED_LATER * seconds)
-        self.pace.note_captured_call(seconds - saved, self.loss - saved, args, has_lines=has_lines, is_settled=self.is_settled)
+        self.pace.note_captured_call(
+            seconds - saved, self.loss - saved, args, has_lines=has_lines, is_settled=self.is_settled
+        )
 
     def _earn(self) -> float:
         now = clock()

@@ -177,6 +177,10 @@ class TorchOperation(Operation):
     saves: frozenset[int] = frozenset()
 
     @functools.cached_property
+    def has_positions(self) -> bool:
+        return bool(self.graph.positions)
+
+    @functools.cached_property
     def is_pointwise(self) -> bool:
         return (
             torch.Tag.pointwise in getattr(self.form.signature.function, "tags", ())

@@ -13,7 +13,7 @@ from restride._support.cache import BoundedCache
 from restride.arrays.torch import host_view
 from restride.frontend.log import indices, pace
 from restride.frontend.log.library import Host
-from restride.frontend.torch import ambient
+from restride.frontend.torch import ambient, sizes
 from restride.frontend.torch.arguments import Arguments, substituted
 from restride.frontend.torch.forms import TorchOperation
 from restride.frontend.torch.functions import Function
@@ -26,10 +26,23 @@ NO_BREAK = Refusal(None)
 _RECORDING_SECONDS = 1e-4  # about what a dispatch mode adds to a call
 
 _recordings: BoundedCache[Recording | Refusal] = BoundedCache(8192)
+_for_any_size: BoundedCache[Recording] = BoundedCache(1024)
 
 
 def forget() -> None:
     _recordings.clear()
+    _for_any_size.clear()
+
+
+def _keep(name: object, general: object, recording: Recording | Refusal, given: Arguments) -> None:
+    _recordings.add(name, recording)
+    if (
+        general
+        and general not in _for_any_size
+        and isinstance(recording, Recording)
+        and sizes.is_general(recording, given.tensors)
+    ):
+        _for_any_size.add(general, recording)
 
 
 def is_tracked(tensor: torch.Tensor, value: Value | None) -> bool:
@@ -76,15 +89,23 @@ class Lines:
             return NO_BREAK
         recording = _recordings.get(name := tuple(key))
         if recording is None:
-            if hasattr(function.call, "tables_among"):
+            start, pattern = pace.clock(), sizes.pattern_of(given.tensors)
+            general = pattern and (
+                *[part[2:] if type(part) is tuple and part is not modes else part for part in key],
+                pattern,
+            )
+            if general and (known := _for_any_size.get(general)):
+                recording = sizes.resized(known, given.tensors)
+                self._host.account.note_inference(pace.clock() - start)
+            elif hasattr(function.call, "tables_among"):
                 recording = own_recording(function.call, args, kwargs, given.tensors, [modes[0] and x for x in follows])
             elif self._host.is_forced:
                 recording = _recorded_on_zeros(function, args, kwargs, given, follows)
             else:
-                return self._recorded(name, function, args, kwargs, given)
+                return self._recorded((name, general), function, args, kwargs, given)
             if recording is None:
                 return Refusal("is not fused with these arguments")
-            _recordings.add(name, recording)
+            _keep(name, general, recording, given)
         if isinstance(recording, Refusal):
             return recording
         if not self._host.is_forced and (not recording.fuses_well or self._is_better_alone(recording)):
@@ -95,7 +116,7 @@ class Lines:
         operations = [] if self._log.flat else [step.operation for step in recording.steps if step.operation]
         return len(operations) == 1 and self._host.account.pace.is_better_alone.get(operations[0], False)
 
-    def _recorded(self, name: Any, function: Function, args: Any, kwargs: Any, given: Arguments) -> Any:
+    def _recorded(self, names: Any, function: Function, args: Any, kwargs: Any, given: Arguments) -> Any:
         """The call itself is recorded, so nothing is computed twice."""
         account = self._host.account
         account.is_settled = False
@@ -105,7 +126,8 @@ class Lines:
         recorder = Recorder(function, given.tensors, given.floats)
         refusal = recorder.run(args, kwargs)
         start = pace.clock()
-        recording = _recordings.add(name, refusal or recorder.recording())
+        recording = refusal or recorder.recording()
+        _keep(*names, recording, given)
         account.note_inference(pace.clock() - start + _RECORDING_SECONDS)
         return recorder.result if recorder.has_run else recording
 
@@ -157,7 +179,7 @@ class Lines:
         target = operation.form.target
         if target is not None and not self._can_write(operation, operands, target):
             return self._run_now(operation, operands, floats)
-        if operation.graph.positions and not self._has_valid_indices(operation, operands):
+        if operation.has_positions and not self._has_valid_indices(operation, operands):
             return self._run_now(operation, operands, floats)
         for at, tensor in enumerate(operands):
             if (log.has_borrowed or at == target or self.value_of(tensor) is None) and log.memories:

@@ -18,7 +18,12 @@ def _reduced(losses: Term, reduction: int) -> Node:
 
 @rule("binary_cross_entropy_with_logits")
 def _cross_entropy_with_logits(
-    call: Call, logits: Node, target: Node, weight: Node | None = None, pos_weight: Node | None = None, reduction: int = 1
+    call: Call,
+    logits: Node,
+    target: Node,
+    weight: Node | None = None,
+    pos_weight: Node | None = None,
+    reduction: int = 1,
 ) -> Node:
     each = _elementwise(call, logits, target, weight, pos_weight)
     x, y = each.term(logits), each.term(target)
