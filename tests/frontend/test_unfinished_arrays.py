@@ -21,6 +21,15 @@ class Last:
 class Reader:
     def __init__(self, x): self.total = x.sum()
     def __lt__(self, other): return bool(s.u[0, 1] % 2)
+class Lease:
+    def __init__(self, x): self.x = x
+    def __del__(self):
+        s.log.append(float(self.x.sum()))
+        self.x[...] = 0
+def leased(x):
+    lease = Lease(x)
+    lease.x += 1
+    return lease.x * 2
 def stream(x):
     try: yield (x := x + 1)
     finally: s.log.append(float(x.sum()))
@@ -33,6 +42,10 @@ def refreshed_once(k):
 """
 
 BODIES = [
+    # Finalizers
+    "lease = Lease(a); y = a * 2; del lease; return y + a",
+    "y = leased(a); return y + a",
+    "return leased(a)",
     # Methods that carry their array with them
     "return (a + 1).__add__(1)",
     "return (a + 1).__getitem__((0, 1))",

@@ -36,6 +36,8 @@ _OWN_HELPERS = (python.summed, python.reduced, python.constructed)
 
 class Deferring(Builtins):
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_private: bool = False) -> Any:
+        if self.log.mortals:
+            self._bury_mortals()
         self._hooks += 1
         kind = type(function)
         if kind is FunctionType:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Sequence
 from types import (
     BuiltinFunctionType,
@@ -42,6 +43,13 @@ IS_UNSEEN = "is code that restride cannot see into"
 _repeatable = functools.lru_cache(16)(lambda settings: settings._replace(repeatable=True))
 
 
+def _fewest_references(values: Sequence[Any]) -> int:
+    return min(map(sys.getrefcount, values))
+
+
+_ONE_HOLDER = _fewest_references([[]])
+
+
 class Flushing(Capture):
     """With `explanations`, each segment is only planned and its lines are run by their library."""
 
@@ -59,6 +67,7 @@ class Flushing(Capture):
         self._hooks = self._charged_lines = 0
         self._loops: dict[Loop, tuple[int, int]] = {}
         self._resuming: FrameType | None = None
+        self._mortals: dict[int, weakref.ref[Any]] = {}
         self._has_unproved_twins = self._is_last = self._is_over = False
 
     @functools.cached_property
@@ -157,6 +166,21 @@ class Flushing(Capture):
                 self.torch.follow(value)
             elif type(value) not in ATOMS and is_container(type(value)):
                 self.follow(leaves_in([value]))
+
+    def _note_mortal(self, value: Any) -> None:
+        """For an object with a `__del__`. Dropping it is no instruction, so a log holds it, and the next site looks."""
+        if type(python.lookup(type(value), "__del__")) is FunctionType and type(value).__weakrefoffset__:
+            self._mortals[id(value)] = weakref.ref(value)
+            self._hold_mortals()
+
+    def _hold_mortals(self) -> None:
+        self._mortals = {key: found for key, found in self._mortals.items() if found() is not None}
+        if self.log.memories:
+            self.log.mortals = [found() for found in self._mortals.values()]
+
+    def _bury_mortals(self) -> None:
+        if _fewest_references(self.log.mortals) == _ONE_HOLDER:
+            self.log.flush()
 
     def _is_idle(self) -> bool:
         """Whether any code may run."""

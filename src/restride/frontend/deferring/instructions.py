@@ -28,12 +28,14 @@ QUIET_METHODS = frozenset({getattr(kind, name) for kind in _QUIET_MANAGERS for n
 
 class Instructions(Flushing):
     def operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
+        if self.log.mortals:
+            self._bury_mortals()
         first, last = type(operands[0]), type(operands[-1])
         if issubclass(first, self._tensor) or (issubclass(last, self._tensor) and function is not operator.contains):
             return self._noted(self.torch.operator(function, operands, is_tested))
         if first in NUMPY_TYPES or (last in NUMPY_TYPES and function is not operator.contains):
             result = self.numpy.operator(function, operands, is_tested)
-            return self._noted(result) if self._has_unproved_twins else result
+            return self._noted(result)
         if self._is_idle():
             return RUN
         if function is operator.contains and first in (dict, set, frozenset, collections.OrderedDict):
@@ -57,12 +59,17 @@ class Instructions(Flushing):
         )
 
     def _noted(self, result: Any) -> Any:
+        """After anything that may have added a line."""
+        if self._mortals:
+            self._hold_mortals()
         if self._has_unproved_twins and self.log.memories:
             self._has_unproved_twins = False
             twins.mark_callers_useful()
         return result
 
     def get_item(self, owner: Any, key: Any) -> Any:
+        if self.log.mortals:
+            self._bury_mortals()
         kind, log = type(owner), self.log
         has_sure_key = kind is _ndarray and not log.has_scalars and not log.has_selections
         if has_sure_key and (is_view_key(key) or (type(key) is int and owner.ndim > 1)):
@@ -88,6 +95,8 @@ class Instructions(Flushing):
         return self.stop(operator.getitem, (owner, key), {}, IS_UNSEEN)
 
     def set_item(self, owner: Any, key: Any, value: Any, is_private: bool) -> Any:
+        if self.log.mortals:
+            self._bury_mortals()
         kind = type(owner)
         if kind in NUMPY_TYPES:
             self._hooks += 1
@@ -111,6 +120,8 @@ class Instructions(Flushing):
         return RUN
 
     def get_attribute(self, owner: Any, name: str) -> Any:
+        if self.log.mortals:
+            self._bury_mortals()
         kind = type(owner)
         if kind in NUMPY_TYPES:
             return self.numpy.get_attribute(owner, name)
@@ -118,6 +129,8 @@ class Instructions(Flushing):
             return RUN
         if issubclass(kind, self._tensor) and self.torch.has_attribute(kind, name):
             return self.torch.get_attribute(owner, name)
+        if hasattr(kind, "__del__"):
+            self._note_mortal(owner)
         if self._is_idle() or (getter := python.attribute_getter(owner, name)) is None:
             return RUN
         if getter is MISSING:
@@ -132,6 +145,8 @@ class Instructions(Flushing):
         return self.invoke(fallback, owner, name)
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        if hasattr(type(owner), "__del__"):
+            self._note_mortal(owner)
         if not self._is_idle():
             if python.stores_plainly(owner, name):
                 self.publish(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from restride.frontend.log.lines import Line, lines_of
@@ -23,6 +23,8 @@ class Log:
     total = _first = _held_bytes = 0
     limit = MOST_LINES
     tape: Any = None
+    mortals: Sequence[Any] = ()
+    """Objects whose finalizers must wait for the flush."""
     writes_outside = has_borrowed = has_selections = has_oversized = False
     has_scalars = False
     """Whether something late may be taken for an index."""
@@ -93,6 +95,7 @@ class Log:
             self.writes_outside = self.has_borrowed = self.has_selections = self.has_oversized = self.has_scalars = (
                 False
             )
+            self.mortals = ()
         if unfilled is not None:
             shape, _, dtype = layout = unfilled.layout
             raise MemoryError(f"cannot allocate {extent_of(0, layout)[1]:,} bytes for a {dtype} array of shape {shape}")

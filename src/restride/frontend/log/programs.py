@@ -29,6 +29,7 @@ _LEAST_PLAIN_SECONDS = 1e-3  # that a key or a family has taken, before it is co
 _LEAST_RUN_SECONDS = 5e-5
 _FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
 _TRIALS = 3
+_PROMISING_SECONDS, _OVERDRAFT = 0.05, 0.1  # a chain that has taken so long is compiled on credit
 _GAIN_OF_ONE_LINE = 1.1  # that pays for putting it off
 _SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
 _LEAST_DEVICE_WORK, _DEVICE_SECONDS_SAVED = 64 << 20, 5e-13  # bytes, and for each byte
@@ -292,7 +293,8 @@ class Run:
         """Compiling holds up this thread even from another, so a call that is likely to gain waits a little."""
         program, funds = self.program, account.pace
         is_huge = program.work >= _COMPILED_AT_ONCE
-        if not (account.has_funds or is_huge):
+        is_promising = len(self._key.lines) > 1 and timing.plain_seconds > _PROMISING_SECONDS
+        if not (account.has_funds or is_huge or (is_promising and funds.funds > -_OVERDRAFT)):
             return
 
         def paid_for() -> None:
