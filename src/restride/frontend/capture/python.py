@@ -110,6 +110,7 @@ _TRANSPARENT_PACKAGES = frozenset(
     {"builtins", "numpy", "types", "collections", "functools", "_thread", "_random", "re", "torch"}
 )
 _HOLDING_NOTHING = (type, types.ModuleType, enum.Enum, re.Pattern)
+_ENUM_NAME, _ENUM_VALUE = vars(enum.Enum)["name"], vars(enum.Enum)["value"]
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 _namespaces: BoundedCache[tuple[Any, ...]] = BoundedCache(2048)
@@ -198,7 +199,7 @@ def _default_getter(owner: Any, name: str) -> Any:
     found = lookup(kind, name)
     if type(found) is property:
         return found if type(found.fget) is types.FunctionType else MISSING
-    if found is not MISSING and _is_harmless(found):
+    if found is not MISSING and (_is_harmless(found) or found is _ENUM_NAME or found is _ENUM_VALUE):
         return None
     is_own = lookup(kind, "__dict__") is not MISSING and name in object.__getattribute__(owner, "__dict__")
     if found is not MISSING:

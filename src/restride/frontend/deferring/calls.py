@@ -90,6 +90,8 @@ class Deferring(Builtins):
                 result = self._noted(self.numpy.call_ours(function, args, kwargs, function.tables_among(args, kwargs)))
             return function if result is RUN else Ready([result])
         if package == "torch" and self._tensor and self.torch.is_unwatched(function):
+            if function.__code__.co_qualname.startswith("DisableContext."):  # it only hides its function from Dynamo
+                return self.call(function.__wrapped__, args, kwargs)
             return self._stopped(function, args, kwargs)
         is_standard, is_busy = package in sys.stdlib_module_names, self.is_forced or bool(self.log.memories)
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
@@ -127,4 +129,4 @@ def _is_pytorchs(function: Any, package: str) -> bool:
     """The getter of a tensor's attribute counts too."""
     if type(function) is MethodWrapperType and function.__name__ == "__get__":
         package = python.package_of(function.__self__)
-    return package == "torch"
+    return package == "torch" and not (type(function) is type and hasattr(function, "_fields"))

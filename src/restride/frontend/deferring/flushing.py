@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 import weakref
 from collections.abc import Sequence
@@ -204,18 +205,21 @@ class Flushing(Capture):
     def _holds_nothing_late(self, value: Any) -> bool:
         if issubclass(type(value), self._tensor):
             return not self.torch.is_late(value)
-        if type(value) is FunctionType:
-            return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
-        return (
-            (
-                type(value) is BuiltinFunctionType
-                and python.package_of(value) != "builtins"
-                and not isinstance(value.__self__, np.ndarray | np.generic)
+        kind = type(value)
+        if kind is FunctionType:  # a later store into one of its cells is judged by itself
+            cells = [held for cell in value.__closure__ or () for held in gc.get_referents(cell) if held is not value]
+            has_closure = any(type(held) is FunctionType and held.__closure__ for held in cells)
+            parts = cells, value.__defaults__, value.__kwdefaults__
+            return (
+                not has_closure
+                and all(type(held) not in python.CONTAINERS for held in cells)
+                and python.is_plain(parts, self._holds_nothing_late)
             )
-            or type(value) in NUMPY_CALLABLES
-            or python.is_instance_of_python_class(value)
-            or self._is_finished(value)
-        )
+        if kind is BuiltinFunctionType and python.package_of(value) != "builtins":
+            return not isinstance(value.__self__, (np.ndarray, np.generic, self._tensor))
+        if kind in NUMPY_CALLABLES or kind is MethodDescriptorType or kind is WrapperDescriptorType:
+            return True
+        return python.is_instance_of_python_class(value) or self._is_finished(value)
 
     def _is_key(self, key: Any) -> bool:
         """Whether hashing and comparing it runs no code, and reads nothing late."""

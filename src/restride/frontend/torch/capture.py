@@ -169,7 +169,7 @@ class TorchCapture:
             if isinstance(args[0], _Tensor) and python.lookup(_Tensor, name) is function.__self__:
                 return self.get_attribute(args[0], name)
         owner = getattr(function, "__self__", None)
-        if isinstance(owner, _Tensor | torch.Size | torch.Generator):
+        if isinstance(owner, _Tensor | torch.Size | torch.Generator) or type(owner) in functions.QUIET_MANAGERS:
             unbound = getattr(_Base if isinstance(owner, _Tensor) else type(owner), function.__name__, None)
             if unbound is None:
                 return self._host.stop(function, args, kwargs, NOT_FUSED)

@@ -64,7 +64,7 @@ _UNWATCHED = (
     *("torch.export", "torch.fx._symbolic_trace", "torch.autograd", "torch.utils.checkpoint", "torch._tensor_str"),
     *("torch.serialization", "torch.jit._script"),
 )
-_WATCHED_ALL_THE_SAME = ("torch.autograd.grad_mode",)
+_WATCHED_ALL_THE_SAME = ("torch.autograd.grad_mode", "torch.autograd.forward_ad")
 
 
 class Kind(enum.Enum):
