@@ -30,6 +30,16 @@ def leased(x):
     lease = Lease(x)
     lease.x += 1
     return lease.x * 2
+def sums(x):
+    try:
+        while True: x[0, 0] += (yield float(x.sum())) or 1
+    except KeyError: return x * 2
+def delegating(x):
+    yield (x := x + 1)
+    try: last = yield from sums(x)
+    finally: s.log.append(float(x.sum()))
+    yield last + x
+    yield from x[:2] * 3
 def stream(x):
     try: yield (x := x + 1)
     finally: s.log.append(float(x.sum()))
@@ -42,6 +52,11 @@ def refreshed_once(k):
 """
 
 BODIES = [
+    # Generators that delegate
+    "g = delegating(a); y = next(g); u = next(g); y *= 2; v = next(g); y += 1; w = g.send(3); y -= 2; return u, v, w, g.throw(KeyError()), [*g], y",
+    "g = delegating(a); y = next(g); next(g); y *= 2; g.close(); return y",
+    "g = delegating(a); y = next(g); next(g); y *= 2; del g; return y",
+    "import itertools; y = a * 2; return [float(v) for v in itertools.chain((1,), [2], y[0], y[1].flat)]",
     # Finalizers
     "lease = Lease(a); y = a * 2; del lease; return y + a",
     "y = leased(a); return y + a",

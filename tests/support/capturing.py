@@ -95,7 +95,9 @@ def assert_same_state(got, expected):
             arrays.append((path, ours, theirs))
     for (first, a, plain_a), (second, b, plain_b) in itertools.combinations(arrays, 2):
         assert (a is b) == (plain_a is plain_b), f"{first} and {second} differ in being one object"
-        assert np.may_share_memory(a, b) == np.may_share_memory(plain_a, plain_b), f"{first} and {second} differ in aliasing"
+        assert np.may_share_memory(a, b) == np.may_share_memory(plain_a, plain_b), (
+            f"{first} and {second} differ in aliasing"
+        )
 
 
 _PRELUDE = """

@@ -171,6 +171,9 @@ def inner_iterables(iterator: Any) -> Iterator[Any] | None:
     """What one of Python's own iterators takes its items from, or None if that cannot be told."""
     if type(iterator) in _BY_POSITION:
         return iter(gc.get_referents(iterator))
+    if type(iterator) is itertools.chain:  # it holds an iterator over its parts, and then the one at work
+        source, *active = [part for part in gc.get_referents(iterator) if type(part) is not type] or [iter(())]
+        return iter([*active, *sum(gc.get_referents(source), ())]) if type(source) is type(iter(())) else None
     if type(iterator) not in _WRAPPING_ITERATORS:
         return None
     parts = [item for part in gc.get_referents(iterator) for item in (part if type(part) is tuple else [part])]
@@ -240,6 +243,12 @@ def is_cache_hit(cached: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return (key[0] if len(key) == 1 and type(key[0]) in (int, str) else key) in table
     except TypeError:
         return False
+
+
+def property_setter(owner: Any, name: str) -> Any:
+    """The function that setting an attribute calls, or None if it does anything else."""
+    found, is_usual = lookup(type(owner), name), lookup(type(owner), "__setattr__") is object.__setattr__
+    return found.fset if is_usual and type(found) is property and type(found.fset) is types.FunctionType else None
 
 
 def has_other_threads() -> bool:

@@ -48,12 +48,10 @@ _WATCHED, _WHOLE = "watched", "plain"
 
 
 def rewritten(code: CodeType) -> CodeType | None:
-    """None for code that hands control to other frames in ways that are not followed: `await` and `yield from`."""
+    """None for a coroutine, which hands control to other frames in ways that are not followed."""
     if code.co_flags & _NOT_REWRITTEN:
         return None
     original = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
-    if any(isinstance(item, Instr) and item.name == "SEND" for item in original):
-        return None
     writer = _Writer(Flow(original), is_generator=bool(code.co_flags & inspect.CO_GENERATOR))
     original[:] = writer.write()
     return original.to_code(stacksize=2 * code.co_stacksize + 4, compute_exception_stack_depths=False)
@@ -132,7 +130,7 @@ class _Writer:
                 self._copy(at, _WHOLE)
             if instruction.name == "PUSH_EXC_INFO":
                 self._tell(sites.Handler())
-            if instruction.name == "RESUME":
+            if instruction.name == "RESUME" and self._steps[at - 2].instruction.name != "SEND":
                 self._ask(sites.Resume(), 0)
                 self._emit(_JUMP_IF_TRUE, self._labels[_WATCHED, at + 1])
 
@@ -188,6 +186,9 @@ class _Writer:
         if at in self._flow.loops:
             self._write_loop_head(at)
         if name == "YIELD_VALUE":
+            self._emit("JUMP_BACKWARD_NO_INTERRUPT", self._labels[_WHOLE, at])
+        elif name == "GET_YIELD_FROM_ITER":  # what it hands control to is not watched
+            self._tell(sites.Unknown())
             self._emit("JUMP_BACKWARD_NO_INTERRUPT", self._labels[_WHOLE, at])
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             self._filter(sites.GetAttribute(argument if isinstance(argument, str) else argument[-1]), 1)

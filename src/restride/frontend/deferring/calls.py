@@ -108,9 +108,7 @@ class Deferring(Builtins):
             twin.make()
             self.account.invest(pace.clock() - start)
         if twin.code is None:
-            return self._stopped(
-                function, args, kwargs, "awaits or yields from another generator, which is not watched"
-            )
+            return self._stopped(function, args, kwargs, "is a coroutine, which is not watched")
         self._has_unproved_twins = True
         return twin.of(function)
 

@@ -150,6 +150,9 @@ class Instructions(Flushing):
         if not self._is_idle():
             if python.stores_plainly(owner, name):
                 self.publish(value)
+            elif (setter := python.property_setter(owner, name)) is not None:
+                self.invoke(setter, owner, value)
+                return None
             else:
                 self.expose()
         return RUN

@@ -66,7 +66,7 @@ class Loops(Instructions):
     def _before_next(self, iterator: Any) -> None:
         if type(iterator) is enumerate:
             iterator = next(python.inner_iterables(iterator) or iter(()), iterator)
-        if type(iterator) is GeneratorType and twins.is_rewritten(iterator.gi_code):
+        if type(iterator) is GeneratorType and twins.is_rewritten(iterator.gi_code) and not iterator.gi_yieldfrom:
             self._resuming = None if iterator.gi_running else iterator.gi_frame
         elif self.log.memories and not self._gives_items_freely(iterator):
             self.log.flush()
