@@ -153,8 +153,8 @@ class Account:
 def _bytes_of(value: Any) -> int:
     if type(value) is np.ndarray:
         return value.nbytes
-    torch = sys.modules.get("torch")
-    if torch is None or not issubclass(type(value), torch.Tensor):
+    torch: Any = sys.modules.get("torch")
+    if not issubclass(type(value), getattr(torch, "Tensor", ())):
         return 0
     with torch._C.DisableTorchFunction():
         size = value.numel() * value.element_size()

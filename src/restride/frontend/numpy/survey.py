@@ -112,5 +112,5 @@ class Surveyor:
         """The result of a call that went the long way, when the log had this many lines in all."""
         log, latest, self._lines.latest = self._log, self._lines.latest, None
         if key and latest and log.total == total + 1 and log.flat and not log.has_selections and result is not RUN:
-            repeats.remember(key, args, result, *latest, takes_numbers)
+            repeats.remember(key, args, result, latest[0], latest[1], takes_numbers)
         return result
