@@ -29,6 +29,7 @@ _LEAST_PLAIN_SECONDS = 1e-3  # that a key or a family has taken, before it is co
 _LEAST_RUN_SECONDS = 5e-5
 _FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
 _TRIALS = 3
+_FIRST_PER_LINE = 4e-4  # the plain seconds that justify loading the compiler for a program
 _PROMISING_SECONDS, _OVERDRAFT = 0.05, 0.1  # a chain that has taken so long is compiled on credit
 _GAIN_OF_ONE_LINE = 1.1  # that pays for putting it off
 _SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
@@ -293,7 +294,9 @@ class Run:
         """Compiling holds up this thread even from another, so a call that is likely to gain waits a little."""
         program, funds = self.program, account.pace
         is_huge = program.work >= _COMPILED_AT_ONCE
-        is_promising = len(self._key.lines) > 1 and timing.plain_seconds > _PROMISING_SECONDS
+        is_promising = timing is program and len(self._key.lines) > 1 and program.plain_seconds > _PROMISING_SECONDS
+        if not (is_huge or warmup.is_compiler_ready() or timing.plain_seconds > _FIRST_PER_LINE * len(self._key.lines)):
+            return
         if not (account.has_funds or is_huge or (is_promising and funds.funds > -_OVERDRAFT)):
             return
 
@@ -303,6 +306,8 @@ class Run:
                 work()
             finally:
                 funds.funds -= held_seconds() - start
+                if timing is program and program.kernel is not None:  # what was lost without it says nothing now
+                    funds.debt, funds.plain_calls_due = min(funds.debt, 0.0), 0
 
         timing.task = Task(paid_for)
         rate = _SECONDS_PER_BYTE if program.family.plain == math.inf else program.family.plain
