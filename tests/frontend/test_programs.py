@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import restride as rs
-from tests.support import differential, programs, sizeless, torch_programs, torch_sizeless
+from tests.support import differential, programs, sizeless, torch_programs, torch_sizeless, torch_ways
 
 EXAMPLES = {
     programs: {"numpy": 180, "llvm": 36, "opencl": 5, "cuda": 18},
@@ -22,6 +22,24 @@ def test_whole_programs_equal_their_plain_selves(fuzzer, backend, scale):
         fuzzer.check_program(seed)
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("fuzzer", "way", "count"),
+    [
+        (torch_programs, "replayed", 60),
+        (torch_programs, "planned", 40),
+        (torch_programs, "compiled", 6),
+        (torch_sizeless, "replayed", 12),
+        (torch_sizeless, "planned", 8),
+    ],
+    ids=lambda part: getattr(part, "__name__", None),
+)
+def test_pytorch_programs_under_default_settings(fuzzer, way, count, scale):
+    with torch_ways.captured(way) as counts:
+        for seed in range(count * scale):
+            fuzzer.check_program(seed)
+    assert counts["replays" if way == "replayed" else "kernels"] >= count
 
 
 def test_whole_programs_on_new_sizes(on_llvm, scale):

@@ -5,6 +5,7 @@ import pytest
 import restride as rs
 from tests.real import report, torch_cases
 from tests.real.case import SMALL
+from tests.support import torch_ways
 
 each_case = pytest.mark.parametrize("case", torch_cases.CASES, ids=lambda case: case.name)
 
@@ -15,10 +16,10 @@ def test_a_library_function_gives_eager_results(case, on_llvm):
 
 
 @each_case
-def test_values_are_right_with_no_options(case):
-    """Code that NumPy could also run may be read as NumPy code, whose results have their own strides."""
-    with warnings.catch_warnings(action="ignore"):
-        torch_cases.check(case, rs.fuse, report.SIZES, layouts=False)
+@pytest.mark.parametrize("way", ["replayed", "planned"])
+def test_a_library_function_under_default_settings(case, way):
+    with warnings.catch_warnings(action="ignore"), torch_ways.captured(way):
+        torch_cases.check(case, rs.fuse, [SMALL] * 2)
 
 
 def test_nine_in_ten_fusible_functions_fuse_whole(without_compiling):

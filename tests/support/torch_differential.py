@@ -18,20 +18,38 @@ def _layout(tensor, tensors):
     return f"strides {strides}, at {tensor.data_ptr() - first.data_ptr()} bytes from {path}"
 
 
+def _weights(results):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randint(-2, 3, x.shape, generator=generator, device="cpu").to(x.device, x.dtype) for x in results]
+
+
 def _gradients(results, sources):
-    results = [result for result in results if result.requires_grad]
     if not results or not sources:
         return []
-    generator = torch.Generator().manual_seed(0)
-    weights = [torch.randint(-2, 3, result.shape, generator=generator).to(result.dtype) for result in results]
-    return list(torch.autograd.grad(results, sources, weights, allow_unused=True, materialize_grads=True))
+    return list(torch.autograd.grad(results, sources, _weights(results), allow_unused=True, materialize_grads=True))
+
+
+def _relations(results, sources):
+    """The gradient of each result by each other, and what hooks and `grad` get from a backward pass for each."""
+    found, hooked = [], [[] for _ in results]
+    for result, weight in zip(results, _weights(results)):
+        found += torch.autograd.grad(result, results + sources, weight, retain_graph=True, allow_unused=True)
+    for result, gradients in zip(results, hooked):
+        result.retain_grad()
+        result.register_hook(lambda gradient, seen=gradients: seen.append(gradient is None or gradient.clone()))
+    for result, weight in zip(results, _weights(results)):
+        result.backward(weight, retain_graph=True)
+    found += [x.grad for x in results + sources] + [x for gradients in hooked for x in (*gradients, None)]
+    for source in sources:
+        source.grad = None
+    return [x.clone() if isinstance(x, torch.Tensor) else torch.zeros(0) for x in found]
 
 
 def _tensors(value, path):
     return [(path, part) for path, part in differential.leaves(value, path) if isinstance(part, torch.Tensor)]
 
 
-def observe(function, owner, arguments, seed, layouts):
+def observe(function, owner, arguments, seed, layouts, relations):
     """All that a caller sees of one call. `owner` is the plain callable, which holds the state if it is a module."""
     is_module = isinstance(owner, torch.nn.Module)
     given = _tensors(arguments, "arguments")
@@ -42,13 +60,16 @@ def observe(function, owner, arguments, seed, layouts):
     seen["buffers"] = {name: buffer.clone() for name, buffer in owner.named_buffers()} if is_module else {}
     results = _tensors(seen.get("result"), "result")
     seen["requires_grad"] = {path: tensor.requires_grad for path, tensor in given + results}
+    if relations:
+        seen["leaves"] = {path: tensor.is_leaf for path, tensor in given + results}
     if layouts:
         seen["layouts"] = {path: _layout(tensor, given + results) for path, tensor in given + results}
         seen["written"] = [tensor._version > version for (_, tensor), version in zip(given, versions)]
     sources = [tensor for _, tensor in given if tensor.is_leaf] + (list(owner.parameters()) if is_module else [])
     outputs = [tensor for _, tensor in results] + [tensor for _, tensor in given if not tensor.is_leaf]
     try:
-        seen["gradients"] = _gradients(outputs, [t for t in sources if t.requires_grad])
+        tracked = ([tensor for tensor in each if tensor.requires_grad] for each in (outputs, sources))
+        seen["gradients"] = (_relations if relations else _gradients)(*tracked)
     except RuntimeError as error:
         seen["gradients"] = error
     return seen
@@ -67,13 +88,17 @@ def _as_arrays(value, path):
     return parts
 
 
-def compare(fuse, load, make_arguments, seeds, *, options=None, rounds=False, layouts=True, zero_signs=True):
+def compare(
+    fuse, load, make_arguments, seeds, *, options=None, rounds=False, layouts=True, zero_signs=True, relations=False
+):
     """Like `differential.compare`. `load` is called twice, so that each side has a module of its own."""
     ours, theirs = load(), load()
     fused = fuse(ours)
 
     def call(function, owner, seed):
-        return observe(lambda *given: function(*given, **options or {}), owner, make_arguments(seed), seed, layouts)
+        return observe(
+            lambda *given: function(*given, **options or {}), owner, make_arguments(seed), seed, layouts, relations
+        )
 
     calls = [(call(fused, ours, seed), call(theirs, theirs, seed)) for seed in seeds]
     for number, (got, expected) in enumerate(calls, 1):
@@ -91,7 +116,11 @@ def compare(fuse, load, make_arguments, seeds, *, options=None, rounds=False, la
 
 def _assert_same_gradients(got, expected, path, epsilon):
     """Gradients are sums, and some cancel to nothing but rounding, so all are judged on the scale of the largest."""
-    assert [(g.shape, g.dtype) for g in got] == [(g.shape, g.dtype) for g in expected], f"{path} differ in type"
+    ours, theirs = ([(*g.shape, g.dtype) for g in side] for side in (got, expected))
+    assert ours == theirs, f"{path} are {ours}, not {theirs}"
     if expected:
-        ours, theirs = (torch.cat([g.double().flatten() for g in side]).numpy(force=True) for side in (got, expected))
+        ours, theirs = (
+            torch.cat([g.as_subclass(torch.Tensor).double().flatten() for g in side]).numpy(force=True)
+            for side in (got, expected)
+        )
         differential.assert_same_values(ours, theirs, path, epsilon)

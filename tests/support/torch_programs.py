@@ -20,6 +20,18 @@ def leaf(tensor):
     return tensor.requires_grad_(tensor.is_floating_point())
 
 
+class Doubling(torch.autograd.Function):
+    """Its gradient is not the true one."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x + 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 2
+
+
 class TorchWriter(programs.Writer):
     NAMES: ClassVar = {
         "np": np,
@@ -28,6 +40,7 @@ class TorchWriter(programs.Writer):
         "sample": sample,
         "grown": programs.grown,
         "leaf": leaf,
+        "Doubling": Doubling,
     }
     LAYOUTS = (
         "{}", "{}", "leaf({})", "leaf({})", "{}.transpose(0, -1).contiguous().transpose(0, -1)",
@@ -39,6 +52,7 @@ class TorchWriter(programs.Writer):
         "{x}.movedim({axis}, 0)", "{x}.unsqueeze({axis})", "{x}.squeeze()", "{x}.chunk(2, {axis})[-1]",
         "{x}.unbind({axis})[0]", "{x}.narrow({axis}, 1, 2)", "{x}.diagonal()", "{x}.expand(2, *{x}.shape)",
         "{x}.unfold({axis}, 2, 2)", "{x}.unfold({axis}, 2, 1)", "{x}.view({reshaped})", "{x}.detach()",
+        "{x}.data", "{x}.mT", "torch.no_grad()(lambda x: x[1:])({x})", "torch.from_numpy({x}.detach().numpy())",
         # Whether these copy depends on strides or dtype.
         "{x}.reshape({reshaped})", "{x}.reshape({reshaped})", "{x}.flatten()", "{x}.contiguous()", "{x}.to({dtype})",
         "{x}.float()", "{x}[None].contiguous(memory_format=torch.channels_last)",
@@ -60,7 +74,8 @@ class TorchWriter(programs.Writer):
         "F.one_hot({x}.long() % 3, 3)", "F.max_pool2d({x}, 2)", "F.pixel_unshuffle({x}, 2)", "F.unfold({x}, 2)",
         "torch.slice_scatter({x}, {x}[-1:], 0, 0, 1)", "{x}.{reduction}({axis})", "{x}.{reduction}()",
         "{x}.max({axis}).values", "{x} - {x}.amax({axis}, keepdim=True)", "{x}.clamp(0, 9).round().sum({axis})",
-        "{whole}.sum({axis})",
+        "{whole}.sum({axis})", "torch._foreach_mul([{x}, {peer}], 2)[-1]", "torch.no_grad()(lambda x: x * 2)({x})",
+        "torch.from_numpy({x}.detach().numpy() * 2)", "Doubling.apply({x})",
     )  # fmt: skip
     BREAKS = (
         "{x}.sort(dim={axis}, stable=True).values", "{whole} @ {whole}.mT", "{whole}.cumsum({axis})", "{x}.nonzero()",
@@ -77,8 +92,13 @@ class TorchWriter(programs.Writer):
         "for i in range(min(len({x}), 3)):\n    {x}[i] += i",
         "{new} = torch.empty_like({x})\n{new}[:1] = {scalar}\n{new}[1:] = {x}[:-1]",
         "{new} = torch.empty({x}.shape, dtype={dtype})\n{new}[...] = {x}\n{x}.add_(1)",
+        "with torch.no_grad():\n    {x}.mul_(2)", "{x}.detach().add_(1)", "{x}.data.mul_(2)",
+        "{x}.detach().numpy()[...] *= 2", "torch._foreach_add_([{x}], 1)",
     )  # fmt: skip
-    BREAKING_WRITES = ("{whole}.cumsum_({axis})",)
+    BREAKING_WRITES = (
+        "{whole}.cumsum_({axis})", "{x}.retain_grad()", "{x}.register_hook(lambda g: g if g is None else g * 2)",
+        "{x}.requires_grad_()", "{x}.detach_()", "{x}.unsqueeze_(0)",
+    )  # fmt: skip
     CONDITIONS = ("{x}.flatten()[0] > 0", "{x}.argmax() % 2", "({x}.flatten()[:2] > 1).any()")
 
     def is_array(self, value):
@@ -111,15 +131,27 @@ class TorchWriter(programs.Writer):
         return self.rng.choice([2, 3])
 
 
+class Marked(torch.Tensor):
+    """It passes its type on to results, by the `__torch_function__` that it inherits."""
+
+
+def _as_subclass(arguments, seed):
+    first, *rest = arguments(seed)
+    return first.detach().as_subclass(Marked).requires_grad_(first.requires_grad), *rest
+
+
 def compare_with_eager(seed, program, function, arguments, calls, describe):
     """A failure shows the seed and the source. With `describe`, also says how the function fuses."""
-    fuse = functools.partial(rs.fuse, semantics="torch")
+    if seed % 4 == 3:
+        arguments = functools.partial(_as_subclass, arguments)
     try:
-        torch_differential.compare(fuse, lambda: function, arguments, calls, zero_signs=False)
+        torch_differential.compare(
+            rs.fuse, lambda: function, arguments, calls, zero_signs=False, relations=seed % 3 > 0
+        )
     except Exception as error:
         error.add_note(f"# seed {seed}\n{program.source}")
         raise
-    return differential.how_it_fuses(function, arguments(0), {}, semantics="torch") if describe else None
+    return differential.how_it_fuses(function, arguments(0), {}) if describe else None
 
 
 def check_program(seed, describe=False, new_sizes=False):

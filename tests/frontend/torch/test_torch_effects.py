@@ -15,9 +15,9 @@ from torch.utils.checkpoint import checkpoint
 import restride as rs
 from tests.support import torch_differential
 
-pytestmark = [pytest.mark.usefixtures("without_compiling")]
+pytestmark = [pytest.mark.usefixtures("way")]
 
-fuse = functools.partial(rs.fuse, semantics="torch")
+fuse = rs.fuse
 strict = functools.partial(fuse, strict=True)
 
 
@@ -141,7 +141,7 @@ def test_random_operators_give_the_draws_of_the_seed():
     agrees(lambda x, y: F.dropout(x + 1, 0.3) * torch.rand(6) + torch.randn_like(y), with_gradients, fuse)
 
 
-def test_a_branch_that_goes_another_way_takes_back_writes_and_draws():
+def test_a_branch_that_goes_another_way_after_writes_and_draws():
     def branching(x, count):
         count.add_(1)
         noise = torch.rand(6)
@@ -161,7 +161,7 @@ def test_a_branch_that_goes_another_way_takes_back_writes_and_draws():
         lambda x, i: x * i[1:].storage_offset() * int(i[0]),
     ],
 )
-def test_values_that_reach_python_are_checked(function):
+def test_values_that_reach_python_are_current(function):
     agrees(function, lambda seed: (sample(seed), torch.tensor([seed % 2 + 1, 3])), fuse, calls=4)
 
 
@@ -260,8 +260,7 @@ def caught(x, y):
     ],
 )
 def test_what_is_not_understood_runs_as_it_is(function):
-    with rs.config(backend="numpy"):
-        agrees(function, with_gradients, fuse, calls=4)
+    agrees(function, with_gradients, fuse)
 
 
 def test_a_fused_function_runs_under_transforms():

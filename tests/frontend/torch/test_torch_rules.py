@@ -14,7 +14,7 @@ from tests.support.torch_differential import compare
 
 def _compare(source, arguments, *, strict):
     function = eval(f"lambda x, y=None: {source}", {"torch": torch, "F": F})
-    fuse = functools.partial(rs.fuse, strict=strict, semantics="torch")
+    fuse = functools.partial(rs.fuse, strict=strict)
     compare(fuse, lambda: function, lambda seed: arguments(), [0], rounds=True)
 
 

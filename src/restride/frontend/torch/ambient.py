@@ -1,7 +1,9 @@
 """The state of PyTorch around a call, and the kinds of tensor whose work can be put off."""
 
+import contextlib
 import re
-from collections.abc import Hashable
+import warnings
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
@@ -47,8 +49,20 @@ def autograd_is_watched() -> bool:
     return False
 
 
+@contextlib.contextmanager
+def warnings_held_back() -> Iterator[Any]:
+    """Gives a list of them. One that PyTorch gives only once is still to come afterwards."""
+    warned_always = torch.is_warn_always_enabled()
+    torch.set_warn_always(True)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            yield heard
+    finally:
+        torch.set_warn_always(warned_always)
+
+
 def usual_keys(tensor: Any) -> int:
-    """Its dispatch keys as a number, or 0 unless it is a strided buffer, on the CPU or CUDA, whose bytes are its values."""
+    """Its dispatch keys as a number, or 0 unless it is a strided CPU or CUDA buffer whose bytes are its values."""
     keys = _C._dispatch_keys(tensor)
     number = keys.raw_repr()
     if number not in _is_usual:

@@ -24,6 +24,9 @@ from restride.frontend.torch.lines import Lines, is_tracked, viewed
 from restride.frontend.torch.recording import HAS_UNKNOWN_SHAPE, NEEDS_VALUES, NOT_FUSED, Refusal
 from restride.frontend.torch.tape import others_sharing
 
+_LARGE_TENSOR = 2 * LARGE  # PyTorch's kernels use several threads
+_LARGEST_MADE = 1 << 24  # the pages of a larger one may never be touched
+
 # What a survey of tensors may find.
 _LARGE, _FOLLOWED, _READ, _PENDING, _ODD, _SUBCLASS = (1 << bit for bit in range(6))
 _WANTED = _LARGE | _FOLLOWED | _PENDING
@@ -45,11 +48,11 @@ class TorchCapture:
     def _survey(self, tensors: Iterable[torch.Tensor]) -> int:
         found, log, followed = 0, self._log, self._lines.followed
         for tensor in tensors:
-            if type(tensor) not in _USUAL and subclasses.has_own_rules(type(tensor)):
-                if torch._C._is_torch_function_enabled():
-                    with torch._C.DisableTorchFunctionSubclass():
-                        found |= _SUBCLASS | self._survey((tensor,))
-                    continue
+            kind = type(tensor)
+            if kind not in _USUAL and subclasses.has_own_rules(kind) and torch._C._is_torch_function_enabled():
+                with torch._C.DisableTorchFunctionSubclass():
+                    found |= _SUBCLASS | self._survey((tensor,))
+                continue
             value = None if log.tape is None else log.tape.value_of(tensor)
             if value is not None:
                 found |= _PENDING if value.memory.is_written else _READ
@@ -106,9 +109,10 @@ class TorchCapture:
     def operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
         for operand in operands:
             kind = type(operand)
-            if kind not in _USUAL and kind not in ATOMS and not isinstance(operand, float):
-                if not (issubclass(kind, _Tensor) and subclasses.keeps_operators(kind)):
-                    return self._host.stop(function, operands, {}, _HAS_OWN_RULES)
+            if kind in _USUAL or kind in ATOMS or isinstance(operand, float):
+                continue
+            if not (issubclass(kind, _Tensor) and subclasses.keeps_operators(kind)):
+                return self._host.stop(function, operands, {}, _HAS_OWN_RULES)
         if is_tested or function is operator.contains or function is divmod:
             is_harmless = all(type(x) in ATOMS or self.is_finished(x) for x in operands)
             return RUN if is_harmless else self._host.stop(function, operands, {}, NEEDS_VALUES)
@@ -177,7 +181,7 @@ class TorchCapture:
         if function is _Base.__getitem__ or function is _Base.__setitem__:
             handle = self.get_item if function is _Base.__getitem__ else self.set_item
             if len(args) == 2 + (function is _Base.__setitem__) and subclasses.keeps_operators(type(args[0])):
-                return handle(*args)  # type: ignore[operator]
+                return handle(*args)
         known = function_of(function)
         if known.kind is Kind.COMPUTING:
             return self._computed(known, args, kwargs)
@@ -297,10 +301,6 @@ class TorchCapture:
             result = self._computed(each, own, options)
             results.append(each.call(*own, **options) if result is RUN else result)
         return functions.for_each_result(function, args[0], results)
-
-
-_LARGE_TENSOR = 2 * LARGE  # PyTorch's kernels use several threads
-_LARGEST_MADE = 1 << 24  # the pages of a larger one may never be touched
 
 
 def _is_basic(key: Any) -> bool:

@@ -25,6 +25,11 @@ from restride.graph.elementwise import Term
 FLOAT_LAYOUT: Layout = (), (), FLOAT64
 _COPY = torch.ops.aten.copy_.default
 
+_SHORTEST_ROW = 16
+_PROMOTION = promotion_of(torch.empty(0, device="cpu"))
+
+_forms: BoundedCache[Operator] = BoundedCache(2048)
+
 
 class Mark(enum.Enum):
     TENSOR = enum.auto()
@@ -50,8 +55,8 @@ def filled(template: Any, tensors: Iterator[Any], floats: Iterator[Any], numbers
 class Signature(NamedTuple):
     """`template` has the arguments, of which the last have `names`. The operands are its tensors, and then its floats.
 
-    `follows` says for each tensor whether autograd follows it. `results` has the position, the rank and the dtype of each
-    result that is used, or of what is written. With `rank_before`, the one result is delivered in another shape.
+    `follows` says for each tensor whether autograd follows it. `results` has the position, the rank and the dtype of
+    each result that is used, or of what is written. With `rank_before`, the one result is delivered in another shape.
     """
 
     function: Any
@@ -65,7 +70,7 @@ class Signature(NamedTuple):
 
 
 class Operator(Form):
-    """Its numbers are the extents of its results, then those before a reshape, and then the integers of the template."""
+    """Its numbers are the extents of its results, those before a reshape, and then the integers of the template."""
 
     def __init__(self, signature: Signature) -> None:
         self.signature, self.target, self.name = signature, signature.target, signature.function.__name__
@@ -160,10 +165,6 @@ def own_nodes(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tup
     return type(result), [tensor._node for tensor in leaves_of(result)]
 
 
-_PROMOTION = promotion_of(torch.empty(0, device="cpu"))
-_forms: BoundedCache[Operator] = BoundedCache(2048)
-
-
 def form_of(signature: Signature, operands: Sequence[Layout]) -> Operator:
     key = signature, *[(len(shape), dtype) for shape, _, dtype in operands]
     kind = Operator if isinstance(signature.function, torch._ops.OpOverload) else Own
@@ -194,6 +195,3 @@ class TorchOperation(Operation):
         positions = sum(math.prod(shape) for shape, _, dtype in self.operands[1:] if dtype.kind == "i")
         looks_up = self.form.name.lstrip("_").startswith(("index", "unsafe_index", "take"))
         return (rule is None or rule.fuses_well) and not (looks_up and positions * _SHORTEST_ROW > size)
-
-
-_SHORTEST_ROW = 16

@@ -18,8 +18,8 @@ def _names(text: str) -> frozenset[str]:
 
 
 DESCRIBING_ATTRIBUTES = _names(
-    """shape ndim dtype device layout itemsize nbytes is_cpu is_cuda is_meta is_mps is_xpu is_xla is_sparse is_sparse_csr
-    is_nested is_quantized is_mkldnn names __class__ __dict__"""
+    """shape ndim dtype device layout itemsize nbytes is_cpu is_cuda is_meta is_mps is_xpu is_xla is_sparse
+    is_sparse_csr is_nested is_quantized is_mkldnn names __class__ __dict__"""
 )
 VIEWING_ATTRIBUTES = _names("T mT H mH data real")
 
@@ -119,6 +119,12 @@ def _kind_of(function: Any, name: str) -> Kind:
 def is_unwatched(module: str) -> bool:
     """Whether the Python code of this module traces, transforms or prints, and so must run as it is."""
     return module.startswith(_UNWATCHED) and module not in _WATCHED_ALL_THE_SAME
+
+
+def warns_of_copying(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
+    """`torch.tensor` of a tensor warns in each call, which no operator shows."""
+    given = (*args[function.name == "new_tensor" :], *kwargs.values())
+    return function.name in ("tensor", "new_tensor") and any(isinstance(each, torch.Tensor) for each in given)
 
 
 def for_each_result(function: Function, tensors: Any, results: list[Any]) -> Any:

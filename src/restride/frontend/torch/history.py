@@ -1,7 +1,7 @@
 """Autograd's history for late tensors that a kernel has filled.
 
-Each that is alive gets one node, whose gradient is fused. The node reaches back to the nearest tensors that are alive or
-come from outside, its *anchors*, so that a hook or a gradient asked of any tensor is as in the plain call.
+Each that is alive gets one node, whose gradient is fused. The node reaches back to the nearest tensors that are alive
+or come from outside, its *anchors*, so that a hook or a gradient asked of any tensor is as in the plain call.
 """
 
 from __future__ import annotations
@@ -70,8 +70,8 @@ def _give_history(tensor: torch.Tensor, memory: LateStorage, ancestry: _Ancestry
 class _Ancestry:
     """The lines that a late tensor comes from, as a key whose first frame is that tensor.
 
-    `inputs` has the tensor or the float for each frame that is read. An anchor that is dense is seen in memory order, which
-    `orders` has. `follows` has the frames that get a gradient, whose tensors are `anchors`.
+    `inputs` has the tensor or the float for each frame that is read. An anchor that is dense is seen in memory order,
+    which `orders` has. `follows` has the frames that get a gradient, whose tensors are `anchors`.
     """
 
     def __init__(self, entries: Sequence[Entry], memory: LateStorage) -> None:
@@ -133,7 +133,7 @@ class _Ancestry:
 
 
 class FusedBackward(torch.autograd.Function):  # type: ignore[misc]
-    """It saves a copy of an anchor that PyTorch's own operators would not have saved, since that may be written next."""
+    """It saves a copy of an anchor that PyTorch's operators would not have saved, since that may be written next."""
 
     @staticmethod
     def forward(ctx: Any, given: tuple[Pullback, _Ancestry, torch.Tensor, Any], *anchors: torch.Tensor) -> torch.Tensor:
@@ -155,7 +155,7 @@ class FusedBackward(torch.autograd.Function):  # type: ignore[misc]
             return (None,) * (1 + len(pullback.follows))
         start, inputs = pace.clock(), dict(floats)
         with torch._C.DisableTorchFunctionSubclass():
-            for frame, tensor in zip(frames, ctx.saved_tensors):
+            for frame, tensor in zip(frames, ctx.saved_tensors if frames else ()):  # with none, it may run twice
                 tensor = tensor if frame in pullback.follows else tensor.detach()
                 inputs[frame] = tensor.permute(orders[frame]) if frame in orders else tensor
             found = pullback(inputs, cotangent, settings)

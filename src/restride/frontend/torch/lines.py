@@ -11,13 +11,15 @@ import torch
 
 from restride._support.cache import BoundedCache
 from restride.arrays.torch import host_view
+from restride.frontend.capture import twins
 from restride.frontend.log import indices, pace
 from restride.frontend.log.library import Host
 from restride.frontend.torch import ambient, sizes
 from restride.frontend.torch.arguments import Arguments, substituted
 from restride.frontend.torch.forms import TorchOperation
 from restride.frontend.torch.functions import Function
-from restride.frontend.torch.recording import Recorder, Recording, Refusal, Step, own_recording
+from restride.frontend.torch.recorder import Recorder
+from restride.frontend.torch.recording import Recording, Refusal, Step, own_recording
 from restride.frontend.torch.tape import Tape, description_of, others_sharing, overlap
 from restride.frontend.torch.values import LateStorage, Value
 from restride.runtime.overlap import overlaps_itself
@@ -53,7 +55,7 @@ def is_tracked(tensor: torch.Tensor, value: Value | None) -> bool:
 
 
 class Lines:
-    """`followed` has the storages of a call's arguments and of what comes from them, where all work on those is put off."""
+    """`followed` has the storages of a forced call's arguments and of what comes from them."""
 
     def __init__(self, host: Host) -> None:
         self._host, self._log = host, host.log
@@ -129,6 +131,8 @@ class Lines:
         recording = refusal or recorder.recording()
         _keep(*names, recording, given)
         account.note_inference(pace.clock() - start + _RECORDING_SECONDS)
+        if type(recording) is Recording and recording.fuses_well:
+            twins.mark_callers_useful()  # their next call is the first that can put it off
         return recorder.result if recorder.has_run else recording
 
     def _put_off(self, recording: Recording, given: Arguments) -> Any:
@@ -156,10 +160,10 @@ class Lines:
         is_late = value is not None and value.memory.is_late
         if not is_late and not (has_grad and tensor.requires_grad and not detaches and name != "as_strided"):
             return view(tensor)
-        if is_late and not detaches and is_tracked(tensor, value):
-            if not has_grad or (name == "as_strided" and value.parent is not None):  # type: ignore[union-attr]
-                self._log.flush()
-                return view(tensor)
+        loses_history = not has_grad or (name == "as_strided" and value is not None and value.parent is not None)
+        if is_late and loses_history and not detaches and is_tracked(tensor, value):
+            self._log.flush()
+            return view(tensor)
         tape = self._log.tape if is_late else self.tape_for(tensor.device)
         if not is_late and others_sharing(self._log, tensor.untyped_storage()):
             return view(tensor)
@@ -183,7 +187,8 @@ class Lines:
             return self._run_now(operation, operands, floats)
         for at, tensor in enumerate(operands):
             if (log.has_borrowed or at == target or self.value_of(tensor) is None) and log.memories:
-                if any(at == target or other.is_written for other in others_sharing(log, tensor.untyped_storage())):
+                others = others_sharing(log, tensor.untyped_storage())
+                if others and (at == target or any(other.is_written for other in others)):
                     log.flush()
         tape = self.tape_for(device)
         if target is not None and operation.form.is_tracked and tape.value_of(operands[target]) is None:
@@ -250,10 +255,12 @@ def _recorded_on_zeros(
     options = {name: substituted(value, zeros) for name, value in kwargs.items()}
     recorder = Recorder(function, [*zeros.values()], given.floats)
     try:
-        refusal = recorder.run(substituted([*args], zeros), options)
+        with ambient.warnings_held_back() as heard:
+            refusal = recorder.run(substituted([*args], zeros), options)
     except Exception:
         return None
-    return refusal or recorder.recording()
+    recording = refusal or recorder.recording()
+    return NO_BREAK if heard and type(recording) is Recording else recording
 
 
 def _zeros_like(tensor: torch.Tensor, is_tracked: bool) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Running one call under a dispatch mode, so that PyTorch itself says which operators it is, and what they give.
+"""The steps that one call of PyTorch comes to, made from the operators that a `Recorder` saw it run.
 
 A recording serves every later call with the same function, layouts, modes and other arguments. Such a call cannot raise
 an error that the recorded one did not, unless that depends on values, for which the rules make no line.
@@ -6,12 +6,10 @@ an error that the recorded one did not, unless that depends on values, for which
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from restride._support.layout import dense_strides, is_dense
 from restride._support.trees import leaves_of
@@ -20,7 +18,7 @@ from restride.frontend.log.operations import Layout
 from restride.frontend.torch import ambient, forms
 from restride.frontend.torch.forms import FLOAT_LAYOUT, Mark, Signature, TorchOperation
 from restride.frontend.torch.functions import MAY_IGNORE_VALUES, Function
-from restride.frontend.torch.operators import UnsupportedError, rule_of
+from restride.frontend.torch.operators import UnsupportedError
 from restride.graph import Source, unknowns, walk
 
 aten = torch.ops.aten
@@ -30,9 +28,8 @@ HAS_UNKNOWN_SHAPE = "has a shape that depends on the values; choose with torch.w
 NEEDS_VALUES = "needs the values, which are not known yet; keep them in tensors, and choose with torch.where"
 
 _PROMOTE_THEMSELVES = frozenset({"add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"})
-_PRODUCTS = frozenset({"mm", "addmm", "bmm", "convolution"})
 _LARGEST_LITERAL = 1 << 12
-_DTYPES = frozenset(
+DTYPES = frozenset(
     {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32}
     | {torch.uint64, torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128}
 )
@@ -84,15 +81,11 @@ def layout_of(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) 
     return tuple(shape), tuple([stride * size for stride in strides]), numpy_dtype(dtype)
 
 
-def _layout(tensor: torch.Tensor) -> Layout:
+def layout_of_tensor(tensor: torch.Tensor) -> Layout:
     return layout_of(tensor.shape, tensor.stride(), tensor.dtype)
 
 
-class _RefusedError(Exception):
-    pass
-
-
-class _Seen(NamedTuple):
+class Seen(NamedTuple):
     """An operator that has run. `tensors` are among its arguments, and had these layouts before it."""
 
     operator: Any
@@ -105,184 +98,106 @@ class _Seen(NamedTuple):
     outputs: list[Any]
 
 
-class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    """It stops at an operator that has no rule, before that runs, unless an operand has been written by then."""
+class Observed(NamedTuple):
+    """A call that has run. It `has_written` if an operator wrote into an operand's storage."""
 
-    def __init__(self, function: Function, operands: Sequence[torch.Tensor], floats: Sequence[float]) -> None:
-        super().__init__()
-        self._function, self._operands, self._floats = function, operands, floats
-        self._seen: list[_Seen] = []
-        self._literals: list[torch.Tensor] = []
-        self._has_written = False
-        self._refusal: Refusal | None = None
-        self.has_run = False
-        self.result: Any = None
+    function: Function
+    operands: Sequence[torch.Tensor]
+    floats: Sequence[float]
+    seen: Sequence[Seen]
+    literals: Sequence[torch.Tensor]
+    has_written: bool
+    result: Any
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # otherwise the first operator imports Dynamo, which takes seconds
 
-    def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Refusal | None:
-        """Afterwards `has_run` says whether there is a `result`. An error of the call itself is passed on."""
-        classes = (*args[1:], kwargs.get("num_classes", -1))[0] if self._function.name == "one_hot" else -1
-        try:
-            if type(classes) is int and classes > 0:  # its parts read the values, but only to check them
-                self.result = self._run(aten.one_hot.default, (self._operands[0], classes), {})
-            else:
-                with self:
-                    self.result = self._function.call(*args, **kwargs)
-        except _RefusedError:
-            return self._refusal
-        self.has_run = True
-        return self._refusal
+def recording_of(call: Observed) -> Recording:
+    """Raises UnsupportedError, or what a rule raises."""
+    results = [] if call.result is None else parts_of(call.result)
+    if len(tensors_in(results)) != len(results) or not (results or call.has_written):
+        raise UnsupportedError(NEEDS_VALUES)
+    read = {id(tensor) for each in call.seen for tensor in each.tensors} | {*map(id, results)}
+    if call.function.name not in MAY_IGNORE_VALUES and not read.issuperset(map(id, call.operands)):
+        raise UnsupportedError(NEEDS_VALUES)
+    if call.function.may_write and not any(each.written or not is_view(each.operator) for each in call.seen):
+        raise UnsupportedError(NOT_FUSED)  # as `requires_grad_`, which changes a tensor with no operator
+    seen, final = _needed(call.seen, results)
+    places = {id(tensor): at for at, tensor in enumerate(call.operands)}
+    extras: list[Any] = []
 
-    def recording(self) -> Recording | Refusal:
-        try:
-            return self._recording()
-        except UnsupportedError as error:
-            return Refusal(str(error) or None)
-        except (TypeError, ValueError, IndexError, NotImplementedError) as error:
-            return Refusal(f"has arguments that are left to PyTorch ({error})")
+    def new_place(tensor: torch.Tensor, extra: Any = None) -> int:
+        extras.append(extra)
+        places[id(tensor)] = len(call.operands) + len(extras) - 1
+        return places[id(tensor)]
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if _is_composite(operator):  # autograd would have taken it apart, but inference mode skips autograd
-            with self:
-                return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        if operator is aten.lift_fresh.default:
-            self._literals.append(args[0])
-            return args[0]
-        if operator is aten.as_strided_.default and self._is_restrided(*args):
-            return operator(*args, **kwargs)
-        is_known = operator.namespace == "aten" and (_is_view(operator) or rule_of(operator.__name__))
-        is_masked = operator is aten.index.Tensor and any(x.dtype == torch.bool for x in _tensors_in(args[1]))
-        if not is_known or is_masked or torch.Tag.inplace_view in operator.tags or _updates_statistics(operator, args):
-            name = operator.overloadpacket.__name__
-            if not is_known and (name in _PRODUCTS or (name == self._function.name != "repeat_interleave")):
-                self._function.is_break = not any(
-                    rule_of(f"{name}.{each}") for each in operator.overloadpacket.overloads()
-                )
-            has_unknown_shape = is_masked or name == "repeat_interleave"
-            reason = NEEDS_VALUES if name == "_local_scalar_dense" else NOT_FUSED
-            self._refusal = Refusal(HAS_UNKNOWN_SHAPE if has_unknown_shape else reason)
-            if not self._has_written:
-                raise _RefusedError
-        return operator(*args, **kwargs) if self._refusal else self._run(operator, args, kwargs)
-
-    def _is_restrided(self, tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int], *offset: int) -> bool:
-        """Whether the latest result only gets other strides on axes of extent 1."""
-        is_latest = bool(self._seen) and not self._seen[-1].written and self._seen[-1].outputs[0] is tensor
-        keeps_cells = all(extent == 1 or old == new for extent, old, new in zip(shape, tensor.stride(), strides))
-        return (
-            is_latest
-            and not _is_view(self._seen[-1].operator)
-            and (*shape,) == tensor.shape
-            and keeps_cells
-            and not offset
-        )
-
-    def _run(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tensors = _tensors_in((args, kwargs))
-        if not all(tensor.dtype in _DTYPES and ambient.usual_keys(tensor) for tensor in tensors):
-            self._refusal = Refusal("has data of a kind that is left to PyTorch")
-            return operator(*args, **kwargs)
-        given = dict(zip([argument.name for argument in operator._schema.arguments], args)) | kwargs
-        written = _tensors_in([given.get(name) for name in _written_names(operator)])
-        layouts = [*map(_layout, tensors)]
-        follows = tuple([tensor.requires_grad and torch.is_grad_enabled() for tensor in tensors])
-        self._has_written |= any(_share_storage(each, operand) for each in written for operand in self._operands)
-        result = operator(*args, **kwargs)
-        self._seen.append(_Seen(operator, args, kwargs, tensors, layouts, follows, written, _parts_of(result)))
-        return result
-
-    def _recording(self) -> Recording:
-        results = [] if self.result is None else _parts_of(self.result)
-        if len(_tensors_in(results)) != len(results) or not (results or self._has_written):
-            raise UnsupportedError(NEEDS_VALUES)
-        read = {id(tensor) for each in self._seen for tensor in each.tensors} | {*map(id, results)}
-        if self._function.name not in MAY_IGNORE_VALUES and not read.issuperset(map(id, self._operands)):
-            raise UnsupportedError(NEEDS_VALUES)
-        seen, final = _needed(self._seen, results, self._operands)
-        places = {id(tensor): at for at, tensor in enumerate(self._operands)}
-        extras: list[Any] = []
-
-        def new_place(tensor: torch.Tensor, extra: Any = None) -> int:
-            extras.append(extra)
-            places[id(tensor)] = len(self._operands) + len(extras) - 1
-            return places[id(tensor)]
-
-        for literal in [each for each in self._literals if id(each) not in places]:
-            shared = [tensor for each in seen for tensor in each.written] + final
-            if literal.numel() > _LARGEST_LITERAL or any(_share_storage(literal, tensor) for tensor in shared):
-                raise UnsupportedError("")
-            new_place(literal, literal)
-        used = {id(tensor) for tensor in final} | {id(tensor) for each in seen for tensor in each.tensors}
-        steps = []
-        for each in seen:
-            if not all(id(tensor) in places for tensor in each.tensors):
-                raise UnsupportedError(NOT_FUSED)
-            inputs = [places[id(tensor)] for tensor in each.tensors]
-            kept = [] if each.written else [at for at, output in enumerate(each.outputs) if id(output) in used]
-            outputs = [new_place(output) if at in kept else None for at, output in enumerate(each.outputs)]
-            if _is_view(each.operator):
-                if not all(map(ambient.usual_keys, each.outputs)) or len(inputs) != 1:
-                    raise UnsupportedError(NOT_FUSED)
-                steps.append(Step(inputs, outputs, view=(each.operator, each.args[1:], each.kwargs)))
-            else:
-                steps.append(self._step(each, inputs, outputs, kept))
-        made = [tensor for each in seen for tensor in (*each.tensors, *each.outputs) if tensor is not None]
-        devices = {tensor.device for tensor in (*made, *final)}
-        lines = [step.operation for step in steps if step.operation is not None]
-        is_tracked = any(operation.form.is_tracked for operation in lines)
-        is_new_leaf = any(
-            tensor.requires_grad and tensor.is_leaf
-            for tensor in results
-            if places.get(id(tensor), -1) not in range(len(self._operands))
-        )
-        if len(devices) != 1 or not all(id(tensor) in places for tensor in final) or (is_new_leaf and lines):
+    for literal in [each for each in call.literals if id(each) not in places]:
+        shared = [tensor for each in seen for tensor in each.written] + final
+        if literal.numel() > _LARGEST_LITERAL or any(share_storage(literal, tensor) for tensor in shared):
             raise UnsupportedError("")
-        if len(lines) == 1 and is_tracked:
-            lines[0].saves = _saved_by(
-                results or self._operands[:1], next(each for each in seen if not _is_view(each.operator)).tensors
-            )
-        container = None if isinstance(self.result, torch.Tensor) else type(self.result)
-        fuses_well = all(operation.fuses_well for operation in lines)
-        return Recording(
-            steps, extras, [places[id(each)] for each in final], container, devices.pop(), fuses_well, is_tracked
-        )
-
-    def _step(self, seen: _Seen, inputs: list[int], outputs: list[int | None], kept: list[int]) -> Step:
-        made = seen.written or [seen.outputs[at] for at in kept]
-        if not all(tensor.dtype in _DTYPES and ambient.usual_keys(tensor) for tensor in made) or len(seen.written) > 1:
-            raise UnsupportedError("has a result of a kind that is left to PyTorch")
-        layouts = [*map(_layout, made)]
-        if any(0 in shape for shape, _, _ in (*seen.layouts, *layouts)) or seen.kwargs.get("pin_memory"):
-            raise UnsupportedError("")
-        target = next(at for at, each in enumerate(seen.tensors) if each is made[0]) if seen.written else None
-        if "out" in seen.kwargs:
-            target = len(seen.tensors) - 1
-        if target is not None:
-            _check_write(seen, target)
-        elif not all(map(_owns_dense_storage, made)):
+        new_place(literal, literal)
+    used = {id(tensor) for tensor in final} | {id(tensor) for each in seen for tensor in each.tensors}
+    steps = []
+    for each in seen:
+        if not all(id(tensor) in places for tensor in each.tensors):
             raise UnsupportedError(NOT_FUSED)
-        before = getattr(seen.operator, "shape_before", None)
-        operator = getattr(seen.operator, "inner", seen.operator)
-        numbers = [extent for shape, _, _ in layouts for extent in shape] + [*(before or ())]
-        floats: list[int] = []
-        template = _template_of((*seen.args, *seen.kwargs.values()), numbers, self._floats, floats)
-        results = tuple([(at, len(shape), dtype) for at, (shape, _, dtype) in zip(kept or [0], layouts)])
-        follows = seen.follows if any(tensor.requires_grad for tensor in made) else (False,) * len(inputs)
-        rank_before = None if before is None else len(before)
-        signature = Signature(
-            operator, template, (*seen.kwargs,), follows, results, target, made[0].is_cpu, rank_before
+        inputs = [places[id(tensor)] for tensor in each.tensors]
+        kept = [] if each.written else [at for at, output in enumerate(each.outputs) if id(output) in used]
+        outputs = [new_place(output) if at in kept else None for at, output in enumerate(each.outputs)]
+        if is_view(each.operator):
+            if not all(map(ambient.usual_keys, each.outputs)) or len(inputs) != 1:
+                raise UnsupportedError(NOT_FUSED)
+            steps.append(Step(inputs, outputs, view=(each.operator, each.args[1:], each.kwargs)))
+        else:
+            steps.append(_step(each, inputs, outputs, kept, call.floats))
+    made = [tensor for each in seen for tensor in (*each.tensors, *each.outputs) if tensor is not None]
+    devices = {tensor.device for tensor in (*made, *final)}
+    lines = [step.operation for step in steps if step.operation is not None]
+    is_tracked = any(operation.form.is_tracked for operation in lines)
+    is_new_leaf = any(
+        tensor.requires_grad and tensor.is_leaf
+        for tensor in results
+        if places.get(id(tensor), -1) not in range(len(call.operands))
+    )
+    if len(devices) != 1 or not all(id(tensor) in places for tensor in final) or (is_new_leaf and lines):
+        raise UnsupportedError("")
+    if len(lines) == 1 and is_tracked:
+        lines[0].saves = _saved_by(
+            results or call.operands[:1], next(each for each in seen if not is_view(each.operator)).tensors
         )
-        operands = [*seen.layouts, *[FLOAT_LAYOUT] * len(floats)]
-        operation = TorchOperation(
-            forms.form_of(signature, operands), numbers, operands, () if seen.written else layouts
-        )
-        _ = operation.graph  # the rule may refuse
-        blanks = [Blank(tuple(x.shape), x.stride(), x.dtype, x.requires_grad) for x in made if not seen.written]
-        return Step(inputs, [at for at in outputs if at is not None], floats, operation, blanks)
+    container = None if isinstance(call.result, torch.Tensor) else type(call.result)
+    fuses_well = all(operation.fuses_well for operation in lines)
+    return Recording(
+        steps, extras, [places[id(each)] for each in final], container, devices.pop(), fuses_well, is_tracked
+    )
+
+
+def _step(seen: Seen, inputs: list[int], outputs: list[int | None], kept: list[int], given: Sequence[float]) -> Step:
+    made = seen.written or [seen.outputs[at] for at in kept]
+    if not all(tensor.dtype in DTYPES and ambient.usual_keys(tensor) for tensor in made) or len(seen.written) > 1:
+        raise UnsupportedError("has a result of a kind that is left to PyTorch")
+    layouts = [*map(layout_of_tensor, made)]
+    if any(0 in shape for shape, _, _ in (*seen.layouts, *layouts)) or seen.kwargs.get("pin_memory"):
+        raise UnsupportedError("")
+    target = next(at for at, each in enumerate(seen.tensors) if each is made[0]) if seen.written else None
+    if "out" in seen.kwargs:
+        target = len(seen.tensors) - 1
+    if target is not None:
+        _check_write(seen, target)
+    elif not all(map(_owns_dense_storage, made)):
+        raise UnsupportedError(NOT_FUSED)
+    before = getattr(seen.operator, "shape_before", None)
+    operator = getattr(seen.operator, "inner", seen.operator)
+    numbers = [extent for shape, _, _ in layouts for extent in shape] + [*(before or ())]
+    floats: list[int] = []
+    template = _template_of((*seen.args, *seen.kwargs.values()), numbers, given, floats)
+    results = tuple([(at, len(shape), dtype) for at, (shape, _, dtype) in zip(kept or [0], layouts)])
+    follows = seen.follows if any(tensor.requires_grad for tensor in made) else (False,) * len(inputs)
+    rank_before = None if before is None else len(before)
+    signature = Signature(operator, template, (*seen.kwargs,), follows, results, target, made[0].is_cpu, rank_before)
+    operands = [*seen.layouts, *[FLOAT_LAYOUT] * len(floats)]
+    operation = TorchOperation(forms.form_of(signature, operands), numbers, operands, () if seen.written else layouts)
+    _ = operation.graph  # the rule may refuse
+    blanks = [Blank(tuple(x.shape), x.stride(), x.dtype, x.requires_grad) for x in made if not seen.written]
+    return Step(inputs, [at for at in outputs if at is not None], floats, operation, blanks)
 
 
 class _Reshaped(NamedTuple):
@@ -292,17 +207,15 @@ class _Reshaped(NamedTuple):
     shape_before: tuple[int, ...]
 
 
-def _needed(
-    seen: Sequence[_Seen], results: Sequence[torch.Tensor], operands: Sequence[torch.Tensor]
-) -> tuple[list[_Seen], list[torch.Tensor]]:
+def _needed(seen: Sequence[Seen], results: Sequence[torch.Tensor]) -> tuple[list[Seen], list[torch.Tensor]]:
     """The operators that matter, and the results. A dispatch mode makes PyTorch detach some new tensors."""
     detached = {id(each.outputs[0]): each.tensors[0] for each in seen if each.operator is aten.detach.default}
-    is_new = {id(x) for each in seen if not (each.written or _is_view(each.operator)) for x in each.outputs}
+    is_new = {id(x) for each in seen if not (each.written or is_view(each.operator)) for x in each.outputs}
     final = [
         detached[id(x)] if id(detached.get(id(x))) in is_new and not detached[id(x)].requires_grad else x
         for x in results
     ]
-    wanted, kept = {*map(id, final)}, list[_Seen]()
+    wanted, kept = {*map(id, final)}, list[Seen]()
     for each in reversed(seen):
         if not (each.written or wanted.intersection(map(id, each.outputs))):
             continue
@@ -339,19 +252,19 @@ def own_recording(
 ) -> Recording | Refusal:
     """For one of restride's own operations, whose nodes say what it gives."""
     places = {id(tensor): at for at, tensor in enumerate(operands)}
-    inputs = [places[id(tensor)] for tensor in _tensors_in((args, kwargs))]
-    if any(x.dtype not in _DTYPES or not x.numel() or x.device != operands[0].device for x in operands):
+    inputs = [places[id(tensor)] for tensor in tensors_in((args, kwargs))]
+    if any(x.dtype not in DTYPES or not x.numel() or x.device != operands[0].device for x in operands):
         return Refusal(None)
-    layouts, integers = [_layout(operands[at]) for at in inputs], list[int]()
+    layouts, integers = [layout_of_tensor(operands[at]) for at in inputs], list[int]()
     template = _template_of((*args, *kwargs.values()), integers, (), [])
     sources = [Source((), shape, dtype) for shape, _, dtype in layouts]
     values = forms.filled(template, iter(sources), iter(()), iter(integers))
     try:
         container, nodes = forms.own_nodes(function, values[: len(args)], dict(zip(kwargs, values[len(args) :])))
         blanks = [
-            Blank(x.shape, dense_strides(x.shape), torch_dtype(x.dtype), any(follows) and x.dtype.kind not in "biu")
-            for x in nodes
-        ]  # type: ignore[arg-type]
+            Blank(shape, dense_strides(shape), torch_dtype(x.dtype), any(follows) and x.dtype.kind not in "biu")
+            for x, shape in zip(nodes, list[Any](x.shape for x in nodes))
+        ]
     except Exception:  # the operation itself is the judge
         return Refusal(None)
     if unknowns(nodes)[2] or any(node.dtype.kind == "c" or 0 in node.shape for node in walk(nodes)):
@@ -367,10 +280,10 @@ def own_recording(
     return Recording([step], [None] * len(nodes), outputs, container, operands[0].device, True, form.is_tracked)
 
 
-def _check_write(seen: _Seen, target: int) -> None:
+def _check_write(seen: Seen, target: int) -> None:
     """An operator that writes computes in its operands' dtype, and then casts. Most rules compute in the result's."""
     written = seen.tensors[target]
-    if _layout(written) != seen.layouts[target] or torch._debug_has_internal_overlap(written) == 1:
+    if layout_of_tensor(written) != seen.layouts[target] or torch._debug_has_internal_overlap(written) == 1:
         raise UnsupportedError("changes the shape of its result, or writes into cells that share memory")
     name = seen.operator.overloadpacket.__name__.removesuffix("_")
     if torch.Tag.pointwise in seen.operator.tags and name not in _PROMOTE_THEMSELVES:
@@ -383,21 +296,21 @@ def _saved_by(results: Sequence[torch.Tensor], operands: Sequence[torch.Tensor])
     node, saved = results[0].grad_fn, []
     for name in [name for name in dir(node) if name.startswith("_saved_")]:
         try:
-            saved += _tensors_in([getattr(node, name)])
+            saved += tensors_in([getattr(node, name)])
         except RuntimeError:  # the operator itself has overwritten it
             continue
-    return frozenset([at for at, operand in enumerate(operands) if any(_share_storage(operand, x) for x in saved)])
+    return frozenset([at for at, operand in enumerate(operands) if any(share_storage(operand, x) for x in saved)])
 
 
-def _tensors_in(value: Any) -> list[torch.Tensor]:
+def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in leaves_of(value) if isinstance(leaf, torch.Tensor)]
 
 
-def _parts_of(result: Any) -> list[Any]:
+def parts_of(result: Any) -> list[Any]:
     return [*result] if isinstance(result, list | tuple) else [result]
 
 
-def _share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+def share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(ambient.usual_keys(a) and ambient.usual_keys(b)) and a.untyped_storage() is b.untyped_storage()
 
 
@@ -407,24 +320,5 @@ def _owns_dense_storage(tensor: torch.Tensor) -> bool:
     return is_dense(shape, strides, 1) and not tensor.storage_offset()
 
 
-def _is_view(operator: Any) -> bool:
+def is_view(operator: Any) -> bool:
     return getattr(operator, "is_view", False) or operator is aten._unsafe_view.default
-
-
-def _updates_statistics(operator: Any, args: Sequence[Any]) -> bool:
-    """The schema of a batch norm does not say that it writes."""
-    return operator is aten.native_batch_norm.default and args[5]
-
-
-@functools.cache
-def _written_names(operator: Any) -> list[str]:
-    return [each.name for each in operator._schema.arguments if each.alias_info and each.alias_info.is_write]
-
-
-@functools.cache
-def _is_composite(operator: Any) -> bool:
-    """Whether it is defined only in terms of other operators."""
-    if not torch._C._dispatch_has_kernel(operator.name()):
-        return False
-    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
-    return has("CompositeImplicitAutograd") and not any(map(has, ("CPU", "CUDA", "CompositeExplicitAutograd")))

@@ -18,8 +18,8 @@ from restride.frontend.torch.values import LateStorage, Value, tensor_at
 class TorchReplay:
     """If a signal's handler raises in the middle, another call does what is left.
 
-    A late tensor that is dead, or that is to get a history, has a twin until its last line. `copied` counts the bytes that
-    the plain code would not have moved.
+    A late tensor that is dead, or that is to get a history, has a twin until its last line. `copied` counts the
+    bytes that the plain code would not have moved.
     """
 
     def __init__(self, batch: Batch, entries: Sequence[Entry]) -> None:
@@ -78,9 +78,8 @@ class TorchReplay:
         signature = entry.operation.form.signature
         for (position, _, _), value in zip(signature.results, entry.results):
             tensor = made[position] if isinstance(made, list | tuple) else made
-            shape, strides, *_ = value.description
             if signature.rank_before is not None:
-                tensor = torch.ops.aten._unsafe_view.default(tensor, shape)
+                tensor = torch.ops.aten._unsafe_view.default(tensor, value.description[0])
             if _is_filled_at_once(value):
                 _bare(value).copy_(tensor.detach())
                 self.copied += 2 * tensor.nbytes

@@ -13,8 +13,11 @@ from torch.overrides import TorchFunctionMode
 from restride.frontend.capture.python import lookup
 
 _OPERATOR_METHODS = [
-    f"__{side}{name.strip('_')}__" for name in vars(operator) if name.startswith("__") and name not in ("__doc__", "__name__") for side in ("", "r")
-]  # fmt: skip
+    f"__{side}{name.strip('_')}__"
+    for name in vars(operator)
+    if name.startswith("__") and name not in ("__doc__", "__name__")
+    for side in ("", "r")
+]
 _ignored = functools.cache(torch.overrides.get_ignored_functions)
 
 

@@ -23,7 +23,7 @@ from restride.frontend.torch.values import LateStorage, OutsideStorage, Value
 _MOST_OVERLAP_WORK = 1 << 10
 
 
-def description_of(tensor: torch.Tensor) -> tuple[Any, ...] | None:
+def description_of(tensor: torch.Tensor) -> Any:
     """None unless its work can be put off."""
     keys = usual_keys(tensor)
     return (tensor.shape, tensor.stride(), tensor.dtype, keys, tensor.get_device()) if keys else None
@@ -72,10 +72,10 @@ class Tape:
             if self.value_of(tensor) is None:
                 is_connected = parent.is_connected and not detaches and tensor.dtype is parent.description[2]
                 offset = tensor.data_ptr() - memory.address if tensor.numel() else 0
-                own = _Part(view, at) if is_several else view
+                own: Any = _Part(view, at) if is_several else view
                 self.values[id(tensor)] = Value(
                     tensor, description_of(tensor), memory, offset, parent, own, is_connected
-                )  # type: ignore[arg-type]
+                )
 
     def add(self, step: Step, operands: Sequence[Value], floats: Sequence[float]) -> list[torch.Tensor]:
         """A line. Gives its late results."""
@@ -93,7 +93,7 @@ class Tape:
             memory.values, memory.on_cpu, memory.last_line = [], self.on_host, len(self.entries)
             memory.is_tracked, memory.is_sealed = has_history, False
             log.add_memory(memory, id(storage))
-            value = self.values[id(tensor)] = Value(tensor, description_of(tensor), memory, 0)  # type: ignore[arg-type]
+            value = self.values[id(tensor)] = Value(tensor, description_of(tensor), memory, 0)
             line += memory.index, 0
             tensors.append(tensor)
             results.append(value)
@@ -160,6 +160,6 @@ def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
         return not (first.untyped_storage().resizable() and second.untyped_storage().resizable())
     a, b = (array_at(x.data_ptr(), *layout_of(x.shape, x.stride(), x.dtype)) for x in (first, second))
     try:
-        return bool(np.shares_memory(a, b, max_work=_MOST_OVERLAP_WORK))  # type: ignore[call-arg]
+        return bool(np.shares_memory(a, b, max_work=_MOST_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
