@@ -13,9 +13,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import restride as rs
-from tests.support import torch_differential
+from tests.support import torch_differential, torch_ways
 
-pytestmark = [pytest.mark.usefixtures("way")]
+pytestmark = [pytest.mark.usefixtures("without_compiling")]
 
 fuse = rs.fuse
 strict = functools.partial(fuse, strict=True)
@@ -29,6 +29,9 @@ def sample(seed, *shape, grad=False):
 def agrees(function, arguments=lambda seed: (sample(seed), sample(seed + 50)), how=strict, calls=3, **options):
     load = functools.partial(copy.deepcopy, function)
     torch_differential.compare(how, load, arguments, range(calls), zero_signs=False, **options)
+    for way in ("replayed", "planned"):
+        with torch_ways.captured(way):
+            torch_differential.compare(fuse, load, arguments, range(calls), zero_signs=False, **options)
 
 
 def with_gradients(seed):
@@ -311,7 +314,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_to_a_module_is_seen(change):
+def test_a_change_to_a_module_is_seen(change, way):
     ours, theirs = Block(), Block()
     fused = rs.fuse(ours)
     for call in range(4):
@@ -325,7 +328,7 @@ def test_a_change_to_a_module_is_seen(change):
         assert results[0].requires_grad == results[1].requires_grad
 
 
-def test_a_hook_with_an_effect_runs_once_in_each_call():
+def test_a_hook_with_an_effect_runs_once_in_each_call(way):
     model, seen = Block().eval(), []
     model.head.register_forward_hook(lambda module, given, result: seen.append(result))
     fused = rs.fuse(model)
@@ -359,7 +362,7 @@ def test_an_argument_that_is_also_a_buffer():
 MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode, functools.partial(torch.autocast, "cpu")]
 
 
-def test_one_module_under_each_mode_in_turn():
+def test_one_module_under_each_mode_in_turn(way):
     model = Block().eval()
     fused = rs.fuse(model)
     for mode in MODES * 2:

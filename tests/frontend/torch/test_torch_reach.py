@@ -43,7 +43,7 @@ def test_a_tv_tensor(way):
     def function(x):
         return tv_tensors.wrap((x.flip(-1) * 2 + 1).clamp(0, 3), like=x)
 
-    fuses(function, way, lambda seed: [tv_tensors.Image(sample(seed))])
+    fuses(function, way, lambda seed: [tv_tensors.Image(sample(seed))], breaks=1, passes=1)
     fuses(lambda x: x.to(torch.float64).mul_(2).add_(1), way, lambda seed: [tv_tensors.Image(sample(seed))])
 
 

@@ -49,7 +49,7 @@ class Tape:
         if value is None:
             storage, address = tensor.untyped_storage(), tensor.data_ptr()
             memory = self._log.memory_of(storage) or self._outside(tensor, storage, address)
-            value = self.values[id(tensor)] = Value(tensor, description_of(tensor), memory, address - memory.address)  # type: ignore[arg-type]
+            value = self.values[id(tensor)] = Value(tensor, description_of(tensor), memory, address - memory.address)
         return value
 
     def _outside(self, tensor: torch.Tensor, storage: Any, address: int) -> OutsideStorage:
