@@ -52,6 +52,7 @@ class TorchWriter(programs.Writer):
         "{x}.movedim({axis}, 0)", "{x}.unsqueeze({axis})", "{x}.squeeze()", "{x}.chunk(2, {axis})[-1]",
         "{x}.unbind({axis})[0]", "{x}.narrow({axis}, 1, 2)", "{x}.diagonal()", "{x}.expand(2, *{x}.shape)",
         "{x}.unfold({axis}, 2, 2)", "{x}.unfold({axis}, 2, 1)", "{x}.view({reshaped})", "{x}.detach()",
+        "{x}.view({x}.dtype)", "{x}.as_subclass(torch.Tensor)", "{x}.split(1, {axis})[0]",
         "{x}.data", "{x}.mT", "torch.no_grad()(lambda x: x[1:])({x})", "torch.from_numpy({x}.detach().numpy())",
         # Whether these copy depends on strides or dtype.
         "{x}.reshape({reshaped})", "{x}.reshape({reshaped})", "{x}.flatten()", "{x}.contiguous()", "{x}.to({dtype})",

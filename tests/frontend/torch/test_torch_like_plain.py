@@ -98,6 +98,46 @@ def test_overwriting_a_saved_argument_is_an_error_in_the_backward_pass(way):
             out.backward()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.view_as_complex((x * 2).view(4, 3, 2)).abs(),
+        lambda x: ((x * 2).view(torch.float32) * 3, (x * 2).view(dtype=torch.float32) * x),
+        lambda x: torch._foreach_mul([x * 2, x], 3),
+        lambda x: torch.ops.aten.is_nonzero((x * 0)[0, 0]),
+    ],
+)
+def test_calls_that_are_not_what_they_seem(function, way):
+    torch_differential.compare(
+        rs.fuse, lambda: function, lambda seed: [sample(seed, grad=True)], range(CALLS), rounds=True, relations=True
+    )
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda h: h.view(torch.float32),
+        lambda h: h[1:].as_strided((2, 2), (1, 2), 0),
+        lambda h: h.unbind()[1],
+        torch.no_grad()(lambda h: h[1]),
+        lambda h: h.data,
+    ],
+)
+def test_a_view_whose_base_gets_a_history_later(view, way):
+    def function(x):
+        h = x.detach() * 2
+        part, _ = view(h), x[0] * 2
+        h.mul_(x)
+        try:
+            return part * 2, h
+        except RuntimeError:
+            return h
+
+    torch_differential.compare(
+        rs.fuse, lambda: function, lambda seed: [sample(seed, grad=True)], range(CALLS), relations=True
+    )
+
+
 def test_state_is_read_in_each_call(way):
     normal, settings = torch.distributions.Normal(sample(0), 1.5), {"gain": 1.0}
 
@@ -203,6 +243,7 @@ def test_an_argument_can_be_resized(way):
         lambda h: h.requires_grad_(),
         lambda h: setattr(h, "requires_grad", True),
         lambda h: setattr(h, "data", h.data[1:] * 2),
+        lambda h: torch.asarray(h, requires_grad=True),
         lambda h: h.resize_(3, 2),
         lambda h: h.t_(),
         lambda h: h.set_(h + 1),

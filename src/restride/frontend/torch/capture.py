@@ -253,7 +253,8 @@ class TorchCapture:
             return RUN
         rest = [[*each] if type(each) is list else each for each in args[1:]]
         view = functools.partial(viewed, function.call, rest, kwargs)
-        return self._lines.view(args[0], view, function.name, function.name in functions.DETACHING)
+        detaches = function.name in functions.DETACHING or torch.dtype in given.key
+        return self._lines.view(args[0], view, function.name, detaches)
 
     def _computed(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         given, modes = Arguments((*args, *kwargs.values()), takes_floats=function.takes_any_float), ambient.modes()
@@ -266,7 +267,7 @@ class TorchCapture:
             found |= _PENDING
         if not found & _WANTED and not self._is_large_all_the_same(function, args, given):
             return RUN
-        if function.for_each is not None and _are_parallel(args):
+        if function.for_each is not None and _are_parallel(args) and not self._needs_history(given.tensors):
             return self._for_each(function, args, kwargs)
         is_break = function.is_break or given.is_unique
         result = Refusal(NOT_FUSED) if is_break else self._lines.call(function, args, kwargs, given, modes)
@@ -290,6 +291,10 @@ class TorchCapture:
             return False
         a, b = (tensor.shape for tensor in given.tensors)
         return math.prod(map(max, (1,) * (len(b) - len(a)) + (*a,), (1,) * (len(a) - len(b)) + (*b,))) >= _LARGE_TENSOR
+
+    def _needs_history(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """PyTorch gives all results of a `_foreach` function one node, which separate lines would not have."""
+        return torch.is_grad_enabled() and any(is_tracked(tensor, self._lines.value_of(tensor)) for tensor in tensors)
 
     def _for_each(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         each, results = function.for_each, []

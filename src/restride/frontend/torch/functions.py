@@ -110,7 +110,8 @@ def _kind_of(function: Any, name: str) -> Kind:
     )
     homes = _C._VariableFunctions, _C._nn, _C._linalg, _C._special, _C._fft
     if not is_method and not any(getattr(home, name, None) == function for home in homes):
-        return Kind.HARMLESS if name.startswith(_TELLING) else Kind.OPAQUE
+        is_registered = str(getattr(function, "__module__", "")).startswith("torch._ops")  # anyone may have named it
+        return Kind.HARMLESS if name.startswith(_TELLING) and not is_registered else Kind.OPAQUE
     if name in _DESCRIBING or name in _DRAWING_ALIKE:
         return Kind.DESCRIBING
     return Kind.VIEWING if name in _VIEWING else Kind.OPAQUE if name in _CALLING_BACK else Kind.COMPUTING

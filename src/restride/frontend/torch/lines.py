@@ -87,7 +87,7 @@ class Lines:
             value = self.value_of(tensor)
             follows.append(is_tracked(tensor, value))
             key += description_of(tensor) if value is None else value.description, follows[-1]
-        if modes[0] and any(follows) and ambient.autograd_is_watched():
+        if modes[0] and any(follows) and (ambient.autograd_is_watched() or any(map(_is_stale_view, given.tensors))):
             return NO_BREAK
         recording = _recordings.get(name := tuple(key))
         if recording is None:
@@ -160,8 +160,8 @@ class Lines:
         is_late = value is not None and value.memory.is_late
         if not is_late and not (has_grad and tensor.requires_grad and not detaches and name != "as_strided"):
             return view(tensor)
-        loses_history = not has_grad or (name == "as_strided" and value is not None and value.parent is not None)
-        if is_late and loses_history and not detaches and is_tracked(tensor, value):
+        may_leave_parent = name == "as_strided" and value is not None and value.parent is not None
+        if is_late and (may_leave_parent or (not has_grad and not detaches and is_tracked(tensor, value))):
             self._log.flush()
             return view(tensor)
         tape = self._log.tape if is_late else self.tape_for(tensor.device)
@@ -245,6 +245,15 @@ class _Described(NamedTuple):
 
 def viewed(function: Any, args: Sequence[Any], kwargs: dict[str, Any], tensor: torch.Tensor) -> Any:
     return function(tensor, *args, **kwargs)
+
+
+def _is_stale_view(tensor: torch.Tensor) -> bool:
+    """Autograd refuses some views once their base has been written."""
+    try:
+        _ = tensor._is_view() and tensor.grad_fn
+    except RuntimeError:
+        return True
+    return False
 
 
 def _recorded_on_zeros(

@@ -60,6 +60,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if warns_of_copying(self._function, args, kwargs):
             return Refusal(None)
         classes = (*args[1:], kwargs.get("num_classes", -1))[0] if self._function.name == "one_hot" else -1
+        flags = [tensor.requires_grad for tensor in self._operands]
         try:
             if type(classes) is int and classes > 0:  # its parts read the values, but only to check them
                 self.result = self._run(aten.one_hot.default, (self._operands[0], classes), {})
@@ -69,6 +70,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         except _RefusedError:
             return self._refusal
         self.has_run = True
+        if not self._has_written and flags != [tensor.requires_grad for tensor in self._operands]:
+            return Refusal(NOT_FUSED)  # `asarray` sets the flag with no operator
         return self._refusal
 
     def recording(self) -> Recording | Refusal:

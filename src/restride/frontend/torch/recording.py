@@ -145,6 +145,8 @@ def recording_of(call: Observed) -> Recording:
         if is_view(each.operator):
             if not all(map(ambient.usual_keys, each.outputs)) or len(inputs) != 1:
                 raise UnsupportedError(NOT_FUSED)
+            if each.outputs[0].dtype != each.tensors[0].dtype:  # gradients pass through `view_as_complex`
+                raise UnsupportedError(NOT_FUSED)
             steps.append(Step(inputs, outputs, view=(each.operator, each.args[1:], each.kwargs)))
         else:
             steps.append(_step(each, inputs, outputs, kept, call.floats))
