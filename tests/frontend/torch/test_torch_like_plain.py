@@ -117,7 +117,7 @@ def test_calls_that_are_not_what_they_seem(function, way):
     "view",
     [
         lambda h: h.view(torch.float32),
-        lambda h: h[1:].as_strided((2, 2), (1, 2), 0),
+        lambda h: h.as_strided((2, 2), (1, 2), 3),
         lambda h: h.unbind()[1],
         torch.no_grad()(lambda h: h[1]),
         lambda h: h.data,

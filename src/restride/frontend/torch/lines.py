@@ -161,7 +161,7 @@ class Lines:
         if not is_late and not (has_grad and tensor.requires_grad and not detaches and name != "as_strided"):
             return view(tensor)
         may_leave_parent = name == "as_strided" and value is not None and value.parent is not None
-        if is_late and (may_leave_parent or (not has_grad and not detaches and is_tracked(tensor, value))):
+        if is_late and (may_leave_parent or not has_grad) and not detaches and is_tracked(tensor, value):
             self._log.flush()
             return view(tensor)
         tape = self._log.tape if is_late else self.tape_for(tensor.device)
