@@ -49,7 +49,7 @@ def _tensors(value, path):
     return [(path, part) for path, part in differential.leaves(value, path) if isinstance(part, torch.Tensor)]
 
 
-def observe(function, owner, arguments, seed, layouts, relations):
+def observe(function, owner, arguments, seed, layouts, relations=False):
     """All that a caller sees of one call. `owner` is the plain callable, which holds the state if it is a module."""
     is_module = isinstance(owner, torch.nn.Module)
     given = _tensors(arguments, "arguments")
