@@ -91,7 +91,7 @@ class Deferring(Builtins):
             return function if result is RUN else Ready([result])
         if package == "torch" and self._tensor and self.torch.is_unwatched(function):
             if function.__code__.co_qualname.startswith("DisableContext."):  # it only hides its function from Dynamo
-                return self.call(function.__wrapped__, args, kwargs)
+                return self.call(function._torchdynamo_orig_callable, args, kwargs)
             return self._stopped(function, args, kwargs)
         is_standard, is_busy = package in sys.stdlib_module_names, self.is_forced or bool(self.log.memories)
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
