@@ -37,7 +37,7 @@ def captured(way):
         patch.setattr(memories.Memory, "__init__", _poisoning)
         patch.setattr(pace.Pace, "note_captured_call", lambda *args, **kwargs: None)
         patch.setattr(pace.Account, "has_funds", True)
-        patch.setattr(pace.Account, "is_losing", False)
+        patch.setattr(pace.Account, "is_losing", lambda *_: False)
         patch.setattr(programs.Timing, "is_slower", False)
         patch.setattr(programs.Run, "_is_worth_own_kernel", lambda run: way == "compiled" and not run.program.task)
         if way == "tiny":

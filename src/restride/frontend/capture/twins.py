@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
+from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -64,10 +65,21 @@ def is_rewritten(code: CodeType) -> bool:
     return id(code) in _by_rewritten
 
 
-def mark_callers_useful() -> None:
+def _callers() -> Iterator[Twin]:
     frame: Any = sys._getframe(1)
     while frame is not None:
         found = _by_rewritten.get(id(frame.f_code))
         if found is not None and (twin := found()) is not None:
-            twin.is_useful = True
+            yield twin
         frame = frame.f_back
+
+
+def mark_callers_useful() -> None:
+    for twin in _callers():
+        twin.is_useful = True
+
+
+def keep_watching_callers() -> None:
+    """They have called code that could not be looked into yet."""
+    for twin in _callers():
+        twin.calls = 0

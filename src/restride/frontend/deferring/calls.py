@@ -103,10 +103,15 @@ class Deferring(Builtins):
             and not self._has_large((*args, *kwargs.values()))
         ):
             return function
-        if not twin.is_made and (self.is_forced or self.account.has_funds):
+        if not twin.is_made and (
+            self.is_forced or self.account.has_funds or (self.log.flat and self.account.has_credit)
+        ):
             start = pace.clock()
             twin.make()
             self.account.invest(pace.clock() - start)
+        if not twin.is_made:
+            twins.keep_watching_callers()
+            self.account.is_cut_short |= bool(self.log.flat)
         if twin.code is None:
             return self._stopped(function, args, kwargs, "is a coroutine, which is not watched")
         self._has_unproved_twins = True

@@ -85,7 +85,9 @@ class Loops(Instructions):
         self._loops[loop] = log.total, idle_turns
         if not idle_turns:
             self._charge()
-        if self._is_fruitless(idle_turns) or (not idle_turns and not self.is_forced and self.account.is_losing):
+        if self._is_fruitless(idle_turns) or (
+            not idle_turns and not self.is_forced and self.account.is_losing(log.work)
+        ):
             self.expose()
             return True
         lines, stencils = _CUT_IN_INNER_LOOP if loop.is_nested else _CUT

@@ -20,6 +20,8 @@ class Log:
     and the log is full once that reaches `limit`.
     """
 
+    work = 0
+    """The bytes that a library would move for its lines, where that library counts them."""
     total = _first = _held_bytes = 0
     limit = MOST_LINES
     tape: Any = None
@@ -64,6 +66,7 @@ class Log:
             ]
             if sum([high - low for low, high in orphans]) > _MOST_BYTES_KEPT_ALIVE:
                 self.limit = self.total
+            self._held_bytes = _MOST_BYTES_KEPT_ALIVE // 2
 
     def add(self, line: list[Any], constants: list[Any]) -> None:
         """No handler of a signal can run between these statements."""
@@ -95,7 +98,7 @@ class Log:
             self.writes_outside = self.has_borrowed = self.has_selections = self.has_oversized = self.has_scalars = (
                 False
             )
-            self.mortals = ()
+            self.mortals, self.work = (), 0
         if unfilled is not None:
             shape, _, dtype = layout = unfilled.layout
             raise MemoryError(f"cannot allocate {extent_of(0, layout)[1]:,} bytes for a {dtype} array of shape {shape}")

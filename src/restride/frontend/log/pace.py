@@ -20,11 +20,12 @@ clock: Callable[[], float] = time.perf_counter
 """Every duration that decides which way a call goes is read from this."""
 
 _CAPTURING_SHARE, _INVESTED_SHARE = 0.03, 0.06  # of the time of plain calls
-_ALLOWANCE, _MOST_FUNDS = 0.06, 1.0
+_ALLOWANCE, _OVERDRAFT, _MOST_FUNDS = 0.06, 0.1, 1.0
 _MOST_CREDIT = 0.05  # the savings that are remembered, and that a change of workload can then lose
 _LOSS_OF_ONE_CALL = 0.01
 _SHORTEST_COMPARED, _SAMPLES = 1e-4, 4
 _MOST_SAVED_LATER = 0.9  # of a call's own time
+_SAVED_PER_BYTE = 3e-11
 _MOST_OPERATIONS = 1024
 _CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
 _FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
@@ -102,10 +103,12 @@ class Pace:
 class Account:
     """One captured call. `loss` is what it has taken beyond the plain call's time, and is negative for a saving."""
 
-    __slots__ = ("_counted", "_start", "is_settled", "loss", "pace", "saved_later")
+    __slots__ = ("_counted", "_start", "is_cut_short", "is_settled", "loss", "pace", "saved_later")
 
     def __init__(self, pace: Pace) -> None:
         self.pace, self.loss, self.is_settled = pace, 0.0, True
+        self.is_cut_short = False
+        """Whether code that could not be rewritten yet has ended a log, whose programs will then not last."""
         self.saved_later = 0.0
         """What its kernels are expected to save in a backward pass."""
         self._start = self._counted = clock()
@@ -116,9 +119,15 @@ class Account:
         return self.pace.funds > 0
 
     @property
-    def is_losing(self) -> bool:
-        """Whether the rest of a loop is better run plain."""
-        return self.loss > _LOSS_OF_ONE_CALL + _CAPTURING_SHARE * (clock() - self._start)
+    def has_credit(self) -> bool:
+        """For what is likely to pay."""
+        return self.pace.funds > -_OVERDRAFT
+
+    def is_losing(self, pending_bytes: int) -> bool:
+        """Whether the rest of a loop is better run plain, though some work waits in the log."""
+        return self.loss - pending_bytes * _SAVED_PER_BYTE > _LOSS_OF_ONE_CALL + _CAPTURING_SHARE * (
+            clock() - self._start
+        )
 
     def invest(self, seconds: float) -> None:
         self.pace.funds -= seconds

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,8 +30,9 @@ _LEAST_PLAIN_SECONDS = 1e-3  # that a key or a family has taken, before it is co
 _LEAST_RUN_SECONDS = 5e-5
 _FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
 _TRIALS = 3
+_MOST_PER_BYTE = 2e-9  # a plain run that took longer was probably held up
 _FIRST_PER_LINE = 4e-4  # the plain seconds that justify loading the compiler for a program
-_PROMISING_SECONDS, _OVERDRAFT = 0.05, 0.1  # a chain that has taken so long is compiled on credit
+_PROMISING_SECONDS = 0.05  # a chain that has taken so long is compiled on credit
 _GAIN_OF_ONE_LINE = 1.1  # that pays for putting it off
 _SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
 _LEAST_DEVICE_WORK, _DEVICE_SECONDS_SAVED = 64 << 20, 5e-13  # bytes, and for each byte
@@ -165,7 +167,9 @@ class Run:
             account.saved_later += program.saved_later
             timing.fused, timing.trials = min(timing.fused, seconds / program.work), timing.trials + 1
             rate = min(timing.plain, family.plain if timing.plain == math.inf else math.inf)
-            account.loss += seconds - program.work * (_SECONDS_PER_BYTE if rate == math.inf else rate)
+            account.loss += seconds - program.work * (
+                _SECONDS_PER_BYTE if rate == math.inf else min(rate, _MOST_PER_BYTE)
+            )
             return
         start, replay = pace.clock(), self._batch.replay()
         self._batch.begun = replay
@@ -297,24 +301,31 @@ class Run:
         is_promising = timing is program and len(self._key.lines) > 1 and program.plain_seconds > _PROMISING_SECONDS
         if not (is_huge or warmup.is_compiler_ready() or timing.plain_seconds > _FIRST_PER_LINE * len(self._key.lines)):
             return
-        if not (account.has_funds or is_huge or (is_promising and funds.funds > -_OVERDRAFT)):
+        if account.is_cut_short and not is_huge:
+            return
+        if not (account.has_funds or is_huge or (is_promising and account.has_credit)):
             return
 
+        # PyTorch's threads wait for each other, so one that must share its core holds up all.
+        is_in_the_way = self._batch.tape is not None
+        spent = time.thread_time if is_in_the_way else held_seconds
+
         def paid_for() -> None:
-            start = held_seconds()
+            start = spent()
             try:
                 work()
             finally:
-                funds.funds -= held_seconds() - start
+                funds.funds -= spent() - start
                 if timing is program and program.kernel is not None:  # what was lost without it says nothing now
                     funds.debt, funds.plain_calls_due = min(funds.debt, 0.0), 0
 
+        if not warmup.is_compiler_ready():  # by itself, since a task that has taken long is slowed down
+            Task(warmup.can_compile)
         timing.task = Task(paid_for)
         rate = _SECONDS_PER_BYTE if program.family.plain == math.inf else program.family.plain
         start = pace.clock()
-        timing.task.wait(
-            program.work * rate if is_huge else min(_RUNS_WORTH_WAITING * program.work * rate, _LONGEST_WAIT)
-        )
+        wait = _LONGEST_WAIT if is_in_the_way else min(_RUNS_WORTH_WAITING * program.work * rate, _LONGEST_WAIT)
+        timing.task.wait(program.work * rate if is_huge else wait)
         account.leave_out(pace.clock() - start)
 
 

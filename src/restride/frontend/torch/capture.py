@@ -34,6 +34,7 @@ _WANTED = _LARGE | _FOLLOWED | _PENDING
 _Tensor, _Base = torch.Tensor, torch._C.TensorBase
 _USUAL = frozenset({torch.Tensor, torch.nn.Parameter})
 _BASIC = frozenset({int, slice, type(None), type(...)})
+_SURVEY_SECONDS = 1e-5  # about what a look at a call costs
 _HAS_OWN_RULES = "has an operand with rules of its own"
 _GET_ITEM, _SET_ITEM, _COPY = map(function_of, (operator.getitem, operator.setitem, _Base.copy_))
 
@@ -47,6 +48,7 @@ class TorchCapture:
 
     def _survey(self, tensors: Iterable[torch.Tensor]) -> int:
         found, log, followed = 0, self._log, self._lines.followed
+        self._host.account.loss += _SURVEY_SECONDS
         for tensor in tensors:
             kind = type(tensor)
             if kind not in _USUAL and subclasses.has_own_rules(kind) and torch._C._is_torch_function_enabled():

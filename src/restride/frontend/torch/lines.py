@@ -25,6 +25,7 @@ from restride.frontend.torch.values import LateStorage, Value
 from restride.runtime.overlap import overlaps_itself
 
 NO_BREAK = Refusal(None)
+_STEP_SECONDS = 4e-5  # about what a late tensor costs, beyond a late array
 _RECORDING_SECONDS = 1e-4  # about what a dispatch mode adds to a call
 
 _recordings: BoundedCache[Recording | Refusal] = BoundedCache(8192)
@@ -122,7 +123,7 @@ class Lines:
         """The call itself is recorded, so nothing is computed twice."""
         account = self._host.account
         account.is_settled = False
-        if account.is_losing:
+        if account.is_losing(self._log.work):
             return NO_BREAK
         self._host.expose()
         recorder = Recorder(function, given.tensors, given.floats)
@@ -137,6 +138,7 @@ class Lines:
 
     def _put_off(self, recording: Recording, given: Arguments) -> Any:
         tensors = [*given.tensors, *recording.extras]
+        self._host.account.loss += _STEP_SECONDS * len(recording.steps)
         for step in recording.steps:
             operands = [tensors[at] for at in step.inputs]
             if step.view is not None:
@@ -164,6 +166,8 @@ class Lines:
         if is_late and (may_leave_parent or not has_grad) and not detaches and is_tracked(tensor, value):
             self._log.flush()
             return view(tensor)
+        if is_late and may_leave_parent:
+            value.memory.is_sealed = True  # type: ignore[union-attr]
         tape = self._log.tape if is_late else self.tape_for(tensor.device)
         if not is_late and others_sharing(self._log, tensor.untyped_storage()):
             return view(tensor)

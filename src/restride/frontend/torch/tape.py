@@ -107,6 +107,7 @@ class Tape:
         self.is_tracked |= is_tracked
         self.entries += [entry]
         log.add(line, constants)
+        log.work += operation.work
         return tensors
 
     # What the log asks at a flush
