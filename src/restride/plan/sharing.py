@@ -22,12 +22,18 @@ def with_shared_reads(stages: Sequence[Stage], buffers: Sequence[Buffer]) -> lis
         is_last = buffers[stage.buffer].role == "output" and stage.buffer not in read
         if isinstance(stage, WriteStage) and is_last and _can_share(stage):
             members[position] = stage
-            groups = alike[_layout(stage), _main_access(stage)]
+            layout = _layout(stage)
+            known = [read for read in _main_accesses(stage) if (layout, read) in alike]
+            groups = alike[layout, (known or _main_accesses(stage))[0]]
+            for each in _main_accesses(stage):
+                alike.setdefault((layout, each), groups)
             if groups and _fit_together([*[members[member] for member in groups[-1]], stage]):
                 groups[-1].append(position)
             else:
                 groups.append([position])
-    for group in [group for groups in alike.values() for group in groups if len(group) > 1]:
+    for group in [
+        group for groups in {id(each): each for each in alike.values()}.values() for group in groups if len(group) > 1
+    ]:
         for member in group[:-1]:
             del result[member]
         result[group[-1]] = _joined([members[member] for member in group])
@@ -53,10 +59,11 @@ def _largest(stage: WriteStage) -> tuple[Box, Access]:
     return box, box.reads[main_read(box)]
 
 
-def _main_access(stage: WriteStage) -> Hashable:
-    """The buffer that a stage reads most, and how it moves through that."""
-    read = _largest(stage)[1]
-    return (read.buffer, read.strides) if any(read.strides) else object()
+def _main_accesses(stage: WriteStage) -> list[Hashable]:
+    """The buffer that a stage reads most, and how it moves through that. Then others through which it moves alike."""
+    box, main = _largest(stage)
+    others = [read for read in box.reads if read.strides == main.strides and read.offset == main.offset]
+    return [(read.buffer, read.strides) for read in (main, *others)] if any(main.strides) else [object()]
 
 
 def _fit_together(stages: list[WriteStage]) -> bool:
