@@ -119,7 +119,9 @@ class Lines:
         operations = [] if self._log.flat else [step.operation for step in recording.steps if step.operation]
         return len(operations) == 1 and self._host.account.pace.is_better_alone.get(operations[0], False)
 
-    def _recorded(self, names: Any, function: Function, args: Any, kwargs: Any, given: Arguments) -> Any:
+    def _recorded(
+        self, names: tuple[object, object], function: Function, args: Any, kwargs: Any, given: Arguments
+    ) -> Any:
         """The call itself is recorded, so nothing is computed twice."""
         account = self._host.account
         account.is_settled = False
