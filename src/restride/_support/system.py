@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MAP_NORESERVE = 0x4000
+_HUGE_PAGES_FROM = 4 << 20
 _LINUX_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 # SYSTEM_LOGICAL_PROCESSOR_INFORMATION as a cache fills it in: relation, level, line, size and type.
@@ -38,6 +39,16 @@ def reserved(size: int, refusal: MemoryError) -> mmap.mmap:
         )
     except (OSError, OverflowError):
         raise refusal from None
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """For memory that is about to be filled. NumPy asks the same for its own large arrays."""
+    if sys.platform == "linux" and size >= _HUGE_PAGES_FROM:
+        start = address + -address % mmap.PAGESIZE
+        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(address + size - start), mmap.MADV_HUGEPAGE)
+
+
+_libc = functools.cache(lambda: ctypes.CDLL(None))
 
 
 def usable_cpus() -> int:

@@ -109,6 +109,8 @@ ROUNDED = {
     "var_mean std_mean": "[p.nan_to_num(0, 0, 0) for p in torch.{0}(TENSOR«, DIMS»«, correction=NUMBER»)]",
     "norm": "torch.linalg.vector_norm(TENSOR«, NUMBER»«, dim=DIMS»«, dtype=DTYPE»)",
     "softmax log_softmax logsumexp": "TENSOR.{0}(DIMS)",
+    "smooth_l1_loss": "F.smooth_l1_loss(TENSOR, OTHER«, reduction='none'»«, beta=0.5»)",
+    "cross_entropy": "F.binary_cross_entropy_with_logits(TENSOR, OTHER«, reduction='none'»)",
     "mse_loss": "F.mse_loss(TENSOR, OTHER«, reduction='none'»); F.mse_loss(TENSOR, OTHER, reduction='sum')",
     "norms": "F.layer_norm(TENSOR, (4,)«, y[0, 0, 0]»«, eps=NUMBER»); F.group_norm(TENSOR, abs(COUNT) or 1«, eps=NUMBER»); F.batch_norm(TENSOR, *y.detach()[0, 0, :2].abs()«, y[1, 0, 0]»«, eps=NUMBER»)",
     "scatter_add": "TENSOR.scatter_add(DIM, INDEX, OTHER); TENSOR.index_add(DIM, LINE, y[:, :2]«, alpha=NUMBER»)",

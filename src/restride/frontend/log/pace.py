@@ -28,6 +28,7 @@ _MOST_SAVED_LATER = 0.9  # of a call's own time
 _SAVED_PER_BYTE = 3e-11
 _MOST_OPERATIONS = 1024
 _CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
+_CALLS_TO_SETTLE = 12
 _FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
 
 
@@ -48,7 +49,7 @@ class _Rates:
 class Pace:
     """The accounts of one function, in seconds."""
 
-    __slots__ = ("_rates", "_streak", "debt", "funds", "is_better_alone", "plain_calls_due")
+    __slots__ = ("_calls", "_rates", "_streak", "debt", "funds", "is_better_alone", "plain_calls_due")
 
     def __init__(self) -> None:
         self.debt, self.funds = 0.0, _ALLOWANCE
@@ -56,7 +57,7 @@ class Pace:
         """Calls run plain while this is positive."""
         self.is_better_alone: BoundedCache[bool] = BoundedCache(_MOST_OPERATIONS)
         """For an operation that begins a log: whether nothing ever follows it, and its library is the faster."""
-        self._streak = 0
+        self._streak = self._calls = 0
         self._rates: defaultdict[int, _Rates] = defaultdict(_Rates)
 
     def earn(self, seconds: float) -> None:
@@ -78,7 +79,8 @@ class Pace:
     ) -> None:
         """`loss` is the estimate of what it took beyond a plain call. No compile changes that if `is_settled`."""
         checks = 0
-        if seconds > _SHORTEST_COMPARED and has_lines and is_settled:
+        self._calls += has_lines
+        if seconds > _SHORTEST_COMPARED and has_lines and (is_settled or self._calls > _CALLS_TO_SETTLE):
             rates, size = self._rates_for(args)
             rates.captured.append(seconds / size)
             rates.calls += 1
