@@ -1,6 +1,7 @@
 """With `views=False`, results are new and C-contiguous, whichever way a call goes."""
 
 import collections
+import sys
 
 import numpy as np
 import pytest
@@ -56,3 +57,13 @@ def test_what_is_stored_in_a_returned_argument_is_new_and_c_contiguous(function,
 def test_results_in_a_user_dict_are_c_contiguous():
     fused = fuse_to_new(lambda x: collections.UserDict(pixels=x.T))
     assert all(fused(KEPT)["pixels"].flags.c_contiguous for _ in range(5))
+
+
+def test_a_large_result_owns_its_data_and_can_be_resized(on_llvm):
+    fused, x = rs.fuse(lambda x: x + 1), np.arange(1 << 20, dtype=np.float64)
+    for _ in range(3):
+        result = fused(x)
+    assert result.flags.owndata and result.base is None
+    assert sys.platform != "linux" or result.ctypes.data % 64 == 0
+    result.resize(1 << 21, refcheck=False)
+    np.testing.assert_array_equal(result, np.concatenate([x + 1, x * 0]))

@@ -21,6 +21,7 @@ from restride.frontend.numpy.survey import (
     PENDING,
     WANTED,
 )
+from restride.runtime import aligning
 
 _SPARSE_FROM_BYTES = 64 << 20  # NumPy's zeros of this size take no memory until they are written
 _NO_COPY = (np.asarray, np.asanyarray)
@@ -80,7 +81,7 @@ class Allocations(Assignments):
             if self.survey((value,)) & PENDING and not hasattr(value, "dtype"):
                 return NO_BREAK
             args, kwargs = (np.asarray(value).dtype, *args[1:]), {k: v for k, v in kwargs.items() if k != "dtype"}
-        array = (np.empty_like if is_like else np.empty)(shape, *args, **kwargs)
+        array = aligning.made(np.empty_like if is_like else np.empty, shape, *args, **kwargs)
         if array.size < LARGE and not found & (FOLLOWED | PENDING * (has_value or self._is_forced)):
             return RUN
         if array.dtype.kind not in "biufc":

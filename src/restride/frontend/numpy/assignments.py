@@ -27,6 +27,7 @@ from restride.frontend.numpy.survey import (
     SELECTION,
     Surveyor,
 )
+from restride.runtime import aligning
 
 _LEAVES_ALL: tuple[Any, ...] = Mark.CONSTANT, type(...), ...
 _ASSIGNMENT = tuple, Mark.ARRAY, _LEAVES_ALL, Mark.ARRAY
@@ -128,6 +129,6 @@ class Assignments(Surveyor):
 
     def _copied(self, x: Any, dtype: Any, order: Any) -> Any:
         try:
-            return self._new(np.empty_like(x, dtype, order), x)
+            return self._new(aligning.made(np.empty_like, x, dtype, order), x)
         except MemoryError:
             return self._lines.call(Method("astype"), (x, x.dtype if dtype is None else dtype, order), {})

@@ -19,6 +19,7 @@ from restride.frontend.log.log import Log
 from restride.frontend.log.memories import BorrowedMemory, LateMemory, Memory, OutsideMemory, OversizedMemory, extent_of
 from restride.frontend.log.operations import Layout
 from restride.frontend.numpy.functions import error_state, errors_are_handled, warnings_are_errors
+from restride.runtime import aligning
 
 _COPIED_UP_TO_BYTES = 1 << 10
 _SCALAR_VALUE = object.__basicsize__  # NumPy's ABI puts a scalar's value right after the object's header
@@ -169,7 +170,7 @@ class Places:
     def new(self, layout: Layout) -> tuple[Array, Memory]:
         """A late array. One that is too large to exist gets only addresses, since it may well be dead at the flush."""
         try:
-            array = _ndarray(layout[0], layout[2], None, 0, layout[1])
+            array = aligning.made(_ndarray, layout[0], layout[2], None, 0, layout[1])
         except MemoryError as error:
             array = _ndarray(layout[0], layout[2], system.reserved(extent_of(0, layout)[1], error), 0, layout[1])
             self.log.has_oversized = True

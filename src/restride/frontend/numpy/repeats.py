@@ -22,6 +22,7 @@ from restride.frontend.log.operations import Layout
 from restride.frontend.numpy.forms import Kind, NumpyOperation
 from restride.frontend.numpy.functions import error_state
 from restride.frontend.numpy.placing import Places, root_of
+from restride.runtime import aligning
 
 NOT_KNOWN: Any = object()
 
@@ -132,7 +133,7 @@ def again(key: tuple[Any, ...] | None, args: Sequence[Any], places: Places) -> A
         line += memory.index, 0
     else:
         try:
-            result = _ndarray(new[0], new[2], None, 0, new[1])
+            result = aligning.made(_ndarray, new[0], new[2], None, 0, new[1])
         except MemoryError:
             return NOT_KNOWN
         index = len(memories)
