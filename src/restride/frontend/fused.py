@@ -25,6 +25,7 @@ from restride.frontend.wrappers import Fused, wrapped
 from restride.runtime import Explanation, current_settings
 
 _NO_STAND_IN = {*ATOMS, np.ndarray}
+_NO_STAND_IN_OR_TENSOR = {*_NO_STAND_IN}
 _MOST_TYPES = 1024
 
 
@@ -43,7 +44,8 @@ class _Calls:
         out = self._own_out(function, kwargs) if "out" in kwargs else None
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
             return self._in_pytorch_graph(function, args, kwargs, out)
-        is_usual = not kwargs and _NO_STAND_IN.issuperset(map(type, args))
+        usual = _NO_STAND_IN if options.semantics == "numpy" else _NO_STAND_IN_OR_TENSOR
+        is_usual = not kwargs and usual.issuperset(map(type, args))
         if not is_usual and self._needs_stand_ins((*args, *kwargs.values())):
             return imported("restride.frontend.foreign").call(function, args, kwargs, out, options)
         is_forced = options.strict or current_settings().backend is not None
@@ -61,7 +63,7 @@ class _Calls:
                     result = renewal.renewed([function(*args, **kwargs)], 0, operator.call)
             finally:
                 self._pace.note_plain_call(pace.clock() - start, args)
-        return result if type(result) in _NO_STAND_IN else computing.with_tensors_computed(result)
+        return result if type(result) in usual else computing.with_tensors_computed(result)
 
     @targets.hidden_from_dynamo
     def explain(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanation:
@@ -75,10 +77,13 @@ class _Calls:
             if isinstance(leaf, getattr(sys.modules.get("torch"), "Tensor", ())):
                 if self.options.semantics == "numpy":
                     return True
+                if type(leaf).__module__.startswith("torch"):
+                    _NO_STAND_IN_OR_TENSOR.add(type(leaf))
             elif issubclass(type(leaf), Tensor) or is_foreign(type(leaf)):
                 return True
             elif len(_NO_STAND_IN) < _MOST_TYPES and "<locals>" not in type(leaf).__qualname__:
                 _NO_STAND_IN.add(type(leaf))
+                _NO_STAND_IN_OR_TENSOR.add(type(leaf))
         return False
 
     def _own_out(self, function: Any, kwargs: dict[str, Any]) -> Any:

@@ -6,6 +6,7 @@ Rewriting and compiling, which only later calls gain by, are paid from *funds*.
 A captured call estimates its own gain. Unless that is great, plain calls are run now and then to check it.
 """
 
+import math
 import sys
 import time
 from collections import defaultdict, deque
@@ -28,7 +29,7 @@ _MOST_SAVED_LATER = 0.9  # of a call's own time
 _SAVED_PER_BYTE = 3e-11
 _MOST_OPERATIONS = 1024
 _CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
-_CALLS_TO_SETTLE = 12
+_CALLS_TO_SETTLE, _SHORT_CALL = 12, 2e-3
 _FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
 
 
@@ -49,7 +50,7 @@ class _Rates:
 class Pace:
     """The accounts of one function, in seconds."""
 
-    __slots__ = ("_calls", "_rates", "_streak", "debt", "funds", "is_better_alone", "plain_calls_due")
+    __slots__ = ("_calls", "_latest_plain", "_rates", "_streak", "debt", "funds", "is_better_alone", "plain_calls_due")
 
     def __init__(self) -> None:
         self.debt, self.funds = 0.0, _ALLOWANCE
@@ -58,6 +59,7 @@ class Pace:
         self.is_better_alone: BoundedCache[bool] = BoundedCache(_MOST_OPERATIONS)
         """For an operation that begins a log: whether nothing ever follows it, and its library is the faster."""
         self._streak = self._calls = 0
+        self._latest_plain = math.inf
         self._rates: defaultdict[int, _Rates] = defaultdict(_Rates)
 
     def earn(self, seconds: float) -> None:
@@ -65,6 +67,7 @@ class Pace:
 
     def note_plain_call(self, seconds: float, args: Sequence[Any]) -> None:
         self.debt -= seconds
+        self._latest_plain = seconds
         self.funds += seconds * _INVESTED_SHARE
         if self.debt <= 0:
             self.plain_calls_due -= 1
@@ -80,6 +83,8 @@ class Pace:
         """`loss` is the estimate of what it took beyond a plain call. No compile changes that if `is_settled`."""
         checks = 0
         self._calls += has_lines
+        if not has_lines and seconds < _SHORT_CALL:  # its code was out of cache, which estimates leave out
+            loss = max(loss, seconds - self._latest_plain)
         if seconds > _SHORTEST_COMPARED and has_lines and (is_settled or self._calls > _CALLS_TO_SETTLE):
             rates, size = self._rates_for(args)
             rates.captured.append(seconds / size)
