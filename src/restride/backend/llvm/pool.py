@@ -3,13 +3,14 @@
 import ctypes
 import functools
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from restride._support import system
 from restride.backend import kernel_result
-from restride.backend.llvm import driver, staging
+from restride.backend.llvm import allocator, driver, staging
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.target import host
 
@@ -27,6 +28,8 @@ def _driver() -> dict[str, int]:
     code = Code(driver.driver_source(host()), names)
     # Never freed, since a daemon thread may still be in it when the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(_OBJECT(code))
+    if sys.platform == "linux":  # now, so that no call waits for it
+        allocator.aligning_context()
     is_loaded = True
     return dict(zip(names, code.addresses))
 
