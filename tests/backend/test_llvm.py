@@ -13,7 +13,7 @@ from oracle import assert_same
 import restride as rs
 from restride.backend import llvm
 from restride.backend.groups import group_boxes
-from restride.backend.llvm import driver, jit, table
+from restride.backend.llvm import driver, formulas, jit, table
 from restride.backend.llvm.target import Target, host
 from restride.plan.model import Access, Box, Step
 from tests.support.fusing import fuse_to_new
@@ -127,6 +127,7 @@ def test_a_new_size_or_start_compiles_nothing(compiled):
         padded = np.pad(rs.slice(frame, starts, [None, None]), ((4, 4), (2, 3), (0, 0)), constant_values=114)
         return (padded[..., ::-1].transpose(2, 0, 1).astype(np.float32) - mean) / 58
 
+    formulas.interpreter()  # once in a process, for the first recipe
     mean, fused = np.float32([1, 2, 3]).reshape(3, 1, 1), fuse_to_new(prepare)
     for number, (height, width) in enumerate([(480, 640), (481, 641), (97, 203), (1080, 1920), (1555, 2001)]):
         compiled.clear()

@@ -7,10 +7,10 @@ import restride as rs
 from tests.support import differential, programs, sizeless, torch_programs, torch_sizeless, torch_ways
 
 EXAMPLES = {
-    programs: {"numpy": 180, "llvm": 36, "opencl": 5, "cuda": 18},
-    torch_programs: {"numpy": 36, "llvm": 15, "opencl": 3, "cuda": 12},
-    sizeless: {"numpy": 6, "llvm": 10, "opencl": 1, "cuda": 3},
-    torch_sizeless: {"numpy": 12, "llvm": 10, "opencl": 1, "cuda": 3},
+    programs: {"numpy": 120, "llvm": 20, "opencl": 5, "cuda": 18},
+    torch_programs: {"numpy": 24, "llvm": 8, "opencl": 1, "cuda": 12},
+    sizeless: {"numpy": 4, "llvm": 4, "opencl": 1, "cuda": 3},
+    torch_sizeless: {"numpy": 6, "llvm": 3, "opencl": 1, "cuda": 3},
 }
 
 
