@@ -28,6 +28,7 @@ EXACT = [name for name in SCALARS if name in ops.UFUNCS and name not in APPROXIM
 
 
 def test_the_tables_have_the_same_rows():
+    pytest.importorskip("jax")
     from restride.targets.jax.arithmetic import RULES as jax_rules
     from restride.targets.onnx.scalars import RULES as onnx_rules
     from restride.targets.torch.arithmetic import RULES as torch_rules
