@@ -37,6 +37,8 @@ from restride.frontend.numpy.survey import (
 )
 
 __all__ = ["NumpyCapture", "is_view_key"]
+_KEEPING_INTEGERS = {np.round, np.around, Method("round")} if np.lib.NumpyVersion(np.__version__) < "2.4.0" else set()
+"""These may return an array of integers itself."""
 
 
 class NumpyCapture(Operators, Subscripts, Allocations):
@@ -68,6 +70,8 @@ class NumpyCapture(Operators, Subscripts, Allocations):
             self._host.expose()
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function in _KEEPING_INTEGERS and args and type(args[0]) is np.ndarray and args[0].dtype.kind in "iu":
+            return self._host.stop(function, args, kwargs, None)
         if (
             function in _NEVER_LINES
             and not self._log.has_scalars
