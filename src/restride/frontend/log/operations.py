@@ -17,6 +17,14 @@ Layout: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType]
 """A shape, strides in bytes, and a dtype. It is a bare tuple, since one is made for each operand of each line."""
 
 
+class Described(NamedTuple):
+    """A layout, for code that takes an array."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+
+
 class Form(ABC):
     """An operation apart from its sizes. Equal forms must be one object."""
 

@@ -265,9 +265,7 @@ class Run:
         for general in family.generals:
             if (instance := general.instance(sizes)) is not None:
                 arrays = general.arrays(key, self._batch, self._origins)
-                if general.run(instance, *arrays, self._settings):
-                    self._batch.begun = list
-                    self._settle()
+                if self._by_recipe(general, instance, arrays):
                     return True
                 work = None if family.is_compiling else general.preparation(instance, *arrays, self._settings)
                 break
@@ -286,13 +284,15 @@ class Run:
     def _by_general_as_made(self, sizes: Sequence[Any]) -> bool:
         for general in self.program.family.generals:
             if (instance := general.instance(sizes)) is not None:
-                arrays = general.arrays(self._key, self._batch, self._origins)
-                if general.run(instance, *arrays, self._settings):
-                    self._batch.begun = list
-                    self._settle()
-                    return True
-                break
+                return self._by_recipe(general, instance, general.arrays(self._key, self._batch, self._origins))
         return False
+
+    def _by_recipe(self, general: GeneralKernel, instance: Any, arrays: tuple[list[Any], list[Any]]) -> bool:
+        if not general.run(instance, *arrays, self._settings):
+            return False
+        self._batch.begun = list
+        self._settle()
+        return True
 
     def _start(self, timing: Timing, work: Callable[[], object], account: Account) -> None:
         """Compiling holds up this thread even from another, so a call that is likely to gain waits a little."""

@@ -19,7 +19,7 @@ from restride._support.dtypes import is_inexact, is_number
 from restride._support.trees import leaves_of
 from restride.frontend import layouts
 from restride.frontend.log.inference import Formulas, strides_in_order
-from restride.frontend.log.operations import Form, Layout, Operation
+from restride.frontend.log.operations import Described, Form, Layout, Operation
 from restride.frontend.memory import View
 from restride.frontend.numpy import calls, masks
 from restride.frontend.numpy.functions import name_of
@@ -218,15 +218,9 @@ def _shapes(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) -> l
     result = form.on_tensors(tensors, numbers)
     if form.target is None and _are_views(leaves_of(result), tensors):
         raise TypeError("for these sizes it gives a view")
-    if form.target is not None and overlaps_itself(_Described(*operands[form.target])):
+    if form.target is not None and overlaps_itself(Described(*operands[form.target])):
         raise TypeError("the cells that it writes overlap")
     return [tensor._node.shape for tensor in leaves_of(result) if form.target is None]
-
-
-class _Described(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
 
 
 def _are_views(results: Sequence[Tensor], operands: Sequence[Tensor]) -> bool:
@@ -262,7 +256,7 @@ def _inferred(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) ->
     if targets:
         if form.marks[targets[0]] is Mark.SWAPPED:  # the write would go into the copy
             return Refusal(None)
-        if overlaps_itself(_Described(*operands[targets[0]])):
+        if overlaps_itself(Described(*operands[targets[0]])):
             return Refusal("writes into an array whose elements share memory")
         form.target, form.fills = targets[0], False
         return NumpyOperation(form, numbers, operands, (), delivery._replace(returns_target=result is not None))

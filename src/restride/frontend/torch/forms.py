@@ -91,9 +91,6 @@ class Operator(Form):
         ranks = [rank for _, rank, _ in self.signature.results] + [self.signature.rank_before or 0]
         return [tuple([next(numbers) for _ in range(rank)]) for rank in ranks]
 
-    def shape_before(self, numbers: Sequence[Any]) -> tuple[int, ...] | None:
-        return None if self.signature.rank_before is None else self._shapes(iter(numbers))[-1]
-
     def nodes(self, operands: Sequence[Node], numbers: Sequence[Any]) -> list[Node]:
         """Raises UnsupportedError, which is a TypeError."""
         signature, (*shapes, before) = self.signature, self._shapes(iter(numbers))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,6 +14,7 @@ from restride.arrays.torch import host_view
 from restride.frontend.capture import twins
 from restride.frontend.log import indices, pace
 from restride.frontend.log.library import Host
+from restride.frontend.log.operations import Described
 from restride.frontend.torch import ambient, sizes
 from restride.frontend.torch.arguments import Arguments, substituted
 from restride.frontend.torch.forms import TorchOperation
@@ -214,7 +215,7 @@ class Lines:
             return False
         elif self._log.tape is not None and self._log.tape.is_tracked:  # a gradient may need what is there now
             self._log.flush()
-        if not tensor.is_contiguous() and overlaps_itself(_Described(*operation.operands[target])):
+        if not tensor.is_contiguous() and overlaps_itself(Described(*operation.operands[target])):
             return False
         for at, other in enumerate(operands):
             is_same = other.data_ptr() == tensor.data_ptr() and operation.operands[at] == operation.operands[target]
@@ -241,12 +242,6 @@ class Lines:
         if signature.rank_before is not None:
             return torch.ops.aten._unsafe_view.default(made, operation.results[0][0])
         return made if isinstance(made, torch.Tensor) else [made[position] for position, _, _ in signature.results]
-
-
-class _Described(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: Any
 
 
 def viewed(function: Any, args: Sequence[Any], kwargs: dict[str, Any], tensor: torch.Tensor) -> Any:
