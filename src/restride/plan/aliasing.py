@@ -50,8 +50,21 @@ class _Bytes(NamedTuple):
 class Aliasing:
     def __init__(self, aliases: Sequence[Alias], buffers: Buffers) -> None:
         self._offsets = {(alias.source, alias.output): alias.offset for alias in aliases}
-        self.outputs = {alias.output for alias in aliases}
+        self.sources, self.outputs = {alias.source for alias in aliases}, {alias.output for alias in aliases}
         self._buffers = buffers
+
+    def sources_in(self, output: int) -> list[tuple[int, int]]:
+        """The sources that may share memory with an output, each with the offset of its alias."""
+        return [(source, offset) for (source, other), offset in self._offsets.items() if other == output]
+
+    def collides(self, stage: Stage, readers: Sequence[Stage]) -> bool:
+        """Whether a stage writes what it or one of the `readers` reads, other than an element's own old value."""
+        return bool(self._colliding([stage, *readers], 0))
+
+    def marked(self, stage: WriteStage) -> WriteStage:
+        """The stage, knowing whether it works in place."""
+        reads = ((box, read, dest) for box in stage.boxes for dest in _dests(box) for read in box.inputs)
+        return stage._replace(in_place=bool(self.outputs) and any(self._is_own_element(*each) for each in reads))
 
     def changes_nothing(self, box: Box) -> bool:
         """Whether a box copies each element onto itself."""
@@ -87,8 +100,7 @@ class Aliasing:
                 result.append(aside)
                 copies.append(back)
             if direct:
-                in_place = any(self._is_own_element(b, r, d) for b in direct for d in _dests(b) for r in b.inputs)
-                result.append(stage._replace(boxes=direct, partial=stage.partial or bool(colliding), in_place=in_place))
+                result.append(self.marked(stage._replace(boxes=direct, partial=stage.partial or bool(colliding))))
         return [*result, *copies]
 
     def _colliding(self, stages: Sequence[Stage], position: int) -> dict[int, None]:

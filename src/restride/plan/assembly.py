@@ -8,6 +8,7 @@ from restride.plan.aliasing import Alias, Aliasing
 from restride.plan.boxes import join_siblings, sharing_lanes
 from restride.plan.buffers import Buffers
 from restride.plan.finishing import box_of
+from restride.plan.halos import with_halo_groups
 from restride.plan.merging import accumulate_stage
 from restride.plan.model import Stage, WriteStage
 from restride.plan.piece import Draft, merge_neighbours
@@ -16,16 +17,19 @@ from restride.plan.resampling import resample_stage, with_readers_joined
 from restride.plan.sharing import with_shared_reads
 
 
-def stages_of(drafts: Sequence[Draft], buffers: Buffers, aliases: Sequence[Alias]) -> list[Stage]:
-    """`drafts` are in the order in which they can run."""
+def stages_of(drafts: Sequence[Draft], buffers: Buffers, aliases: Sequence[Alias], threads: int | None) -> list[Stage]:
+    """`drafts` are in the order in which they can run. With a number of `threads`, stages may form halo groups."""
     aliasing = Aliasing(aliases, buffers)
     stages = [stage for draft in drafts for stage in _stages(draft, buffers, aliasing)]
     shared = with_shared_reads(stages, buffers) if len(stages) > 1 else stages
-    if not aliases:
-        return with_readers_joined(shared, buffers)
-    # Only a stage with one destination can be sent through a temporary.
-    safe = len(shared) < len(stages) and aliasing.is_safe(aliasing.ordered(shared))
-    return aliasing.resolved(aliasing.ordered(shared if safe else stages))
+    if aliases:  # only a stage with one destination can be sent through a temporary
+        safe = len(shared) < len(stages) and aliasing.is_safe(aliasing.ordered(shared))
+        stages = aliasing.ordered(shared if safe else stages)
+    else:
+        stages = with_readers_joined(shared, buffers)
+    if threads is not None and (aliases or len(stages) > 1):
+        stages = with_halo_groups(stages, buffers, aliasing, threads)
+    return aliasing.resolved(stages) if aliases else stages
 
 
 def _stages(draft: Draft, buffers: Buffers, aliasing: Aliasing) -> list[Stage]:

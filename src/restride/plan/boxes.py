@@ -8,7 +8,7 @@ from restride._support.dtypes import DType
 from restride._support.layout import reach
 from restride._support.reductions import COMBINERS
 from restride._support.symbolic import example
-from restride.plan.model import LEAVES, Access, Box, Expression, ResampleStage, Stage, Step, WriteStage
+from restride.plan.model import LEAVES, Access, Box, Expression, GroupStage, ResampleStage, Stage, Step, WriteStage
 
 MAX_LANES = 8
 _MAX_LANES_STEPS = 512
@@ -79,6 +79,8 @@ def combining(box: Box, reduce: str) -> Box:
 
 def complete_boxes(stage: Stage) -> Sequence[Box]:
     """A stage's boxes, with all of its arithmetic in their expressions."""
+    if isinstance(stage, GroupStage):
+        return [box for member in stage.members for box in complete_boxes(member)]
     if isinstance(stage, WriteStage | ResampleStage):
         return stage.boxes
     return [combining(box, stage.reduce) for box in stage.boxes]
@@ -147,6 +149,20 @@ def factored(box: Box, loop: int, inner: int) -> Box:
         a._replace(strides=(*a.strides[:loop], a.strides[loop] * inner, *a.strides[loop:])) for a in box.accesses
     ]
     return box.with_accesses(extents, accesses)
+
+
+def with_a_loop_for_each_axis(box: Box, position: int, pitches: Sequence[int]) -> Box:
+    """The box with those loops factored that run through several axes of the buffer of one of its accesses.
+
+    `pitches` are that buffer's strides, from the longest.
+    """
+    for pitch in pitches:
+        for loop in reversed(range(len(box.extents))):
+            stride = abs(box.accesses[position].strides[loop])
+            inner, rest = divmod(pitch, stride or 1)
+            if stride and not rest and 1 < inner < box.extents[loop] and box.extents[loop] % inner == 0:
+                box = factored(box, loop, inner)
+    return box
 
 
 def without_loop(box: Box, loop: int) -> Box:

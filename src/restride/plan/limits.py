@@ -11,6 +11,7 @@ MAX_TERMS = 49
 """A reduction of more terms is a loop."""
 _MAX_READS, _MAX_STEPS = 104, 208
 _MAX_UNROLLED = 128, 384
+_MAX_HOST_STEPS = 512
 _MAX_COMPILED_READS = 1024
 _VISITS_PER_BOX = 40
 _FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
@@ -27,15 +28,18 @@ def count_visit(draft: Draft) -> None:
         raise UnfusableError("a long chain over many boxes would take too long to plan")
 
 
-def check_length(piece: Piece) -> None:
+def check_length(piece: Piece, on_device: bool) -> None:
     """An expression that spells out a reduction may be longer, since that saves a whole pass."""
     reads, steps = _MAX_UNROLLED if piece.draft.unrolled else (_MAX_READS, _MAX_STEPS)
+    steps = steps if on_device else _MAX_HOST_STEPS
     if len(piece.targets) <= reads and len(piece.steps) <= steps:
         return
-    # Repeated reads and steps are merged later.
-    distinct = {(target, piece.rows[slot]) for slot, target in piece.targets.items()}
+    # Repeated reads and steps are merged later. On the host, a scalar costs no register and no pointer.
+    distinct = {
+        (target, piece.rows[slot]) for slot, target in piece.targets.items() if on_device or any(piece.rows[slot][1:])
+    }
     if len(distinct) > reads or sum([step.op != "same" for step in piece.steps]) > steps:
-        raise TooLongError(f"one expression would pass {_MAX_READS} reads or {_MAX_STEPS} steps")
+        raise TooLongError(f"one expression would pass {reads} reads or {steps} steps")
 
 
 def check_variety(pieces: Sequence[Piece], reads: int, *, on_device: bool) -> None:

@@ -25,7 +25,7 @@ class Buffer(NamedTuple):
     - A dense `output` may have another shape than the result that it holds, with the same cells in the same order.
     - A `temporary` holds a value that could not be fused, and costs a pass. `reason` says why.
     - A `small` one holds a value far smaller than the work that reads it, and `totals` are a reduction's.
-    - A `strip` is a resized array that is never held whole.
+    - A `strip` is never held whole: a resized array, or what one stage of a halo group hands to another.
     - A `region` is a dense copy of the part `region` of the source at `origin`.
     - A `table` holds the checked starts of the plan's table at `origin`.
     - A `constant` holds `value`, and an `iota` counts up from 0.
@@ -243,10 +243,51 @@ class ResampleStage(NamedTuple):
         return (self.source, *self.writes.boxes)
 
 
-Stage: TypeAlias = WriteStage | ReduceStage | AccumulateStage | ResampleStage
+class StripRun(NamedTuple):
+    """Strips that differ only in their place. Every box begins with the loops `counts`, which pick a strip.
+
+    One strip goes through all `stages` in order. Offsets into `strip` buffers count from its thread's workspace.
+    """
+
+    counts: tuple[int, ...]
+    stages: tuple[WriteStage | ReduceStage, ...]
+
+    @property
+    def strips(self) -> int:
+        return math.prod(self.counts)
+
+
+class GroupStage(NamedTuple):
+    """A halo group: `runs` do what its `members` would, a strip at a time. Strips may run in any order, or at once.
+
+    The members are over whole buffers. They say what is computed, and are never run.
+    """
+
+    members: tuple[WriteStage | ReduceStage, ...]
+    runs: tuple[StripRun, ...]
+    written: tuple[int, ...]
+    workspace_bytes: int
+    in_place: bool
+
+    @property
+    def buffer(self) -> int:
+        return self.written[0]
+
+    @property
+    def boxes(self) -> tuple[Box, ...]:
+        return tuple([box for member in self.members for box in member.boxes])
+
+
+Stage: TypeAlias = WriteStage | ReduceStage | AccumulateStage | ResampleStage | GroupStage
+
+
+def ungrouped(stages: Sequence[Stage]) -> list[Stage]:
+    return [each for stage in stages for each in (stage.members if isinstance(stage, GroupStage) else (stage,))]
 
 
 def written_buffers(stage: Stage) -> tuple[int, ...]:
+    if isinstance(stage, GroupStage):
+        return stage.written
     stage = stage.writes if isinstance(stage, ResampleStage) else stage
     return (stage.buffer, *stage.also) if isinstance(stage, WriteStage) else (stage.buffer,)
 

@@ -48,6 +48,8 @@ class Setting(NamedTuple):
     """The values of sources that never change."""
     on_device: bool = False
     has_float64: bool = True
+    threads: int | None = None
+    """Those that are to run the strips of halo groups. With None, no groups are formed."""
 
 
 class Planned(NamedTuple):
@@ -73,9 +75,16 @@ def make_plan(outputs: Sequence[Node], setting: Setting, starts: Sequence[Array]
         order = walk(outputs)
     apart: set[Node] = set()
     looped: set[Node] = set()
+    recomputed: set[Node] = set()
     while True:
+        planner = _Planner(order, setting, starts, apart, looped, recomputed)
         try:
-            return _Planner(order, setting, starts, apart, looped).plan(outputs)
+            planned = planner.plan(outputs)
+            # What was stored for the sake of a halo group, and is in none, is better computed again.
+            whole = {node for node, at in planner.meant_for_strips.items() if planner.buffers[at].role == "temporary"}
+            if recomputed or not whole:
+                return planned
+            recomputed = whole
         except _UnrolledTooMuchError as error:
             # The reductions first get a stage each. One that is too long even there becomes a loop.
             for draft in error.drafts:
@@ -91,12 +100,23 @@ class _UnrolledTooMuchError(Exception):
 
 
 class _Planner:
-    """Reductions that are `apart` are stored, and those that are `looped` are not spelled out however short."""
+    """Reductions that are `apart` are stored, and those that are `looped` are not spelled out however short.
+
+    Nodes that are to be `recomputed` are stored only if that is worth a pass over memory.
+    """
 
     def __init__(
-        self, order: list[Node], setting: Setting, starts: Sequence[Array] | None, apart: set[Node], looped: set[Node]
+        self,
+        order: list[Node],
+        setting: Setting,
+        starts: Sequence[Array] | None,
+        apart: set[Node],
+        looped: set[Node],
+        recomputed: set[Node],
     ) -> None:
         self.buffers = Buffers()
+        self.meant_for_strips: dict[Node, int] = {}
+        self._strip_costs = {} if setting.threads is None else reuse.strip_costs(order, recomputed)
         self._order, self._setting, self._starts, self._apart, self._looped = order, setting, starts, apart, looped
         self._rank = {node: position for position, node in enumerate(order)}
         self._costs, self._repeat_costs = reuse.element_costs(order), reuse.repeat_costs(order)
@@ -118,7 +138,7 @@ class _Planner:
             if node in self._waiting:
                 background.checkpoint()
                 self._schedule(self._visit(node, self._waiting.pop(node)))
-        stages = stages_of(self._drafts[::-1], self.buffers, self._setting.aliases)
+        stages = stages_of(self._drafts[::-1], self.buffers, self._setting.aliases, self._setting.threads)
         plan = Plan(tuple(self.buffers), tuple(stages), tuple([each.table for each in self._tables]))
         return Planned(plan, list(self._tables), [*filter(self._may_be_invalid, self._ranges)])
 
@@ -187,6 +207,10 @@ class _Planner:
             return self._store(node, pieces, "it is costly, and each element is used several times", role)
         if node in self._repeat_costs and reuse.is_repeated_too_often(node, self._repeat_costs[node], pieces):
             return self._store(node, pieces, "each element is used several times")
+        if node in self._strip_costs and reuse.is_worth_strips(node, self._strip_costs[node], pieces, self.buffers):
+            pieces = self._store(node, pieces, "each element is used several times")
+            self.meant_for_strips[node] = self._drafts[-1].buffer
+            return pieces
         try:
             return self._pull(node, pieces)
         except UnfusableError as obstacle:
@@ -215,7 +239,7 @@ class _Planner:
                 for slot in slots:
                     parts = [p for part in parts for p in rule(node, part, slot, self)]
                     for part in parts if grows else ():
-                        limits.check_length(part)
+                        limits.check_length(part, self._setting.on_device)
                 result += parts
                 most_reads = max(most_reads, len(slots))
             if isinstance(node, Concat) and most_reads > 1:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from restride._support.bands import Pass
 from restride.graph import Resample
-from restride.plan.boxes import factored
+from restride.plan.boxes import with_a_loop_for_each_axis
 from restride.plan.buffers import Buffers, dense
 from restride.plan.model import Access, Box, Buffer, ResampleStage, Stage, Step, WriteStage
 
@@ -66,22 +66,12 @@ def _reading_strips(boxes: Sequence[Box], stage: ResampleStage, strip: Buffer) -
         reads = [read._replace(buffer=stage.strip) if read.buffer == stage.buffer else read for read in box.reads]
         box = box._replace(reads=tuple(reads))
         if _reads(box, stage.strip):
-            box = _with_a_loop_for_each_axis(box, stage.strip, strip)
+            box = with_a_loop_for_each_axis(box, box.accesses.index(_reads(box, stage.strip)[0]), strip.strides)
             if (found := footprint(box, stage.strip, strip)) is None:
                 return None
             cells += math.prod(found.extents(box.extents))
         result.append(box)
     return tuple(result) if cells <= _MOST_REPEATS * math.prod(strip.shape) else None
-
-
-def _with_a_loop_for_each_axis(box: Box, position: int, buffer: Buffer) -> Box:
-    for pitch in buffer.strides:
-        for loop in reversed(range(len(box.extents))):
-            stride = abs(_reads(box, position)[0].strides[loop])
-            inner, rest = divmod(pitch, stride or 1)
-            if stride and not rest and 1 < inner < box.extents[loop] and box.extents[loop] % inner == 0:
-                box = factored(box, loop, inner)
-    return box
 
 
 class Footprint(NamedTuple):

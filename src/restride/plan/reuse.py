@@ -29,12 +29,13 @@ from restride.plan import regions
 from restride.plan.bound import shape_of, term_count
 from restride.plan.boxes import MAX_LANES
 from restride.plan.limits import MAX_TERMS
-from restride.plan.model import Role
+from restride.plan.model import Buffer, Role
 from restride.plan.piece import DEST, Piece
 
 # The work of one element, counted in additions.
 _COSTLY, _WORTH_A_STAGE, _DIVISION = 1000, 4, 4
-_WORTH_A_PASS, _LONG_CHAIN = 24, 8  # loads and additions
+_WORTH_A_PASS, _WORTH_A_STRIP, _LONG_CHAIN = 24, 8, 8  # loads and additions
+LEAST_STRIPPED_BYTES = 64 << 10
 _LEAST_SAVING = 1 << 14  # evaluations; saving fewer does not pay for a further stage
 _MANY_USES = 16  # a stored value that is used so often adds little traffic, and counts as no pass
 
@@ -117,6 +118,56 @@ def is_repeated_too_often(node: Node, cost: int, pieces: Sequence[Piece]) -> boo
             ]
         )
     return moving > 2 * needed and (moving - needed) * cost >= _WORTH_A_PASS * needed
+
+
+def strip_costs(order: Sequence[Node], excepted: set[Node]) -> dict[Node, int]:
+    """What it costs to compute one element of a node again, where storing it in a strip of a halo group is cheap.
+
+    A value that has several readers is expected to be stored if it is worth that. A join is stored in its place, so
+    that the borders which it adds are not carried into every shifted read.
+    """
+    readers = Counter([operand for node in order for operand in set(node.operands)])
+    costs: dict[Node, int] = {}
+    whole: dict[Node, int] = {}
+    for node in order:
+        below = [
+            1 if readers[each] > 1 and costs[each] >= _WORTH_A_STRIP else costs[each] for each in set(node.operands)
+        ]
+        if isinstance(node, Map | Cast):
+            op = node.op if isinstance(node, Map) else None
+            own = _WORTH_A_PASS if op and SCALARS[op].costly else _DIVISION if op in ("divide", "sqrt") else 1
+            costs[node], whole[node] = own + sum(below), own + sum([whole[each] for each in set(node.operands)])
+        elif isinstance(node, Slice | Concat | Reshape | Transpose | Unfold):
+            costs[node], whole[node] = max(below), max([whole[each] for each in node.operands])
+        else:
+            costs[node] = whole[node] = int(not isinstance(node, Broadcast))
+        costs[node], whole[node] = min(costs[node], _COSTLY), min(whole[node], _COSTLY)
+    stored = [node for node in order if isinstance(node, Map | Cast | Concat) and node not in excepted]
+    found = {node: (whole if isinstance(node, Concat) else costs)[node] - 1 for node in stored}
+    return {node: cost for node, cost in found.items() if cost > 1}
+
+
+def is_worth_strips(node: Node, cost: int, pieces: Sequence[Piece], buffers: Sequence[Buffer]) -> bool:
+    """Results that lie alike count as one reader, since they become one stage that computes the node once."""
+    if math.prod(shape_of(node)) * node.dtype.itemsize < LEAST_STRIPPED_BYTES:
+        return False
+    sizes = {}
+    for piece in pieces:
+        if any(tag > 0 for tag in piece.tags):
+            return False
+        buffer = buffers[piece.draft.buffer]
+        is_result = (
+            buffer.role == "output"
+            and buffer.shape == shape_of(node)
+            and math.prod(piece.extents) == math.prod(buffer.shape)
+        )
+        for slot in piece.reads_of(node):
+            sizes[is_result or id(piece), piece.rows[slot]] = _moving_size(piece, piece.rows[slot])
+    moving = sum(sizes.values())
+    if 2 * moving < 3 * max(sizes.values()):
+        return False
+    needed = math.prod(map(length_of, regions.hull(shape_of(node), [(p, s) for p in pieces for s in p.reads_of(node)])))
+    return (moving - needed) * cost >= _WORTH_A_STRIP * needed * 0.9
 
 
 def _moving_size(piece: Piece, row: Sequence[int]) -> int:

@@ -3,7 +3,16 @@
 import math
 from collections import defaultdict
 
-from restride.plan.model import SCRATCH_ROLES, Plan, ReduceStage, ResampleStage, Stage, WriteStage, written_buffers
+from restride.plan.model import (
+    SCRATCH_ROLES,
+    GroupStage,
+    Plan,
+    ReduceStage,
+    ResampleStage,
+    Stage,
+    WriteStage,
+    written_buffers,
+)
 from restride.plan.strips import strip_bytes
 
 _MINOR_SOURCE = 8  # reading a source that is so many times smaller than the largest again is no further pass
@@ -12,6 +21,11 @@ _MINOR_SOURCE = 8  # reading a source that is so many times smaller than the lar
 def stage_reads(plan: Plan, stage: Stage) -> dict[int, int]:
     """The bytes that a stage reads of each array. An element that it reads repeatedly counts about once."""
     sizes: defaultdict[int, int] = defaultdict(int)
+    if isinstance(stage, GroupStage):
+        own = {buffer for member in stage.members for buffer in written_buffers(member)}
+        for at, size in [each for member in stage.members for each in stage_reads(plan, member).items()]:
+            sizes[at] = max(sizes[at], size)
+        return {at: size for at, size in sizes.items() if at not in own}
     for box in stage.boxes:
         for read in box.inputs:
             picked = read.lookups or any(read.gathered)
@@ -27,6 +41,11 @@ def stage_reads(plan: Plan, stage: Stage) -> dict[int, int]:
 
 
 def stage_writes(plan: Plan, stage: Stage) -> int:
+    if isinstance(stage, GroupStage):
+        members = [
+            each for each in stage.members if isinstance(each, WriteStage) and plan.buffers[each.buffer].role != "strip"
+        ]
+        return sum(stage_writes(plan, member) for member in members)
     buffers = [plan.buffers[position] for position in written_buffers(stage)]
     if isinstance(stage, WriteStage) and stage.partial:
         count = sum(math.prod(box.extents) * box.lanes for box in stage.boxes)
@@ -86,11 +105,12 @@ def lifetimes(plan: Plan) -> list[list[int]]:
 def scratch_bytes(plan: Plan) -> int:
     """The most memory that scratch buffers and fetched regions hold at one time."""
     held = peak = sum(buffer.nbytes for buffer in plan.with_role("region"))
-    allocated = set()
+    allocated = set[int]()
     for stage, ended in zip(plan.stages, lifetimes(plan)):
-        if plan.buffers[stage.buffer].role in SCRATCH_ROLES and stage.buffer not in allocated:
-            allocated.add(stage.buffer)
-            held += plan.buffers[stage.buffer].nbytes
-        peak = max(peak, held + (strip_bytes(plan, stage) if isinstance(stage, ResampleStage) else 0))
+        new = {at for at in written_buffers(stage) if plan.buffers[at].role in SCRATCH_ROLES} - allocated
+        allocated |= new
+        held += sum(plan.buffers[at].nbytes for at in new)
+        strips = strip_bytes(plan, stage) if isinstance(stage, ResampleStage) else 0
+        peak = max(peak, held + (stage.workspace_bytes if isinstance(stage, GroupStage) else strips))
         held -= sum(plan.buffers[buffer].nbytes for buffer in ended)
     return peak

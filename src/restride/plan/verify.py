@@ -11,6 +11,8 @@ from restride.plan.model import (
     Access,
     AccumulateStage,
     Box,
+    Buffer,
+    GroupStage,
     Plan,
     ReduceStage,
     ResampleStage,
@@ -21,49 +23,85 @@ from restride.plan.model import (
 
 def verify(plan: Plan) -> None:
     """Raise unless the plan keeps every rule."""
-    bounds = [reach(buffer.shape, buffer.strides) if buffer.nbytes else (1, 0) for buffer in plan.buffers]
-
-    def check_inside(access: Access, low: int, high: int, itemsize: int) -> None:
-        least, greatest = bounds[access.buffer]
-        if itemsize and (low < least or high + itemsize > greatest + plan.buffers[access.buffer].dtype.itemsize):
-            raise _faulty(f"{access} leaves its buffer")
-
-    def check_reads(box: Box, stored: tuple[int, ...]) -> None:
-        for access in (*box.reads, *box.tables):
-            if access.buffer in unwritten and access.buffer not in stored:
-                raise _faulty("a buffer is read before it is written")
-            check_inside(access, *box.span(access), plan.buffers[access.buffer].dtype.itemsize)
-
-    unwritten = {position for position, buffer in enumerate(plan.buffers) if buffer.role in ("output", *SCRATCH_ROLES)}
-    writable = unwritten.copy()
+    checker = _Checker(plan)
     for stage in plan.stages:
+        if isinstance(stage, GroupStage):
+            checker.check_group(stage)
+        else:
+            checker.check(stage)
+
+
+class _Checker:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._bounds = [_bounds(buffer) for buffer in plan.buffers]
+        roles = [buffer.role for buffer in plan.buffers]
+        self._unwritten = {position for position, role in enumerate(roles) if role in ("output", *SCRATCH_ROLES)}
+        self._writable = self._unwritten | {position for position, role in enumerate(roles) if role == "strip"}
+
+    def check(self, stage: WriteStage | ReduceStage | AccumulateStage | ResampleStage) -> None:
         if isinstance(stage, ResampleStage):
-            _check_bands(plan, stage)
+            _check_bands(self._plan, stage)
             _check_expression(stage.source, (stage.strip,))
-            check_reads(stage.source, ())
+            self._check_reads(stage.source, ())
             stage = stage.writes
         written = written_buffers(stage)
-        if not writable.issuperset(written):
+        if not self._writable.issuperset(written):
             raise _faulty("it writes to a source")
         if isinstance(stage, WriteStage):
-            _check_filled(plan, stage)
+            _check_filled(self._plan, stage)
         elif isinstance(stage, ReduceStage):
-            if stage.buffer in unwritten:
+            if stage.buffer in self._unwritten:
                 raise _faulty("its totals have no starting value")
             for box, accumulators in zip(stage.boxes, stage.accumulators, strict=True):
                 _check_reducing(box, accumulators)
         for box in {box.expression: box for box in stage.boxes}.values():
             _check_expression(box, written)
         for box in stage.boxes:
-            if any(extent < 1 for extent in box.extents):
-                raise _faulty("a box is empty")
-            low, high = box.span(box.dest)
+            cells = (0, 0)
             if isinstance(stage, AccumulateStage):
-                down, up = reach([axis.size for axis in stage.axes], [axis.dest_stride for axis in stage.axes])
-                low, high = low + down, high + up
-            check_inside(box.dest, low, high, box.lanes * box.dtype.itemsize)
-            check_reads(box, written[1:])
-        unwritten.difference_update(written)
+                cells = reach([axis.size for axis in stage.axes], [axis.dest_stride for axis in stage.axes])
+            self._check_box(box, written, cells)
+        self._unwritten.difference_update(written)
+
+    def check_group(self, group: GroupStage) -> None:
+        for member in group.members:
+            self.check(member)
+        self._unwritten.difference_update(group.written)
+        whole = self._bounds
+        workspace = 0, group.workspace_bytes
+        self._bounds = [workspace if each.role == "strip" else ends for each, ends in zip(self._plan.buffers, whole)]
+        for stage in [stage for run in group.runs for stage in run.stages]:
+            if not self._writable.issuperset(written := written_buffers(stage)):
+                raise _faulty("it writes to a source")
+            for box in stage.boxes:
+                self._check_box(box, written)
+        self._bounds = whole
+
+    def _check_box(self, box: Box, written: tuple[int, ...], cells: tuple[int, int] = (0, 0)) -> None:
+        """`cells` are the further offsets at which it may write."""
+        if any(extent < 1 for extent in box.extents):
+            raise _faulty("a box is empty")
+        low, high = box.span(box.dest)
+        self._check_inside(box.dest, low + cells[0], high + cells[1], box.lanes * box.dtype.itemsize)
+        self._check_reads(box, written[1:])
+
+    def _check_reads(self, box: Box, stored: tuple[int, ...]) -> None:
+        for access in (*box.reads, *box.tables):
+            if access.buffer in self._unwritten and access.buffer not in stored:
+                raise _faulty("a buffer is read before it is written")
+            self._check_inside(access, *box.span(access), self._plan.buffers[access.buffer].dtype.itemsize)
+
+    def _check_inside(self, access: Access, low: int, high: int, itemsize: int) -> None:
+        start, stop = self._bounds[access.buffer]
+        if itemsize and (low < start or high + itemsize > stop):
+            raise _faulty(f"{access} leaves its buffer")
+
+
+def _bounds(buffer: Buffer) -> tuple[int, int]:
+    """The offset of its first byte, and that past its last."""
+    low, high = reach(buffer.shape, buffer.strides)
+    return (low, high + buffer.dtype.itemsize) if buffer.nbytes else (1, 0)
 
 
 def _faulty(fault: str) -> AssertionError:

@@ -13,7 +13,7 @@ from restride._support.errors import RefusalError
 from restride.arrays import Device, Stored, View, aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
 from restride.plan import traffic
-from restride.plan.model import Plan, ReduceStage, WriteStage
+from restride.plan.model import SCRATCH_ROLES, GroupStage, Plan, ReduceStage, WriteStage, ungrouped, written_buffers
 from restride.plan.verify import verify
 from restride.runtime import fetching
 from restride.runtime.settings import Settings, thread_count
@@ -29,12 +29,13 @@ _STEPS_PER_MOVE = 8
 
 def traffic_of(plan: Plan) -> int:
     """Overlapping windows read each element many times, so a reduction's terms count as bytes where they are more."""
-    terms = sum(math.prod(b.extents) for s in plan.stages if isinstance(s, ReduceStage) for b in s.boxes)
+    terms = sum(math.prod(b.extents) for s in ungrouped(plan.stages) if isinstance(s, ReduceStage) for b in s.boxes)
     return max(traffic.bytes_read(plan) + traffic.bytes_written(plan), terms)
 
 
 def is_worth_threads(plan: Plan, moved: int) -> bool:
-    steps = max((len(box.expression) for stage in plan.stages for box in stage.boxes), default=0)
+    members = [stage.members if isinstance(stage, GroupStage) else [stage] for stage in plan.stages]
+    steps = max((sum(max(len(box.expression) for box in s.boxes) for s in each) for each in members), default=0)
     return moved * (1 + steps // _STEPS_PER_MOVE) >= _THREADED_FROM_BYTES
 
 
@@ -51,10 +52,15 @@ class Executable:
         self._settings = settings
         self._supplies = Supplies(plan)
         self._released = traffic.lifetimes(plan)
+        self._scratch = [
+            [(at, plan.buffers[at]) for at in written_buffers(stage) if plan.buffers[at].role in SCRATCH_ROLES]
+            for stage in plan.stages
+        ]
+        self._works_in_place = [isinstance(stage, WriteStage | GroupStage) and stage.in_place for stage in plan.stages]
         self._runners: list[backends.StageRunner] | None = None
         self._threads = 1
         first = plan.stages[0] if len(plan.stages) == 1 else None
-        self._is_one_step = isinstance(first, WriteStage) and not first.in_place
+        self._is_one_step = isinstance(first, WriteStage | GroupStage) and not first.in_place and not self._scratch[0]
         self._traffic = traffic_of(plan)
         expressions = frozenset(box.expression for stage in plan.stages for box in stage.boxes)
         self._threaded = device is None and is_worth_threads(plan, self._traffic)
@@ -112,10 +118,10 @@ class Executable:
         buffers += (
             supplies.on_host(sources, tables) if device is None else supplies.on_device(sources, tables, device, fixed)
         )
-        for stage, runner, released in zip(self.plan.stages, runners, self._released):
-            if buffers[stage.buffer] is None:
-                scratch = self.plan.buffers[stage.buffer]
-                buffers[stage.buffer] = empty(scratch.shape, scratch.dtype)
+        for runner, made, released in zip(runners, self._scratch, self._released):
+            for position, scratch in made:
+                if buffers[position] is None:
+                    buffers[position] = empty(scratch.shape, scratch.dtype)
             runner(tuple(buffers), tables)
             for position in released:
                 buffers[position] = None
@@ -137,11 +143,10 @@ class Executable:
         def run() -> None:
             nonlocal done, started
             while done < len(stages):
-                stage = stages[done]
-                if buffers[stage.buffer] is None:
-                    scratch = self.plan.buffers[stage.buffer]
-                    buffers[stage.buffer] = aligned_empty(scratch.shape, scratch.dtype)
-                if not (isinstance(stage, WriteStage) and stage.in_place):  # any other stage may run twice
+                for position, scratch in self._scratch[done]:
+                    if buffers[position] is None:
+                        buffers[position] = aligned_empty(scratch.shape, scratch.dtype)
+                if not self._works_in_place[done]:  # any other stage may run twice
                     runners[done](tuple(buffers), tables)
                 elif started < done or backends.kernel_result.get() is None:
                     backends.kernel_result.set(None)

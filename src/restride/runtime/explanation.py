@@ -7,7 +7,16 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from restride.plan import traffic
-from restride.plan.model import AccumulateStage, Plan, ResampleStage, Stage, WriteStage, written_buffers
+from restride.plan.model import (
+    AccumulateStage,
+    GroupStage,
+    Plan,
+    ResampleStage,
+    Stage,
+    WriteStage,
+    ungrouped,
+    written_buffers,
+)
 
 
 class Break(Protocol):
@@ -91,7 +100,7 @@ class Explanation:
         text = "\n".join([self._headline(), *_indented(self._remarks())])
         pictures = [
             draw(plan, text if alone else f"segment {number}", [_describe(plan, stage) for stage in plan.stages])
-            for number, plan in enumerate(self._plans, 1)
+            for number, plan in enumerate([p._replace(stages=tuple(ungrouped(p.stages))) for p in self._plans], 1)
         ]
         return pictures[0] if alone else "\n".join(["<div>", f"<pre>{html.escape(text)}</pre>", *pictures, "</div>"])
 
@@ -114,7 +123,14 @@ def _indented(lines: list[str]) -> list[str]:
 
 
 def _outline(plan: Plan) -> list[str]:
-    lines = [f"stage {number}: {_describe(plan, stage)}" for number, stage in enumerate(plan.stages, 1)]
+    lines = []
+    for number, stage in enumerate(plan.stages, 1):
+        if isinstance(stage, GroupStage):
+            strips = _counted(sum(run.strips for run in stage.runs), "strip", "strips")
+            lines.append(f"stage {number}: a halo group, in {strips} that hold {byte_size(stage.workspace_bytes)}")
+            lines += _indented([_describe(plan, member) for member in stage.members])
+        else:
+            lines.append(f"stage {number}: {_describe(plan, stage)}")
     regions = plan.with_role("region")
     if regions:
         size = byte_size(sum(region.nbytes for region in regions))
@@ -134,7 +150,7 @@ def _describe(plan: Plan, stage: Stage) -> str:
         how = f"{stage.reduce} of {'windows' if isinstance(stage, AccumulateStage) else how}"
     part = "part of " if isinstance(stage, WriteStage) and stage.partial else ""
     text = f"{how} -> " + ", ".join(f"{part}{buffer.role} {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)
-    return f"{text}; {buffers[0].reason}" if buffers[0].reason else text
+    return f"{text}; {buffers[0].reason}" if buffers[0].reason and buffers[0].role != "strip" else text
 
 
 def byte_size(count: float) -> str:

@@ -19,7 +19,7 @@ from restride.plan.model import Plan, Strides, WriteStage
 from restride.plan.planner import Planned, Setting, make_plan
 from restride.plan.tables import Starts, checked_starts
 from restride.runtime.executable import Executable, Signature
-from restride.runtime.settings import Settings
+from restride.runtime.settings import Settings, thread_count
 
 _COMPILED_FROM_ELEMENTS = 1 << 16
 # What planning one window by itself costs, in bytes copied in memory and in bytes fetched from storage.
@@ -64,9 +64,9 @@ class Job:
         fixed: Mapping[Node, Array] | None = None,
     ) -> None:
         self._bound, self._layout, self._settings, self._device = bound, layout, settings, device
-        self._setting = Setting(
-            dict(zip(bound.sources, layout.sources)), layout.outputs, layout.aliases, fixed or {}, device is not None
-        )
+        sources = dict(zip(bound.sources, layout.sources))
+        threads = thread_count(settings) if device is None and settings.backend != "numpy" else None
+        self._setting = Setting(sources, layout.outputs, layout.aliases, fixed or {}, device is not None, True, threads)
         try:
             planned, self.executable = self._build(None)
         except RefusalError:

@@ -10,6 +10,7 @@ from restride.backend import StageRunner
 from restride.backend.llvm import pool, staging
 from restride.backend.llvm.accumulate import Accumulator
 from restride.backend.llvm.borders import with_borders_apart
+from restride.backend.llvm.halos import group_runner
 from restride.backend.llvm.reduce import reducing_tables
 from restride.backend.llvm.resample import resampler
 from restride.backend.llvm.schedule import Scheduler
@@ -20,7 +21,7 @@ from restride.backend.lowering import lower, unsupported
 from restride.plan import traffic as plan_traffic
 from restride.plan.accumulate import identity
 from restride.plan.boxes import canonical, section
-from restride.plan.model import AccumulateStage, Box, Plan, ReduceStage, ResampleStage, Stage, WriteStage
+from restride.plan.model import AccumulateStage, Box, GroupStage, Plan, ReduceStage, ResampleStage, Stage, WriteStage
 from restride.plan.strips import strips_of
 
 
@@ -33,6 +34,8 @@ def refusal(plan: Plan, device: None) -> str | None:
 
 
 def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner:
+    if isinstance(stage, GroupStage):
+        return group_runner(plan, stage, host(), tuning_for(host()), threads)
     if isinstance(stage, ReduceStage):
         return _reducer(plan, stage, threads)
     if isinstance(stage, ResampleStage):

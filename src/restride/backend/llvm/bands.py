@@ -1,4 +1,4 @@
-"""The kernels of a resample stage: one pass of a band, and the call that gives a strip its thread's workspace."""
+"""The kernel of a resample stage: one pass of a band."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from restride._support.bands import BYTE_MAX, Band, is_summed
 from restride._support.dtypes import Array, DType
-from restride._support.layout import ARRAY_DATA
 from restride.backend.llvm import records
 from restride.backend.llvm.ir import WORD, Function, Vector, module
 from restride.backend.llvm.permuting import Permuting
@@ -16,10 +15,6 @@ DEST, SOURCE, BAND, RUN = range(4)
 """The operands of a pass. Its inner loop is over results, and its outer loop over rows. `RUN` only holds numbers."""
 
 _AHEAD = 4 * LINE  # each tap is a stream of its own, which the processor follows too late
-
-# A strip's call holds further calls. Before them are the workspace's position among the arrays, the number of arrays,
-# and where in the workspace the threads' shares begin. It starts with the bytes of a share, and the owner of each.
-WORKSPACE, ARRAYS, SHARES, STRIP_HEADER = range(records.SIZE + 1, records.SIZE + 5)
 
 
 class BandKernel(NamedTuple):
@@ -173,35 +168,3 @@ class _Results:
             intrinsic = f"llvm.{name}.v{self._kernel.rows * self._kernel.lanes}i32"
             value = code.call(kind, intrinsic, f"{kind} {value}", f"{kind} {self._splat(str(limit))}")
         return value
-
-
-def strip_source() -> str:
-    """Make a strip's calls with a list of arrays in which the workspace begins at this thread's share.
-
-    A thread is known by the address of its scratch, and takes the first share that is free or already its own.
-    """
-    code = Function("kernel", records.KERNEL_PARAMETERS, hot=False)
-    position, count = code.word("%call", WORKSPACE), code.word("%call", ARRAYS)
-    workspace = code.word(code.offset(code.word("%arrays", position, "ptr"), ARRAY_DATA), 0, "ptr")
-    owners = code.word_at(workspace, 1)
-    thread, share = code.let("ptrtoint ptr %scratch to i64"), code.variable(0)
-    with code.forever() as claimed:
-        swap = code.let(f"cmpxchg ptr {code.word_at(owners, share.get())}, i64 0, i64 {thread} monotonic monotonic")
-        owner = code.let(f"extractvalue {{ i64, i1 }} {swap}, 0")
-        code.jump_if(code.test("eq", owner, 0), claimed)
-        code.jump_if(code.test("eq", owner, thread), claimed)
-        share.advance(1)
-    start = code.op("add", code.word("%call", SHARES), code.op("mul", share.get(), code.word(workspace)))
-    start = code.op(
-        "add", start, code.op("and", code.op("sub", 0, code.let(f"ptrtoint ptr {workspace} to i64")), LINE - 1)
-    )
-    stand_in = code.allocate(f"[{ARRAY_DATA + WORD} x i8]")
-    code.set_word(code.offset(stand_in, ARRAY_DATA), 0, code.offset(workspace, start), "ptr")
-    arrays = code.let(f"alloca ptr, i64 {count}")
-    with code.loop(0, count) as each:
-        code.set_word(arrays, each, code.word("%arrays", each, "ptr"), "ptr")
-    code.set_word(arrays, position, stand_in, "ptr")
-    end = code.word_at("%call", code.word("%call", records.SIZE))
-    records.make_calls(code, code.word_at("%call", STRIP_HEADER), end, arrays)
-    code.do("ret void")
-    return module(code)

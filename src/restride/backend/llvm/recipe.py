@@ -20,6 +20,7 @@ from restride.backend.llvm.reduce import reducing_tables
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import host
 from restride.backend.llvm.tuning import tuning_for
+from restride.backend.llvm.workspaces import workspace
 from restride.plan.model import SCRATCH_ROLES, Plan, ReduceStage, ResampleStage, Stage, WriteStage
 from restride.plan.strips import strips_of
 
@@ -147,7 +148,7 @@ class Recipe:
         for run, offset in zip(self._runs, self._offsets):
             tables = [filled[number].table(entry) for number, entry in run.bands]
             if tables:
-                buffers[run.strip] = resample.workspace(header[run.share_bytes], self.threads or 1)
+                buffers[run.strip] = workspace(header[run.share_bytes], self.threads or 1)
             pool.run(address + offset, (*buffers, *tables), min(threads, header[run.chunks]))
         return buffers[self._sources : self._sources + self._outputs]
 

@@ -22,7 +22,7 @@ def reducing_tables(plan: Plan, stage: ReduceStage, target: Target, tuning: Tuni
     tables = []
     members = zip(stage.boxes, stage.accumulators)
     for is_small, run in itertools.groupby(members, lambda member: _terms(member[0]) <= tuning.reduce_block):
-        lowered = [(_lowered(box, count, stage.reduce, target), count) for box, count in run]
+        lowered = [(lowered_terms(box, count, stage.reduce, target), count) for box, count in run]
         for batch in [lowered] if is_small else [[member] for member in lowered]:
             work = sum(_terms(box) for box, _ in batch)
             tables.append(Table(max(work // (threads * tuning.chunks_per_thread), tuning.reduce_block)))
@@ -39,7 +39,7 @@ def _terms(box: Box) -> int:
     return math.prod(box.extents)
 
 
-def _lowered(box: Box, accumulators: int, reduce: str, target: Target) -> Box:
+def lowered_terms(box: Box, accumulators: int, reduce: str, target: Target) -> Box:
     """With accumulators, the kernel does the combining. Otherwise the expression does, as it updates the totals."""
     if accumulators > 1:
         return lower_term(box, native_half=target.native_half)
@@ -76,15 +76,20 @@ class _Walk:
         yield box, box
 
     def call(self, whole: Box, block: Box, accumulators: int) -> list[records.Word]:
-        if accumulators > 1:
-            tile = reducing_tile(block, accumulators, self._reduce, self._vector_bytes)
-        else:
-            tile = totals_tile(block, self._vector_bytes)
-        outer, walked = _outer_loops(block, tile), _walked(whole, block)
+        tile, outer = terms_walk(block, accumulators, self._reduce, self._vector_bytes)
+        walked = _walked(whole, block)
         with unguarded():
             ahead = [0, *prefetch.distances(whole, block, tile, outer, walked, self._tuning), *[0] * len(block.tables)]
         block_strides = [[access.strides[loop] for loop in walked] for access in block.accesses]
         return self._table.call(tile, block, outer, block_strides, ahead)
+
+
+def terms_walk(box: Box, accumulators: int, reduce: str, vector_bytes: int) -> tuple[Tile, list[int]]:
+    """The tile of a lowered box, and its other loops."""
+    tile = (
+        reducing_tile(box, accumulators, reduce, vector_bytes) if accumulators > 1 else totals_tile(box, vector_bytes)
+    )
+    return tile, _outer_loops(box, tile)
 
 
 def _walked(whole: Box, block: Box) -> list[int]:

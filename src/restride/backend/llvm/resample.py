@@ -6,7 +6,6 @@ All strips of a box have one shape, so their calls are made at once, with column
 import functools
 import math
 import operator
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -23,6 +22,7 @@ from restride.backend.llvm.jit import Code
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import LINE, Target
 from restride.backend.llvm.tiles import choose_tile
+from restride.backend.llvm.workspaces import opening_words, workspace
 from restride.backend.lowering import lower
 from restride.plan.boxes import canonical
 from restride.plan.model import Access, Box, Plan, ResampleStage, Strides
@@ -35,9 +35,9 @@ _OVERRUN = _LEAST_RUN * WORD
 
 
 @functools.cache  # there are a few hundred kernels at most
-def _code(kernel: BandKernel | None) -> Code:
+def _code(kernel: BandKernel) -> Code:
     formulas.interpreter()  # now, so that no later size waits for the compiler
-    return Code(bands.strip_source() if kernel is None else bands.band_source(kernel), ["kernel"])
+    return Code(bands.band_source(kernel), ["kernel"])
 
 
 class _Values(NamedTuple):
@@ -70,17 +70,6 @@ def resizing(plan: Plan, stage: ResampleStage, every: list[Strips], target: Targ
     return Resizing(walk.table.finish(), walk.share_bytes, walk.entries)
 
 
-def workspace(share_bytes: int, threads: int) -> Array:
-    owners = _owners_bytes(threads)
-    memory = np.empty(owners + threads * share_bytes + LINE, np.uint8)
-    struct.pack_into(f"q{owners - WORD}x", memory.data, 0, share_bytes)
-    return memory
-
-
-def _owners_bytes(threads: int) -> int:
-    return ceil_div((1 + threads) * WORD, LINE) * LINE
-
-
 def resampler(plan: Plan, stage: ResampleStage, every: list[Strips], target: Target, threads: int) -> StageRunner:
     threads = min(threads, sum(len(strips.starts) for strips in every))
     (table, share_bytes, entries), strip = resizing(plan, stage, every, target, threads), stage.strip
@@ -100,7 +89,7 @@ class _Walk:
         self.table = Table(1)
         cells = [stage.source.extents[axis] + band.first_cell for axis, band in stage.passes]
         self.entries = [bands.entry_type(self._sums, size) for size in cells]
-        self._owners_bytes, self.share_bytes = _owners_bytes(threads), 0
+        self._threads, self.share_bytes = threads, 0
         self._used = 0
 
     def add(self, strips: Strips) -> None:
@@ -112,8 +101,7 @@ class _Walk:
 
     def _add(self, strips: Strips, is_direct: bool) -> None:
         stage, self._used = self._stage, 0
-        words: list[records.Word] = [_code(None).addresses[0], 0]
-        words += (stage.strip, len(self._plan.buffers) + len(stage.passes), self._owners_bytes)
+        words = opening_words(stage.strip, len(self._plan.buffers) + len(stage.passes), self._threads)
         if is_direct:
             values = self._in_source(strips)
         else:

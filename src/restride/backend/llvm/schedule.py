@@ -69,7 +69,7 @@ class Scheduler(NamedTuple):
             words, batch = [], boxes[first : first + each]
             for box in batch:
                 tile = self._tile(box)
-                words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
+                words += self.table.call(tile, box, outer_loops(box, tile), [()] * len(box.accesses))
             self.table.add_task(words, [], sum(box.bytes_written for box in batch))
 
     def add_borders(self, boxes: Sequence[Box]) -> None:
@@ -77,7 +77,7 @@ class Scheduler(NamedTuple):
         words = []
         for box in boxes:
             tile = border_tile(box, self.vector_bytes)
-            words += self.table.call(tile, box, _outer_loops(box, tile), [()] * len(box.accesses))
+            words += self.table.call(tile, box, outer_loops(box, tile), [()] * len(box.accesses))
         if words:
             self.table.add_task(words, [], sum(box.bytes_written for box in boxes))
 
@@ -177,7 +177,7 @@ class Scheduler(NamedTuple):
             block_strides = [[access.strides[loop] for loop in walked] for access in box.accesses]
             if math.prod(tile.kernel.extents) == 1:
                 tile = thin_tile(box, self.vector_bytes)
-            outer = _outer_loops(box, tile, task.follows_source)
+            outer = outer_loops(box, tile, task.follows_source)
             with unguarded():
                 ahead = [0, *prefetch.distances(whole, box, tile, outer, walked, self.tuning), *[0] * len(box.tables)]
             if layout:
@@ -220,7 +220,7 @@ def _writes_whole_lines(box: Box, tile: Tile, misalignment: int) -> bool:
     return not any(size % LINE for size in (misalignment + box.dest.offset, row, *steps))
 
 
-def _outer_loops(box: Box, tile: Tile, follows_source: bool = False) -> list[int]:
+def outer_loops(box: Box, tile: Tile, follows_source: bool = False) -> list[int]:
     loops = [loop for loop, extent in enumerate(box.extents) if loop not in tile.loops and extent > 1][::-1]
     if tile.kernel.transposes or follows_source:
         strides = box.reads[main_read(box)].strides

@@ -56,6 +56,7 @@ class Kernel(NamedTuple):
     """How terms combine, if the inner loop is a reducing one. Each element of the tile then has an accumulator."""
     neighbours: tuple[tuple[int, int], ...] = ()
     """If not empty, for each read: the read whose loads it shares, and its distance from that one in elements."""
+    prefetches: bool = True
 
     @property
     def run_bytes(self) -> int:

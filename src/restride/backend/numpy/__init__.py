@@ -1,6 +1,7 @@
 """Boxes as NumPy views and ufuncs: no compile, and every dtype."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
@@ -15,8 +16,18 @@ from restride.backend import StageRunner
 from restride.backend.numpy.arithmetic import cast, compute
 from restride.backend.numpy.resample import resampler
 from restride.plan.accumulate import identity, patches
-from restride.plan.boxes import section, with_loops
-from restride.plan.model import Access, AccumulateStage, Box, Plan, ReduceStage, ResampleStage, Stage, WriteStage
+from restride.plan.boxes import section, with_loops, without_loop
+from restride.plan.model import (
+    Access,
+    AccumulateStage,
+    Box,
+    GroupStage,
+    Plan,
+    ReduceStage,
+    ResampleStage,
+    Stage,
+    WriteStage,
+)
 
 _CHUNK = 1 << 16  # elements; an expression's intermediate values then stay in cache
 _SMALL_WINDOW = 64
@@ -38,7 +49,9 @@ def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner
 
     def run(buffers: tuple[Array, ...], tables: Sequence[Array]) -> None:
         with np.errstate(all="ignore"):
-            if isinstance(stage, WriteStage):
+            if isinstance(stage, GroupStage):
+                _run_strips(plan, stage, buffers)
+            elif isinstance(stage, WriteStage):
                 _write(stage, _Memory(buffers))
             elif isinstance(stage, ReduceStage):
                 _reduce(stage, _Memory(buffers))
@@ -46,6 +59,21 @@ def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner
                 _accumulate(stage, _Memory(buffers), tables)
 
     return run
+
+
+def _run_strips(plan: Plan, group: GroupStage, buffers: tuple[Array, ...]) -> None:
+    workspace = np.empty(group.workspace_bytes, np.uint8)
+    held = [workspace.view(each.dtype) if each.role == "strip" else array for each, array in zip(plan.buffers, buffers)]
+    memory = _Memory(tuple(held))
+    for counts, stages in group.runs:
+        for index, stage in itertools.product(np.ndindex(counts), stages):
+            boxes = [*stage.boxes]
+            for start in index:
+                boxes = [without_loop(section(box, 0, start, start + 1), 0) for box in boxes]
+            if isinstance(stage, WriteStage):
+                _write(stage._replace(boxes=tuple(boxes)), memory)
+            else:
+                _reduce(stage._replace(boxes=tuple(boxes)), memory)
 
 
 class _Memory:

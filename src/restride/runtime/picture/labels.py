@@ -14,7 +14,7 @@ def buffer_name(plan: Plan, at: int) -> str:
     if buffer.role == "source":
         peers = [position for position in peers if plan.buffers[position].shape or position == at]
     if buffer.role == "temporary":
-        return f"temp{[stage.buffer for stage in plan.stages].index(at) + 1}"
+        return f"temp{[*dict.fromkeys([*[stage.buffer for stage in plan.stages], at])].index(at) + 1}"
     name = {"source": "in", "output": "out"}.get(buffer.role, buffer.role)
     return name if len(peers) == 1 else f"{name}{peers.index(at)}"
 

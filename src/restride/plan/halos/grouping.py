@@ -1,0 +1,225 @@
+"""Which stages form a group. It grows from its last stage toward the sources, for as long as that pays."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from restride._support import background
+from restride.plan.aliasing import Aliasing
+from restride.plan.buffers import Buffers
+from restride.plan.halos import sizing
+from restride.plan.halos.overwriting import group_stages
+from restride.plan.halos.places import Member, PlacedBox, Span
+from restride.plan.halos.sizing import Axis, Load, Sizing
+from restride.plan.limits import is_computable
+from restride.plan.model import ReduceStage, Stage, WriteStage, written_buffers
+
+LEAST_SAVED_BYTES = 256 << 10
+"""Fewer stay in cache anyway."""
+LARGE_BYTES = 32 << 10
+_MOST_MEMBERS = 96
+_MOST_UNLIKE = 16  # results that differ by so large a part of an extent are not cut alike
+
+
+def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasing, threads: int) -> list[Stage]:
+    """The stages in an order in which they can run. `Aliasing.resolved` is still to see to those outside groups."""
+    if sum([buffer.nbytes for buffer in buffers]) < LEAST_SAVED_BYTES:
+        return list(stages)
+    units = _Units(stages, buffers)
+    later: list[Stage] = []
+    last: list[Stage] = []
+    while units.left:
+        lead = min(units.ready(), key=lambda unit: (aliasing.outputs.isdisjoint(units.written(unit)), units.size(unit)))
+        group = _Group(units, buffers, threads)
+        group.grow(lead)
+        own = [stage for unit in sorted(group.members) for stage in units.stages[unit]]
+        if group.sizing is not None and (group.saves_traffic or aliasing.collides(own[-1], own[:-1])):
+            members = [group.members[unit] for unit in sorted(group.members)]
+            if found := group_stages(members, group.sizing.sizes, group.extents, buffers, aliasing, later):
+                own, last = found[:1], [*found[1:], *last]
+        later[:0] = own
+        units.left -= {lead, *group.members}
+    return [*later, *last]
+
+
+class _Units:
+    """The stages, numbered so that those which write the same buffer are one unit. `left` have no place yet."""
+
+    def __init__(self, stages: Sequence[Stage], buffers: Buffers) -> None:
+        self._buffers = buffers
+        self.stages = [[*same] for _, same in itertools.groupby(stages, lambda stage: stage.buffer)]
+        self.left = set(range(len(self.stages)))
+        self.inputs = [{read.buffer for s in same for box in s.boxes for read in box.inputs} for same in self.stages]
+        writers = {buffer: unit for unit in self.left for buffer in self.written(unit)}
+        self.readers: defaultdict[int, set[int]] = defaultdict(set)
+        self.upstream: list[set[int]] = []
+        """The large buffers on which each unit depends."""
+        for unit, inputs in enumerate(self.inputs):
+            self.upstream.append({buffer for buffer in inputs if buffers[buffer].nbytes >= LARGE_BYTES})
+            for writer in {writers[buffer] for buffer in inputs if buffer in writers} - {unit}:
+                self.readers[writer].add(unit)
+                self.upstream[-1] |= self.upstream[writer]
+        self.plan_bytes = sum([buffer.nbytes for buffer in buffers if buffer.role in ("source", "output")])
+        self._members: dict[int, Member | None] = {}
+
+    def written(self, unit: int) -> tuple[int, ...]:
+        return written_buffers(self.stages[unit][0])
+
+    def size(self, unit: int) -> int:
+        return self._buffers[self.written(unit)[0]].nbytes
+
+    def ready(self) -> list[int]:
+        """Those that could run last, from the latest."""
+        return [unit for unit in sorted(self.left, reverse=True) if self.readers[unit].isdisjoint(self.left)]
+
+    def member(self, unit: int) -> Member | None:
+        if unit not in self._members:
+            stages = [stage for stage in self.stages[unit] if isinstance(stage, WriteStage | ReduceStage)]
+            dtypes = {step.dtype for stage in stages for box in stage.boxes for step in box.expression}
+            is_alike = len({self._buffers[buffer].shape for buffer in self.written(unit)}) == 1
+            can_join = len(stages) == len(self.stages[unit]) and is_alike and all(map(is_computable, dtypes))
+            self._members[unit] = Member(stages, self._buffers) if can_join else None
+        return self._members[unit]
+
+
+class _Group:
+    """Its axes are those of its lead, the member that runs last. An axis is given up when a member lacks it."""
+
+    def __init__(self, units: _Units, buffers: Buffers, threads: int) -> None:
+        self._units, self._buffers, self._threads = units, buffers, threads
+        self.members: dict[int, Member] = {}
+        self.extents: dict[int, int] = {}
+        self.sizing: Sizing | None = None
+        self._least_strides: dict[int, int] = {}
+        self._upstream: set[int] = set()
+        self._reads: defaultdict[int, list[tuple[Member, PlacedBox, int]]] = defaultdict(list)
+        """For each buffer: the boxes that read it, with the position of the access."""
+
+    @property
+    def saves_traffic(self) -> bool:
+        return self._load(self.members).passed >= LEAST_SAVED_BYTES
+
+    def grow(self, lead: int) -> None:
+        units, member = self._units, self._units.member(lead)
+        if member is None or not member.cuttable:
+            self.members = {lead: member}  # type: ignore[dict-item]
+            return
+        self.extents = {axis: member.buffer.shape[axis] for axis in member.cuttable}
+        self._join(lead, member, {axis: Span(axis, 1, 0, 0) for axis in self.extents})
+        for unit in sorted(units.left - {lead}, reverse=True):
+            readers = units.readers[unit] & units.left
+            is_related = readers or not self._upstream.isdisjoint(units.upstream[unit])
+            if is_related and readers <= self.members.keys() and (other := units.member(unit)) is not None:
+                background.checkpoint()
+                spans = self._needed_spans(other) if readers else self._own_spans(other, member)
+                if spans and len(self.members) < _MOST_MEMBERS:
+                    self._join(unit, other, spans)
+
+    def _join(self, unit: int, member: Member, spans: dict[int, Span]) -> None:
+        """If that costs less than a pass over what the member hands on, or reads again."""
+        units = self._units
+        member.spans = spans
+        member.is_needed_later = member.buffer.role == "output" or not units.readers[unit] <= units.left
+        members = {**self.members, unit: member}
+        strides = {name: self._least_stride(member, name) for name in spans}
+        load = self._load(members)
+        found = sizing.best_sizing(self._axes(members, strides), load, self._threads)
+        if self.members:
+            saved = load.passed - self._load(self.members).passed + self._shared_bytes(unit)
+            before = self.sizing.cost if self.sizing else 0.0
+            allowed = sizing.pass_work(saved, units.plan_bytes) + load.work // 32
+            if found is None or found.cost - before > allowed:
+                return
+        self.members, self.sizing, self._least_strides = members, found, strides
+        self.extents = {name: self.extents[name] for name in spans}
+        self._upstream |= units.upstream[unit]
+        for box in member.every_box:
+            for position, access in enumerate(box.box.accesses):
+                if position and access.buffer not in member.written:
+                    self._reads[access.buffer].append((member, box, position))
+
+    def _shared_bytes(self, unit: int) -> int:
+        """A result that joins lets those stages follow that it has in common with the group."""
+        units = self._units
+        shared = () if units.readers[unit] & units.left else self._upstream & units.upstream[unit]
+        return max([self._buffers[buffer].nbytes for buffer in shared], default=0)
+
+    def _own_spans(self, member: Member, lead: Member) -> dict[int, Span]:
+        """For a member that the group does not read: its axes that are about as long as the lead's, in order."""
+        spans, axes = {}, member.cuttable
+        for name, extent in self.extents.items():
+            gaps = {axis: member.buffer.shape[axis] - extent for axis in axes}
+            alike = [axis for axis in axes if abs(gaps[axis]) <= max(extent // _MOST_UNLIKE, min(extent // 4, 8))]
+            if alike:
+                spans[name] = Span(alike[0], 1, gaps[alike[0]] // 2, gaps[alike[0]] // 2)
+                axes = axes[axes.index(alike[0]) + 1 :]
+        return spans if math.prod(member.buffer.shape) <= _MOST_UNLIKE * math.prod(lead.buffer.shape) else {}
+
+    def _needed_spans(self, member: Member) -> dict[int, Span]:
+        reads = self._reads[member.written[0]]
+        if any(box.places[position] is None for _, box, position in reads):
+            return {}
+        found = {name: self._needed_span(reads, name) for name in self.extents}
+        spans = {name: span for name, span in found.items() if span is not None and span.axis in member.cuttable}
+        return spans if len({span.axis for span in spans.values()}) == len(spans) else {}
+
+    def _needed_span(self, reads: Sequence[tuple[Member, PlacedBox, int]], name: int) -> Span | None:
+        """Boxes that cover little of the axis are left out: whatever they need is small."""
+        spans, tangled = [], set[int]()
+        for reader, box, position in reads:
+            own, place = reader.spans[name], box.places[position]
+            assert place is not None
+            tangled |= place.tangled
+            for loop in box.dest.loops_on(own.axis):
+                extents, step = box.box.extents, place.steps[loop]
+                if 2 * extents[loop] >= reader.buffer.shape[own.axis] and step > 0:
+                    low, high = place.reach(place.axes[loop], (*extents[:loop], 1, *extents[loop + 1 :]))
+                    low, high = low + step * own.low, high + step * (own.high - 1) + 1
+                    shift = step * box.dest.corner[own.axis]
+                    spans.append(Span(place.axes[loop], step * own.scale, low - shift, high - shift))
+        if len({span[:2] for span in spans}) != 1 or spans[0].axis in tangled:
+            return None
+        return spans[0]._replace(low=min(span.low for span in spans), high=max(span.high for span in spans))
+
+    def _least_stride(self, member: Member, name: int) -> int:
+        """Along one of the group's axes, in any large array. Temporaries count too, since rows cost to begin."""
+        strides = [
+            abs(access.strides[loop]) * member.spans[name].scale
+            for box in member.every_box
+            for loop in box.dest.loops_on(member.spans[name].axis)
+            for access in box.box.accesses
+            if access.strides[loop] and self._buffers[access.buffer].nbytes * _MOST_UNLIKE >= self._largest(box)
+        ]
+        return min([*strides, self._least_strides.get(name, 1 << 62)])
+
+    def _largest(self, box: PlacedBox) -> int:
+        return math.prod(box.box.extents) * box.box.dtype.itemsize
+
+    def _axes(self, members: dict[int, Member], strides: dict[int, int]) -> dict[int, Axis]:
+        work, axes = sum([member.work for member in members.values()]), {}
+        for name, stride in strides.items():
+            spans = [member.spans[name] for member in members.values()]
+            halos = [max(span.high - span.low, 0) / span.scale for span in spans]
+            mean = sum([halo * member.work for halo, member in zip(halos, members.values())]) / (work or 1)
+            axes[name] = Axis(self.extents[name], max(halos), mean, stride)
+        return axes
+
+    def _load(self, members: dict[int, Member]) -> Load:
+        """A buffer is held from its first use to its last."""
+        uses: defaultdict[int, list[int]] = defaultdict(list)
+        for unit in sorted(members):
+            for buffer in self._units.inputs[unit].union(members[unit].written):
+                uses[buffer].append(unit)
+        changes: Counter[int] = Counter()
+        passed = 0
+        for buffer, units in uses.items():
+            if len(units) > 1:
+                size = self._buffers[buffer].nbytes
+                changes[units[0]] += size
+                changes[units[-1] + 1] -= size
+                passed += size if buffer in members[units[0]].written else size * (len(units) - 1) // 2
+        peak = max(itertools.accumulate([changes[unit] for unit in sorted(changes)]), default=0)
+        streamed = max([member.buffer.nbytes for member in members.values()])
+        boxes = sum([len(member.stages) for member in members.values()])
+        return Load(sum([member.work for member in members.values()]), peak + streamed, passed, boxes)

@@ -1,0 +1,85 @@
+"""The cost model of a halo group, and the shape of its strips.
+
+A small strip stays in a nearer cache. A large one recomputes less of its neighbours' cells, and makes fewer calls.
+Costs count *work*: one step of an expression on one byte.
+"""
+
+import math
+from typing import NamedTuple
+
+from restride._support.layout import ceil_div
+
+NEAR_BYTES, MOST_BYTES = 320 << 10, 4 << 20
+"""What a thread may hold at a time: in the cache of its core, and in its share of the last level."""
+LEAST_RUN_BYTES = 1024
+"""Memory is slow where it is read in shorter runs."""
+CALL_WORK = 16_000
+_FAR_WORK = 8  # for each byte of a temporary that passes through the last level
+_IN_CACHE_UP_TO = 24 << 20
+_PASS_WORK_IN_CACHE, _PASS_WORK = 12, 40  # for each byte of a temporary that is stored whole
+_STRIPS_PER_THREAD = 6
+_MOST_CUT_AXES = 2
+_ALIGNMENT = 8  # cells, so that the strips of a row are made of whole vectors
+
+
+class Axis(NamedTuple):
+    """One axis of a group. The halos are the cells that a strip needs beyond its own, on both sides together."""
+
+    extent: int
+    widest_halo: float
+    mean_halo: float
+    least_stride: int
+
+
+class Load(NamedTuple):
+    """What a group would cost as one strip. `passed` are the bytes that its stages hand to one another."""
+
+    work: int
+    held: int
+    passed: int
+    boxes: int
+
+
+class Sizing(NamedTuple):
+    """`sizes` has a strip's extent on each axis that is cut. `cost` is the work beyond that of the stages themselves."""
+
+    sizes: dict[int, int]
+    cost: float
+
+
+def pass_work(size: int, plan_bytes: int) -> int:
+    """What it costs to store a temporary whole."""
+    return size * (_PASS_WORK_IN_CACHE if plan_bytes <= _IN_CACHE_UP_TO else _PASS_WORK)
+
+
+def best_sizing(axes: dict[int, Axis], load: Load, threads: int) -> Sizing | None:
+    """Strips are halved again and again, along the axis where that recomputes least. None if they cannot fit."""
+    sizes: dict[int, int] = {}
+    best = None
+    while options := [{**sizes, name: half} for name, axis in axes.items() if (half := _halved(name, axis, sizes))]:
+        sizes = min(options, key=lambda option: round(_repetition(axes, option), 2))
+        held = load.held * math.prod([min((n + axes[at].widest_halo) / axes[at].extent, 1) for at, n in sizes.items()])
+        strips = math.prod([ceil_div(axes[name].extent, size) for name, size in sizes.items()])
+        repetition = _repetition(axes, sizes)
+        idle = min(threads / strips / 2, 1.0) * (strips < threads * _STRIPS_PER_THREAD and threads > 1)
+        cost = load.work * (repetition * (1 + idle) - 1) + strips * load.boxes * CALL_WORK
+        cost += load.passed * repetition * _FAR_WORK * (1 - min(NEAR_BYTES / held, 1.0)) if held else 0
+        if held <= MOST_BYTES and (best is None or cost < best.cost):
+            best = Sizing(sizes, cost)
+        if held <= NEAR_BYTES and not idle:
+            break
+    return best
+
+
+def _halved(name: int, axis: Axis, sizes: dict[int, int]) -> int | None:
+    size = sizes.get(name, axis.extent)
+    if size < 2 or (name not in sizes and len(sizes) == _MOST_CUT_AXES):
+        return None
+    half = ceil_div(axis.extent, ceil_div(axis.extent, ceil_div(size, 2)))
+    half += -half % _ALIGNMENT * (half > 4 * _ALIGNMENT)
+    return half if half * axis.least_stride >= LEAST_RUN_BYTES else None
+
+
+def _repetition(axes: dict[int, Axis], sizes: dict[int, int]) -> float:
+    """How many times a cell is computed. The array's own edges have no halo."""
+    return math.prod([1 + axes[at].mean_halo * (1 / size - 1 / axes[at].extent) for at, size in sizes.items()])
