@@ -20,7 +20,7 @@ def with_shared_reads(stages: Sequence[Stage], buffers: Sequence[Buffer]) -> lis
     for position, stage in enumerate(stages):
         result[position] = stage
         is_last = buffers[stage.buffer].role == "output" and stage.buffer not in read
-        if isinstance(stage, WriteStage) and is_last and _can_share(stage):
+        if isinstance(stage, WriteStage) and is_last and _can_share(stage) and not _copies_temporary(stage, buffers):
             members[position] = stage
             layout = _layout(stage)
             known = [read for read in _main_accesses(stage) if (layout, read) in alike]
@@ -44,6 +44,12 @@ def _can_share(stage: WriteStage) -> bool:
     """A `store` step writes one number."""
     plain = all(box.lanes == 1 and not box.tables and box.dtype.kind != "c" for box in stage.boxes)
     return plain and all(map(is_computable, {step.dtype for box in stage.boxes for step in box.expression}))
+
+
+def _copies_temporary(stage: WriteStage, buffers: Sequence[Buffer]) -> bool:
+    """It has no arithmetic to share, and in a halo group finds its operand in cache."""
+    box, read = _largest(stage)
+    return len(box.expression) == 1 and buffers[read.buffer].role == "temporary"
 
 
 def _layout(stage: WriteStage) -> Hashable:

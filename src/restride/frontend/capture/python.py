@@ -37,6 +37,7 @@ ITERATED_FREELY = frozenset(
 )
 """Taking their items runs no code and reads no array."""
 
+_COUNTED = frozenset([type(iter(each)) for each in (range(0), [], (), {}, {}.items(), {}.values(), reversed([]))])
 _WRAPPING_ITERATORS = frozenset({zip, enumerate, itertools.islice, itertools.zip_longest, itertools.pairwise})
 _BY_POSITION = frozenset({reversed, type(iter(type("Sequence", (), {"__getitem__": print})()))})
 
@@ -178,6 +179,13 @@ def inner_iterables(iterator: Any) -> Iterator[Any] | None:
         return None
     parts = [item for part in gc.get_referents(iterator) for item in (part if type(part) is tuple else [part])]
     return (part for part in parts if lookup(type(part), "__next__") is not MISSING)
+
+
+def items_left(iterator: Any) -> int | None:
+    """None where asking could run code, or nobody knows."""
+    if type(iterator) in (zip, enumerate):
+        iterator = next(inner_iterables(iterator) or iter(()), None)
+    return iterator.__length_hint__() if type(iterator) in _COUNTED else None
 
 
 def attribute_getter(owner: Any, name: str) -> Any:

@@ -271,9 +271,8 @@ class _Writer:
             self._emit("SWAP", 2)
 
     def _write_loop_head(self, at: int) -> None:
-        is_nested = any(first < at < end for first, end in self._flow.loops.items())
         has_iterator = self._steps[at].instruction.name == "FOR_ITER"
-        self._ask_about(sites.Loop(is_nested=is_nested), *[1] * has_iterator)
+        self._ask_about(sites.Loop(), *[1] * has_iterator)
         if self._is_generator:  # its copy lies behind, and conditional jumps go only forward
             watched = Label()
             self._emit(_JUMP_IF_TRUE.replace("TRUE", "FALSE"), watched)

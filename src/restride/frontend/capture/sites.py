@@ -298,9 +298,6 @@ class Unknown:
 
 
 class Loop:
-    def __init__(self, *, is_nested: bool) -> None:
-        self.is_nested = is_nested
-
     def __getitem__(self, iterator: Any) -> bool:
         return _capture().turn(self, iterator)
 

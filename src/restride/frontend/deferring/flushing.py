@@ -29,6 +29,7 @@ from restride.frontend.containers import is_container, leaves_in
 from restride.frontend.log import pace, programs
 from restride.frontend.log.log import Log
 from restride.frontend.log.replay import Batch
+from restride.frontend.log.turns import Turns
 from restride.frontend.numpy.capture import NumpyCapture
 from restride.frontend.numpy.functions import name_of
 from restride.frontend.options import Options
@@ -66,7 +67,7 @@ class Flushing(Capture):
         self.explanations: dict[object, Explanation] = {}
         self.failure: FusionError | None = None
         self._hooks = self._charged_lines = 0
-        self._loops: dict[Loop, tuple[int, int]] = {}
+        self._loops: dict[Loop, Turns] = {}
         self._resuming: FrameType | None = None
         self._mortals: dict[int, weakref.ref[Any]] = {}
         self._has_unproved_twins = self._is_last = self._is_over = False

@@ -17,11 +17,9 @@ from restride.frontend.capture.python import MISSING
 from restride.frontend.capture.sites import RUN, Loop
 from restride.frontend.deferring.flushing import NUMPY_TYPES
 from restride.frontend.deferring.instructions import Instructions
-from restride.frontend.log.lines import stencils_in
+from restride.frontend.log.turns import Turns
 
 _IDLE_TURNS, _IDLE_TURNS_WITH_WORK = 8, 64
-# The log is cut at a loop's turn once it has so many lines or stencils, so that the loop repeats one short program.
-_CUT, _CUT_IN_INNER_LOOP = (128, 3), (256, 12)
 
 
 class Watched:
@@ -80,9 +78,8 @@ class Loops(Instructions):
 
     def turn(self, loop: Loop, iterator: Any) -> bool:
         log = self.log
-        total, idle_turns = self._loops.get(loop, (-1, 0))
-        idle_turns = idle_turns + 1 if total == log.total else 0
-        self._loops[loop] = log.total, idle_turns
+        turns = self._loops.get(loop) or self._loops.setdefault(loop, Turns(log))
+        idle_turns = turns.count_idle(log)
         if not idle_turns:
             self._charge()
         if self._is_fruitless(idle_turns) or (
@@ -90,10 +87,7 @@ class Loops(Instructions):
         ):
             self.expose()
             return True
-        lines, stencils = _CUT_IN_INNER_LOOP if loop.is_nested else _CUT
-        if not idle_turns and (
-            log.count >= lines or (log.count > 2 * stencils and stencils_in(tuple(log.flat)) >= stencils)
-        ):
+        if turns.is_time_to_cut(log, python.items_left(iterator)):
             log.flush()
         if iterator is not None and type(iterator) not in python.ITERATED_FREELY:
             self._before_next(iterator)

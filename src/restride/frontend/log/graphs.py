@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from restride import ops
 from restride._support import background
-from restride._support.layout import dense_strides
+from restride._support.layout import dense_strides, is_dense
 from restride.frontend.log import regions
 from restride.frontend.log.keys import Frame, Key, Role
 from restride.frontend.log.operations import Layout
 from restride.frontend.log.regions import View
 from restride.graph import Node, Source, full, movement, unknowns
+
+_MOST_WRITES_PASSED = 64
 
 
 class Output(NamedTuple):
@@ -71,17 +74,44 @@ class _Contents:
         self._grid = shape if self._is_whole else tuple([shape[axis] for axis in memory_order(self._layout)])
         self.source = Source((), shape, dtype) if self._role in (Role.READ, Role.UPDATED) else None
         self._node = self.source or full(self._grid, dtype)
-        self._views: list[View] = []
+        self._views: dict[View, None] = {}
+        self._history: list[tuple[Node, regions.Box, Node]] = []
+        """For the latest writes: the node before, the box, and its values."""
         self._writes: list[tuple[int, Layout]] = []
+        is_box = not self._is_whole and self.source is not None and not is_dense(shape, self._layout[1], dtype.itemsize)
+        self._pitches = [stride // dtype.itemsize for stride in self._layout[1]] if is_box else None
+        """Those of the array of which the frame is a box. Its node has the box's cells alone."""
 
     def note(self, offset: int, layout: Layout) -> None:
         if not self._is_whole and layout[2] == self._layout[2]:
-            self._views.append(_in_elements(offset, layout))
+            self._views[self._view(offset, layout)] = None
 
     def read(self, offset: int, layout: Layout) -> Node:
         if self._is_whole:
             return self._node
-        return regions.read(self._as(layout), _in_elements(offset, layout), self._grids(layout))
+        node, view = self._as(layout), self._view(offset, layout)
+        box = regions.box_of(view, node, self._grids(layout))
+        # A read goes past the writes that miss it, and so need not be planned through their joins.
+        for before, written, value in self._history[: -_MOST_WRITES_PASSED : -1] if box and node is self._node else ():
+            assert box is not None
+            if not regions.are_apart(box, written):
+                inner = regions.within(box, written)
+                if inner is not None and self._is_never_straddled(written):
+                    return regions.read(value, view, inner)
+                break
+            node = before
+        return regions.read(node, view, box)
+
+    def _is_never_straddled(self, written: regions.Box) -> bool:
+        """A stencil reads across the edge of what was written, and is best served by one stored copy of it all."""
+        return all(
+            box and (regions.are_apart(box, written) or regions.within(box, written) or regions.within(written, box))
+            for box in self._boxes
+        )
+
+    @functools.cached_property
+    def _boxes(self) -> list[regions.Box | None]:
+        return [regions.box_of(view, self._node, self._grids(self._layout)) for view in self._views]
 
     def write(self, offset: int, layout: Layout, node: Node) -> None:
         if node.shape != layout[0] or node.dtype != layout[2]:
@@ -89,8 +119,14 @@ class _Contents:
         self._writes.append((offset, layout))
         if self._is_whole:
             self._node = node
-        else:
-            self._node = regions.written(self._as(layout), _in_elements(offset, layout), node, self._grids(layout))
+            return
+        before = self._as(layout)
+        box = regions.box_of(self._view(offset, layout), before, self._grids(layout))
+        if box is None:
+            raise TypeError("writes through a view that is no box of its array")
+        value = regions.in_box(node, box)
+        self._history = [*self._history[-_MOST_WRITES_PASSED:], (before, box, value)] if before is self._node else []
+        self._node = regions.written(before, box, value)
 
     def changes(self) -> list[tuple[Node, int, Layout]]:
         """What the program must store: each node with its offset and its layout."""
@@ -104,10 +140,23 @@ class _Contents:
             return [(self._node, 0, self._layout)]
         dtype, writes = self._node.dtype, self._writes
         if all(layout[2] == dtype for _, layout in writes):
-            views = regions.cover([_in_elements(*each) for each in writes], self._node.shape)  # type: ignore[arg-type]
+            views = regions.cover(
+                [self._view(*each) for each in writes], self._grid if self._pitches else self._node.shape
+            )  # type: ignore[arg-type]
+            if self._pitches:
+                views = [regions.repitched(view, self._units, self._pitches) for view in views]
             size = dtype.itemsize
             writes = [(at * size, (shape, tuple([step * size for step in steps]), dtype)) for at, shape, steps in views]
         return [(self.read(*each), *each) for each in dict.fromkeys(writes)]
+
+    @property
+    def _units(self) -> list[int]:
+        """The node's strides. An axis of one cell takes no step, so its stride is made to lose to the next."""
+        return [unit if extent > 1 else 1 << 62 for extent, unit in zip(self._grid, dense_strides(self._grid))]
+
+    def _view(self, offset: int, layout: Layout) -> View:
+        view = _in_elements(offset, layout)
+        return view if self._pitches is None else regions.repitched(view, self._pitches, dense_strides(self._grid))
 
     def _as(self, layout: Layout) -> Node:
         node, dtype = self._node, layout[2]

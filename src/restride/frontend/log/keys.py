@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from restride._support.layout import dense_strides, is_dense
 from restride.frontend.log.lines import lines_of, views_of
 from restride.frontend.log.memories import extent_of
 from restride.frontend.log.operations import Layout, Operation
-from restride.frontend.log.regions import View, own_grid
+from restride.frontend.log.regions import View, cells_of, own_grid
 from restride.frontend.log.replay import Batch
 
 
@@ -107,7 +108,7 @@ def _stretch_with(whole: Layout, views: Sequence[tuple[int, Layout]]) -> tuple[i
 
 
 def _part_with(whole: Layout, views: Sequence[tuple[int, Layout]]) -> tuple[int, Layout]:
-    """The outermost slices of an array that hold these views of it. So each image of a stack makes the same key."""
+    """A box of an array that holds these views of it. So each image of a stack, or each plane, makes the same key."""
     shape, strides, dtype = whole
     axes = sorted([axis for axis in range(len(shape)) if shape[axis] > 1], key=strides.__getitem__, reverse=True)
     shape, strides = tuple([shape[axis] for axis in axes]), tuple([strides[axis] for axis in axes])
@@ -126,4 +127,10 @@ def _part_with(whole: Layout, views: Sequence[tuple[int, Layout]]) -> tuple[int,
     first, stop = min(lows) // strides[0], -(-max(highs) // strides[0])
     if (stop - first) * 2 > shape[0]:
         first, stop = 0, shape[0]
-    return first * strides[0], ((stop - first, *shape[1:]), strides, dtype)
+    starts, counts = [first] + [0] * (len(shape) - 1), [stop - first, *shape[1:]]
+    boxes = [cells_of(offset, layout, shape, strides) if layout[2] == dtype else None for offset, layout in views]
+    for axis in range(1, len(shape)) if None not in boxes else ():
+        first, last = min(box[axis][0] for box in boxes if box), max(box[axis][1] for box in boxes if box)
+        if (last + 1 - first) * 2 <= shape[axis]:
+            starts[axis], counts[axis] = first, last + 1 - first
+    return sum(map(operator.mul, starts, strides)), (tuple(counts), strides, dtype)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from restride._support.cache import BoundedCache
 from restride.frontend.log.memories import Constant, Memory
 from restride.frontend.log.operations import Operation
 
@@ -27,7 +26,7 @@ class Line(NamedTuple):
         return self.memories[len(self.operation.operands) :] if target is None else [self.memories[target]]
 
 
-def _split(flat: Sequence[Any]) -> Iterator[tuple[Operation, Sequence[int], Sequence[int]]]:
+def split(flat: Sequence[Any]) -> Iterator[tuple[Operation, Sequence[int], Sequence[int]]]:
     at = 0
     while at < len(flat):
         end = at + 1 + 2 * len(flat[at].layouts)
@@ -40,7 +39,7 @@ def lines_of(
 ) -> tuple[list[Line], list[Memory]]:
     """Also gives the memories, followed by one for each constant."""
     lines, every, values = [], [*memories], iter(constants)
-    for operation, indices, offsets in _split(flat):
+    for operation, indices, offsets in split(flat):
         used = []
         for index, layout in zip(indices, operation.layouts):
             if index == CONSTANT:
@@ -57,22 +56,3 @@ def views_of(lines: Sequence[Line]) -> dict[Memory, dict[Any, None]]:
         for memory, view in zip(memories, zip(offsets, operation.layouts)):
             views.setdefault(memory, {})[view] = None
     return views
-
-
-_stencils: BoundedCache[int] = BoundedCache(1024)
-
-
-def stencils_in(flat: tuple[Any, ...]) -> int:
-    """The values that lines compute and then read through several views. Each multiplies the work of a fused pass."""
-    count = _stencils.get(flat)
-    if count is not None:
-        return count
-    count, reads = 0, dict[int, set[Any]]()
-    for operation, indices, offsets in _split(flat):
-        target, operands = operation.form.target, len(operation.operands)
-        for at, (index, view) in enumerate(zip(indices[:operands], zip(offsets, operation.layouts))):
-            if index in reads and at != target and view not in reads[index]:
-                reads[index].add(view)
-                count += len(reads[index]) == 2
-        reads |= {index: set() for index in (indices[operands:] if target is None else [indices[target]])}
-    return _stencils.add(flat, count)

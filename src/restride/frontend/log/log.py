@@ -9,7 +9,7 @@ from restride.frontend.log.lines import Line, lines_of
 from restride.frontend.log.memories import Memory, OutsideMemory, OversizedMemory, extent_of
 from restride.frontend.log.replay import Batch
 
-MOST_LINES = 512
+MOST_LINES = 1024
 _MOST_BYTES_KEPT_ALIVE = 48 << 20
 
 
@@ -24,6 +24,8 @@ class Log:
     """The bytes that a library would move for its lines, where that library counts them."""
     total = _first = _held_bytes = 0
     limit = MOST_LINES
+    carried = 0
+    """So many of its memories come from earlier turns of a long loop."""
     tape: Any = None
     mortals: Sequence[Any] = ()
     """Objects whose finalizers must wait for the flush."""
@@ -98,7 +100,7 @@ class Log:
             self.writes_outside = self.has_borrowed = self.has_selections = self.has_oversized = self.has_scalars = (
                 False
             )
-            self.mortals, self.work = (), 0
+            self.mortals, self.work, self.carried = (), 0, 0
         if unfilled is not None:
             shape, _, dtype = layout = unfilled.layout
             raise MemoryError(f"cannot allocate {extent_of(0, layout)[1]:,} bytes for a {dtype} array of shape {shape}")

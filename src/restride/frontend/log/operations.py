@@ -16,6 +16,9 @@ from restride.runtime.positions import Positions
 Layout: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType]
 """A shape, strides in bytes, and a dtype. It is a bare tuple, since one is made for each operand of each line."""
 
+THIN = 64
+"""A view is thin if its array has so many times its elements."""
+
 
 class Described(NamedTuple):
     """A layout, for code that takes an array."""
@@ -65,6 +68,13 @@ class Operation:
     def work(self) -> int:
         """The bytes that its library moves."""
         return sum([math.prod(shape) * dtype.itemsize for shape, _, dtype in self.layouts])
+
+    @functools.cached_property
+    def spread(self) -> list[int]:
+        """The positions of the operands that are far smaller than what it writes, and are not plain numbers."""
+        target = self.form.target
+        size = max([math.prod(shape) for shape, _, _ in (self.results if target is None else [self.operands[target]])])
+        return [at for at, (shape, _, _) in enumerate(self.operands) if shape and math.prod(shape) * THIN <= size]
 
     @functools.cached_property
     def graph(self) -> Graph:

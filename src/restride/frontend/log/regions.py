@@ -11,6 +11,7 @@ import numpy as np
 
 from restride import ops
 from restride._support.layout import dense_strides
+from restride.frontend.log.operations import Layout
 from restride.graph import Node, Reshape, movement
 from restride.ops.assignment import updated
 
@@ -31,9 +32,8 @@ class Box(NamedTuple):
     axes: list[int]
 
 
-def read(whole: Node, view: View, grids: Iterable[tuple[int, ...]]) -> Node:
-    """`grids` are further shapes of the memory, in one of which the view may be a box."""
-    box = box_of(view, whole, grids)
+def read(whole: Node, view: View, box: Box | None) -> Node:
+    """`whole` has the cells of the box's grid, in any shape."""
     if box is None:
         return ops.strided(whole, view.shape, view.strides, view.offset)
     node = _in_shape(whole, box.grid)
@@ -44,21 +44,72 @@ def read(whole: Node, view: View, grids: Iterable[tuple[int, ...]]) -> Node:
     return movement.broadcast(node, view.shape)
 
 
-def written(whole: Node, view: View, value: Node, grids: Iterable[tuple[int, ...]]) -> Node:
-    """The memory's contents, once the view holds `value`."""
-    box = box_of(view, whole, grids)
-    if box is None:
-        raise TypeError("writes through a view that is no box of its array")
+def in_box(value: Node, box: Box) -> Node:
+    """A view's values, with the axes of its box."""
     value = movement.reshape(value, [box.spans[axis][2] for axis in box.axes])
     value = movement.transpose(value, sorted(range(value.ndim), key=box.axes.__getitem__))
-    return updated(_in_shape(whole, box.grid), box.spans, movement.reshape(value, [count for *_, count in box.spans]))
+    return movement.reshape(value, [count for *_, count in box.spans])
+
+
+def written(whole: Node, box: Box, value: Node) -> Node:
+    """The memory's contents, once the box holds `value`."""
+    return updated(_in_shape(whole, box.grid), box.spans, value)
+
+
+def are_apart(a: Box, b: Box) -> bool:
+    """True only where two boxes surely have no cell in common."""
+    return a.grid == b.grid and any(
+        max(_ends(x)) < min(_ends(y)) or max(_ends(y)) < min(_ends(x)) or (x[1] == y[1] and (x[0] - y[0]) % x[1])
+        for x, y in zip(a.spans, b.spans)
+    )
+
+
+def within(inner: Box, outer: Box) -> Box | None:
+    """One box in the cells of another, if that surely holds it."""
+    spans = []
+    for own, (start, step, count) in zip(inner.spans, outer.spans) if inner.grid == outer.grid else ():
+        if own == (start, step, count):
+            spans.append((0, 1, count))
+        elif step == 1 and start <= min(_ends(own)) and max(_ends(own)) < start + count:
+            spans.append((own[0] - start, *own[1:]))
+    return Box(tuple([count for *_, count in outer.spans]), spans, inner.axes) if len(spans) == len(inner.grid) > 0 else None
+
+
+def _ends(span: tuple[int, int, int]) -> tuple[int, int]:
+    start, step, count = span
+    return start, start + (count - 1) * step
 
 
 def box_of(view: View, whole: Node, grids: Iterable[tuple[int, ...]]) -> Box | None:
+    """`grids` are further shapes of the memory, in one of which the view may be a box."""
     shape: tuple[int, ...] = whole.shape  # type: ignore[assignment]
     size = math.prod(shape)
     every = itertools.chain([shape], own_grid(view, size), grids, [(size,)])
     return next(filter(None, (_box_in(view, grid) for grid in every)), None)
+
+
+def cells_of(
+    offset: int, layout: Layout, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> list[tuple[int, int]] | None:
+    """The first and the last cell on each axis of a dense array, for a view that is a box of it. These count bytes."""
+    size = strides[-1]
+    if any(number % size for number in (offset, *layout[1])):
+        return None
+    box = _box_in(View(offset // size, layout[0], tuple([stride // size for stride in layout[1]])), shape)
+    return None if box is None else [(min(_ends(span)), max(_ends(span))) for span in box.spans]
+
+
+def repitched(view: View, old: Sequence[int], new: Sequence[int]) -> View:
+    """A box of an array whose strides are `old`, from the longest, in an array with other strides."""
+
+    def stride_of(stride: int) -> int:
+        return next((stride // a * b for a, b in zip(old, new) if a <= abs(stride)), 0)
+
+    rest, offset = view.offset, 0
+    for before, after in zip(old, new):
+        cell, rest = divmod(rest, before)
+        offset += cell * after
+    return View(offset, view.shape, tuple([stride_of(s) * (n > 1) for n, s in zip(view.shape, view.strides)]))
 
 
 def own_grid(view: View, size: int) -> Iterator[tuple[int, ...]]:
@@ -104,7 +155,7 @@ def cover(views: Sequence[View], grid: tuple[int, ...]) -> list[View]:
         return [View(0, grid, units)]
     if len(views) == 1 or None in boxes:
         return views
-    ranges = [[sorted((start, start + (count - 1) * step)) for start, step, count in box.spans] for box in boxes if box]
+    ranges = [[sorted(_ends(span)) for span in box.spans] for box in boxes if box]
     solid = [all(abs(step) == 1 for _, step, _ in box.spans) for box in boxes if box]
     edges = [
         sorted({end for each in ranges for end in (each[axis][0], each[axis][1] + 1)}) for axis in range(len(grid))

@@ -127,6 +127,9 @@ class Lines:
         is_stepwise = target is not None and type(function) is not np.ufunc and function not in _READING_FIRST
         if is_stepwise and _overlaps(operands[target], operands):
             return Refusal("writes into one of its operands, which NumPy may then read; copy that first")
+        if mask is None and operation.spread and (copied := places.with_thin_views_copied(operands, operation.spread)):
+            self.latest = None
+            return self.add(function, template, copied, numbers, names, is_ours)
         if places.conflicts(operands, target) or log.total >= log.limit:
             if mask is not None:
                 return _NO_BREAK

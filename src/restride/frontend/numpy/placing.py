@@ -17,7 +17,7 @@ from restride.arrays.storage import mapped_file
 from restride.frontend.log.lines import CONSTANT
 from restride.frontend.log.log import Log
 from restride.frontend.log.memories import BorrowedMemory, LateMemory, Memory, OutsideMemory, OversizedMemory, extent_of
-from restride.frontend.log.operations import Layout
+from restride.frontend.log.operations import THIN, Layout
 from restride.frontend.numpy.functions import error_state, errors_are_handled, warnings_are_errors
 from restride.runtime import aligning
 
@@ -36,6 +36,10 @@ def root_of(array: Any) -> Any:
             break
         array = base
     return array
+
+
+def is_thin(view: Any) -> bool:
+    return type(view) is _ndarray and view.base is not None and view.size * THIN <= root_of(view).size
 
 
 def layout_of(array: Any) -> Layout:
@@ -129,6 +133,23 @@ class Places:
         return any(
             not (root.flags.owndata and other.flags.owndata) and np.may_share_memory(root, other) for other in others
         )
+
+    def with_thin_views_copied(self, operands: Sequence[Any], spread: Sequence[int]) -> list[Any] | None:
+        """A loop may spread another row of an array in each turn. As a copy, the row's place is in no key.
+
+        A row that an earlier turn is to write is finished first. None if no operand is such a row.
+        """
+        copied = None
+        for at in spread:
+            if is_thin(view := operands[at]):
+                memory = self.find(view)
+                if memory is not None and memory.is_written and memory.index >= self.log.carried:
+                    continue
+                if memory is not None and memory.is_written:
+                    self.log.flush()
+                copied = copied or [*operands]
+                copied[at] = np.array(view)
+        return copied
 
     def place(self, array: Any, line: list[Any], constants: list[Any], *, is_written: bool = False) -> None:
         """Appends its memory, which is added if it is new, and its offset there."""

@@ -21,7 +21,7 @@ from restride.frontend.log.memories import LateMemory
 from restride.frontend.log.operations import Layout
 from restride.frontend.numpy.forms import Kind, NumpyOperation
 from restride.frontend.numpy.functions import error_state
-from restride.frontend.numpy.placing import Places, root_of
+from restride.frontend.numpy.placing import Places, is_thin, root_of
 from restride.runtime import aligning
 
 NOT_KNOWN: Any = object()
@@ -43,6 +43,8 @@ class _Repeat(NamedTuple):
     new: Layout | None
     is_large: bool
     may_warn: bool
+    spread: list[int]
+    """Positions among the arguments."""
 
 
 _repeats: BoundedCache[_Repeat | None] = BoundedCache(8192)
@@ -74,7 +76,9 @@ def again(key: tuple[Any, ...] | None, args: Sequence[Any], places: Places) -> A
     repeat, log = _repeats.get(key), places.log
     if not repeat or log.has_selections or log.total >= log.limit:
         return NOT_KNOWN
-    operation, slots, target, new, is_large, may_warn = repeat
+    operation, slots, target, new, is_large, may_warn, spread = repeat
+    if spread and any(is_thin(args[position]) for position in spread):
+        return NOT_KNOWN
     if may_warn and error_state() is not log.quiet_state and not places.is_quiet():
         return NOT_KNOWN
     by_owner, memories, followed = log.by_owner, log.memories, places.followed
@@ -196,6 +200,5 @@ def _repeat(operation: NumpyOperation, slots: list[tuple[int, Any]], result: Any
     if not is_usual or delivery.has_positions or delivery.container:
         return None
     is_large = any(math.prod(shape) >= LARGE for shape, _, _ in operation.layouts)
-    return _Repeat(
-        operation, slots, None if target is None or is_copy else slots[target][0], new, is_large, delivery.may_warn
-    )
+    written, spread = None if target is None or is_copy else slots[target][0], [slots[at][0] for at in operation.spread]
+    return _Repeat(operation, slots, written, new, is_large, delivery.may_warn, spread)

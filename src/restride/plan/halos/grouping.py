@@ -31,10 +31,10 @@ def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasi
     last: list[Stage] = []
     while units.left:
         lead = min(units.ready(), key=lambda unit: (aliasing.outputs.isdisjoint(units.written(unit)), units.size(unit)))
-        group = _Group(units, buffers, threads)
+        group = _Group(units, buffers, aliasing, threads)
         group.grow(lead)
         own = [stage for unit in sorted(group.members) for stage in units.stages[unit]]
-        if group.sizing is not None and (group.saves_traffic or aliasing.collides(own[-1], own[:-1])):
+        if group.sizing is not None and (group.saves_traffic or group.saves_copy):
             members = [group.members[unit] for unit in sorted(group.members)]
             if found := group_stages(members, group.sizing.sizes, group.extents, buffers, aliasing, later):
                 own, last = found[:1], [*found[1:], *last]
@@ -86,8 +86,8 @@ class _Units:
 class _Group:
     """Its axes are those of its lead, the member that runs last. An axis is given up when a member lacks it."""
 
-    def __init__(self, units: _Units, buffers: Buffers, threads: int) -> None:
-        self._units, self._buffers, self._threads = units, buffers, threads
+    def __init__(self, units: _Units, buffers: Buffers, aliasing: Aliasing, threads: int) -> None:
+        self._units, self._buffers, self._aliasing, self._threads = units, buffers, aliasing, threads
         self.members: dict[int, Member] = {}
         self.extents: dict[int, int] = {}
         self.sizing: Sizing | None = None
@@ -99,6 +99,13 @@ class _Group:
     @property
     def saves_traffic(self) -> bool:
         return self._load(self.members).passed >= LEAST_SAVED_BYTES
+
+    @property
+    def saves_copy(self) -> bool:
+        """Whether a large result would otherwise wait in a temporary, until its old values have been read."""
+        stages = [stage for member in self.members.values() for stage in member.stages]
+        large = [member for member in self.members.values() if member.buffer.nbytes >= LEAST_SAVED_BYTES]
+        return any(self._aliasing.collides(member.stages[0], stages) for member in large)
 
     def grow(self, lead: int) -> None:
         units, member = self._units, self._units.member(lead)
@@ -184,17 +191,16 @@ class _Group:
 
     def _least_stride(self, member: Member, name: int) -> int:
         """Along one of the group's axes, in any large array. Temporaries count too, since rows cost to begin."""
+        boxes = member.every_box
+        largest = max([self._buffers[access.buffer].nbytes for box in boxes for access in box.box.accesses])
         strides = [
             abs(access.strides[loop]) * member.spans[name].scale
-            for box in member.every_box
+            for box in boxes
             for loop in box.dest.loops_on(member.spans[name].axis)
             for access in box.box.accesses
-            if access.strides[loop] and self._buffers[access.buffer].nbytes * _MOST_UNLIKE >= self._largest(box)
+            if access.strides[loop] and self._buffers[access.buffer].nbytes >= max(largest // _MOST_UNLIKE, LARGE_BYTES)
         ]
         return min([*strides, self._least_strides.get(name, 1 << 62)])
-
-    def _largest(self, box: PlacedBox) -> int:
-        return math.prod(box.box.extents) * box.box.dtype.itemsize
 
     def _axes(self, members: dict[int, Member], strides: dict[int, int]) -> dict[int, Axis]:
         work, axes = sum([member.work for member in members.values()]), {}
@@ -222,4 +228,6 @@ class _Group:
         peak = max(itertools.accumulate([changes[unit] for unit in sorted(changes)]), default=0)
         streamed = max([member.buffer.nbytes for member in members.values()])
         boxes = sum([len(member.stages) for member in members.values()])
-        return Load(sum([member.work for member in members.values()]), peak + streamed, passed, boxes)
+        overwriting = [at for at in self._aliasing.outputs & uses.keys() if any(s in uses for s, _ in self._aliasing.sources_in(at))]
+        rims = sizing.pass_work(sum([self._buffers[at].nbytes for at in overwriting]), self._units.plan_bytes)
+        return Load(sum([member.work for member in members.values()]), peak + streamed, passed, boxes, rims)

@@ -38,6 +38,8 @@ class Load(NamedTuple):
     held: int
     passed: int
     boxes: int
+    rims: int
+    """The work of setting aside all that it overwrites."""
 
 
 class Sizing(NamedTuple):
@@ -64,6 +66,7 @@ def best_sizing(axes: dict[int, Axis], load: Load, threads: int) -> Sizing | Non
         idle = min(threads / strips / 2, 1.0) * (strips < threads * _STRIPS_PER_THREAD and threads > 1)
         cost = load.work * (repetition * (1 + idle) - 1) + strips * load.boxes * CALL_WORK
         cost += load.passed * repetition * _FAR_WORK * (1 - min(NEAR_BYTES / held, 1.0)) if held else 0
+        cost += load.rims * (1 - math.prod([max(1 - axes[at].widest_halo / size, 0) for at, size in sizes.items()]))
         if held <= MOST_BYTES and (best is None or cost < best.cost):
             best = Sizing(sizes, cost)
         if held <= NEAR_BYTES and not idle:
