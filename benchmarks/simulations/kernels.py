@@ -1,4 +1,4 @@
-"""Simulation code as its authors write it in NumPy. `repeat` is a plain loop, which the JAX port makes a `fori_loop`."""
+"""Simulation code as it is written in NumPy. `repeat` is a plain loop, which the JAX port makes a `fori_loop`."""
 
 import numpy as np
 

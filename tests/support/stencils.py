@@ -85,7 +85,13 @@ class Writer:
 
     def array(self, number):
         layout = self.random.choices(
-            ["x", "np.asfortranarray(x)", "np.stack([x, x], -1)[..., 1]", "np.pad(x, 2)[(slice(2, -2),) * x.ndim]", "np.flip(x)"],
+            [
+                "x",
+                "np.asfortranarray(x)",
+                "np.stack([x, x], -1)[..., 1]",
+                "np.pad(x, 2)[(slice(2, -2),) * x.ndim]",
+                "np.flip(x)",
+            ],
             [10, 1, 1, 1, 0.5],
         )[0]
         values = f"np.random.default_rng([seed, {number}]).integers(0, 9, {self.shape}).astype({self.dtype!r})"
@@ -93,7 +99,9 @@ class Writer:
 
     def program(self):
         body = [self.statement() for _ in range(self.random.randint(1, 4))]
-        results = self.random.choices(["None", "a", "a, b + 1", "a.sum(-1), c", "a * 2, a - b, b.max(0)"], [4, 2, 1, 1, 1])[0]
+        results = self.random.choices(
+            ["None", "a", "a, b + 1", "a.sum(-1), c", "a * 2, a - b, b.max(0)"], [4, 2, 1, 1, 1]
+        )[0]
         lines = [
             "def arguments(seed):",
             f"    return {', '.join(map(self.array, range(len(FIELDS))))}",

@@ -31,6 +31,14 @@ def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
+_first_process = os.getpid()
+
+
+def is_first_process() -> bool:
+    """False after a fork, where OpenMP would wait for threads that are gone."""
+    return os.getpid() == _first_process
+
+
 def reserved(size: int, refusal: MemoryError) -> mmap.mmap:
     """Addresses for which the system promises no memory. Raises `refusal` where there are not so many."""
     try:

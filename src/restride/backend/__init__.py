@@ -15,6 +15,12 @@ StageRunner: TypeAlias = Callable[[tuple[Any, ...], Sequence[Array]], None]
 kernel_result: ContextVar[int | None] = ContextVar("restride.kernel_result", default=None)
 """Set as compiled code returns, so that a caller who was interrupted can tell whether a stage has run."""
 
+openmp: ContextVar[int | None] = ContextVar("restride.openmp", default=None)
+"""The address of `GOMP_parallel`, where kernels are to run on the threads of the library that has it.
+
+Those spin for milliseconds after each of its operators, and would take the cores from threads of our own.
+"""
+
 _MODULES = {"numpy": "numpy", "llvm": "llvm", "opencl": "gpu.opencl", "cuda": "gpu.cuda"}
 NAMES = tuple(_MODULES)
 

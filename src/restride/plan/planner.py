@@ -75,16 +75,16 @@ def make_plan(outputs: Sequence[Node], setting: Setting, starts: Sequence[Array]
         order = walk(outputs)
     apart: set[Node] = set()
     looped: set[Node] = set()
-    recomputed: set[Node] = set()
+    stripped = set(order) if setting.threads else set()
     while True:
-        planner = _Planner(order, setting, starts, apart, looped, recomputed)
+        planner = _Planner(order, setting, starts, apart, looped, stripped)
         try:
             planned = planner.plan(outputs)
             # What was stored for the sake of a halo group, and is in none, is better computed again.
-            whole = {node for node, at in planner.meant_for_strips.items() if planner.buffers[at].role == "temporary"}
-            if recomputed or not whole:
+            roles = {node: planner.buffers[at].role for node, at in planner.meant_for_strips.items()}
+            if len(stripped) < len(order) or "temporary" not in roles.values():
                 return planned
-            recomputed = whole
+            stripped = {node for node, role in roles.items() if role != "temporary"}
         except _UnrolledTooMuchError as error:
             # The reductions first get a stage each. One that is too long even there becomes a loop.
             for draft in error.drafts:
@@ -102,7 +102,7 @@ class _UnrolledTooMuchError(Exception):
 class _Planner:
     """Reductions that are `apart` are stored, and those that are `looped` are not spelled out however short.
 
-    Nodes that are to be `recomputed` are stored only if that is worth a pass over memory.
+    Those that may be `stripped` are stored as soon as that pays in a halo group, where it costs no pass.
     """
 
     def __init__(
@@ -112,11 +112,11 @@ class _Planner:
         starts: Sequence[Array] | None,
         apart: set[Node],
         looped: set[Node],
-        recomputed: set[Node],
+        stripped: set[Node],
     ) -> None:
         self.buffers = Buffers()
         self.meant_for_strips: dict[Node, int] = {}
-        self._strip_costs = {} if setting.threads is None else reuse.strip_costs(order, recomputed)
+        self._strip_costs = reuse.strip_costs(order, stripped) if stripped else {}
         self._order, self._setting, self._starts, self._apart, self._looped = order, setting, starts, apart, looped
         self._rank = {node: position for position, node in enumerate(order)}
         self._costs, self._repeat_costs = reuse.element_costs(order), reuse.repeat_costs(order)
@@ -274,7 +274,7 @@ class _Planner:
             copy = dense("region", [*map(len, region)], node.dtype)._replace(origin=self._sources[node], region=slices)
             buffer = self.buffers.add(copy)
             for piece, slot in reads:
-                regions.point_into(piece, slot, shape_of(node), region, node.dtype.itemsize)
+                regions.point_into(piece, slot, shape_of(node), region, copy.strides)
                 piece.targets[slot] = buffer
         return pieces
 
@@ -283,9 +283,11 @@ class _Planner:
         reads = _reads_of(node, pieces)
         region = regions.hull(shape_of(node), reads)
         shape = tuple(map(length_of, region))
-        for piece, slot in reads:
-            regions.point_into(piece, slot, shape_of(node), region, like.dtype.itemsize)
         layout = dense(like.role, shape, like.dtype)
+        if like.role == "temporary" and isinstance(node, Map | Cast | Concat):
+            layout = layout._replace(strides=regions.strides_for(shape_of(node), region, reads, like.dtype.itemsize))
+        for piece, slot in reads:
+            regions.point_into(piece, slot, shape_of(node), region, layout.strides)
         copies = [
             piece for piece in pieces if like.dtype == node.dtype and self._only_copies(piece, math.prod(shape), node)
         ]

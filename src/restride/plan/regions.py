@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from restride._support.layout import ceil_div, dense_strides
-from restride._support.symbolic import cells, greatest, least, length_of
+from restride._support.symbolic import cells, example, greatest, least, length_of, unguarded
 from restride.graph import Node
 from restride.plan.bound import shape_of
-from restride.plan.piece import FREE, PINNED, Piece, Row, UnfusableError, combine, shifted
+from restride.plan.piece import DEST, FREE, PINNED, Piece, Row, UnfusableError, combine, shifted
 from restride.plan.splitting import divide, quotient, restride
 
 Region: TypeAlias = tuple[range, ...]
@@ -104,10 +104,28 @@ def clusters(shape: Sequence[int], reads: Sequence[Read]) -> list[tuple[Region, 
     return [(region if _all_exact(shape, members) else hull(shape, members), members) for region, _, members in found]
 
 
-def point_into(piece: Piece, slot: int, shape: Sequence[int], region: Region, itemsize: int) -> None:
-    """Turn a flat index into `shape` into a byte offset into a dense copy of a region that holds it."""
-    strides = dense_strides([*map(length_of, region)], itemsize)
-    if all(axis.step == 1 for axis in region):
+def strides_for(shape: Sequence[int], region: Region, reads: Sequence[Read], itemsize: int) -> tuple[int, ...]:
+    """Those of a copy of a region, whose axes lie in the order in which its largest reader writes."""
+    extents = [*map(length_of, region)]
+    piece, slot = max(reads, key=lambda read: math.prod(map(example, read[0].extents)))
+    with unguarded():
+        rows, dest = _coordinates(shape, piece, piece.rows[slot]), piece.rows[DEST]
+        pitches = [
+            max([abs(example(d)) for step, d in zip(row[1:], dest[1:]) if step], default=0) for row in rows or ()
+        ]
+        long = [axis for axis, extent in enumerate(extents) if extent > 1]
+    order = sorted(long, key=lambda axis: -pitches[axis]) if rows and all(pitches[axis] for axis in long) else long
+    if order == long or not _all_exact(shape, reads):
+        return dense_strides(extents, itemsize)
+    strides = dict(zip(order, dense_strides([extents[axis] for axis in order], itemsize)))
+    return tuple([strides.get(axis, 0) for axis in range(len(extents))])
+
+
+def point_into(piece: Piece, slot: int, shape: Sequence[int], region: Region, strides: Sequence[int]) -> None:
+    """Turn a flat index into `shape` into a byte offset into a copy of a region that holds it."""
+    if all(axis.step == 1 for axis in region) and strides == dense_strides(
+        [*map(length_of, region)], strides[-1] if strides else 0
+    ):
         # An axis is narrowed only where its boundary never carries, so this does not split.
         (part,) = restride(piece, slot, shape, strides, -sum(a.start * s for a, s in zip(region, strides)))
         assert part is piece

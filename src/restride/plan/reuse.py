@@ -120,7 +120,7 @@ def is_repeated_too_often(node: Node, cost: int, pieces: Sequence[Piece]) -> boo
     return moving > 2 * needed and (moving - needed) * cost >= _WORTH_A_PASS * needed
 
 
-def strip_costs(order: Sequence[Node], excepted: set[Node]) -> dict[Node, int]:
+def strip_costs(order: Sequence[Node], nodes: set[Node]) -> dict[Node, int]:
     """What it costs to compute one element of a node again, where storing it in a strip of a halo group is cheap.
 
     A value that has several readers is expected to be stored if it is worth that. A join is stored in its place, so
@@ -142,7 +142,7 @@ def strip_costs(order: Sequence[Node], excepted: set[Node]) -> dict[Node, int]:
         else:
             costs[node] = whole[node] = int(not isinstance(node, Broadcast))
         costs[node], whole[node] = min(costs[node], _COSTLY), min(whole[node], _COSTLY)
-    stored = [node for node in order if isinstance(node, Map | Cast | Concat) and node not in excepted]
+    stored = [node for node in order if isinstance(node, Map | Cast | Concat) and node in nodes]
     found = {node: (whole if isinstance(node, Concat) else costs)[node] - 1 for node in stored}
     return {node: cost for node, cost in found.items() if cost > 1}
 

@@ -11,6 +11,7 @@ from restride.plan.model import (
     AccumulateStage,
     GroupStage,
     Plan,
+    ReduceStage,
     ResampleStage,
     Stage,
     WriteStage,
@@ -146,7 +147,7 @@ def _describe(plan: Plan, stage: Stage) -> str:
     if isinstance(stage, ResampleStage):
         axes, boxes = _counted(len(stage.passes), "axis", "axes"), _counted(len(stage.writes.boxes), "box", "boxes")
         how = f"resize of {axes}, then {boxes}"
-    elif not isinstance(stage, WriteStage):
+    elif isinstance(stage, ReduceStage | AccumulateStage):
         how = f"{stage.reduce} of {'windows' if isinstance(stage, AccumulateStage) else how}"
     part = "part of " if isinstance(stage, WriteStage) and stage.partial else ""
     text = f"{how} -> " + ", ".join(f"{part}{buffer.role} {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)

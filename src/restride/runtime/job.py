@@ -64,7 +64,7 @@ class Job:
         fixed: Mapping[Node, Array] | None = None,
     ) -> None:
         self._bound, self._layout, self._settings, self._device = bound, layout, settings, device
-        sources = dict(zip(bound.sources, layout.sources))
+        sources: dict[Node, Strides | None] = dict(zip(bound.sources, layout.sources))
         threads = thread_count(settings) if device is None and settings.backend != "numpy" else None
         self._setting = Setting(sources, layout.outputs, layout.aliases, fixed or {}, device is not None, True, threads)
         try:

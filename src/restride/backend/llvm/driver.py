@@ -19,12 +19,15 @@ COUNT, STEP, LAST_START, LOOP_SIZE = range(4)
 # wants, how many are at work, the work itself, how many helpers are awake, and the function that yields a core.
 OWNED, WANTED, ACTIVE, TABLE, ARRAYS, COUNTER, SPINNING, YIELD, MAILBOX_SIZE = range(9)
 
+# The same for a team of OpenMP's: the work, a scratch for each member, and how many members and chunks are taken.
+_TABLE, _ARRAYS, _SCRATCHES, _MEMBERS, _JOINED, _CHUNKS = range(6)
+
 _TUPLE_ITEMS = tuple.__basicsize__
 _IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which a thread sleeps
 
 
 def driver_source(target: Target) -> str:
-    return module(_work(target), _blocks(), _alone(), _together(), _serve(), staging.flush())
+    return module(_work(target), _blocks(), _alone(), _together(), _serve(), _member(), _in_team(), staging.flush())
 
 
 def _work(target: Target) -> Function:
@@ -175,5 +178,30 @@ def _serve() -> Function:
         code.jump_if(code.test("sgt", idle.get(), _IDLE_SPINS), idle_too_long)
         _yield(code)
     _atomic(code, "sub", SPINNING, 1)
+    code.do("ret void")
+    return code
+
+
+def _member() -> Function:
+    """What each thread of an OpenMP team does. Those that come too late for a scratch have nothing to do."""
+    code = Function("member", "ptr %job", hot=False)
+    number = code.let(f"atomicrmw add ptr {code.word_at('%job', _JOINED)}, i64 1 monotonic")
+    with code.when(code.test("slt", number, code.word("%job", _MEMBERS))):
+        table, arrays, scratches = (code.word("%job", field, "ptr") for field in (_TABLE, _ARRAYS, _SCRATCHES))
+        counter, scratch = code.word_at("%job", _CHUNKS), code.word(scratches, number, "ptr")
+        code.do(f"call void @work(ptr {table}, ptr {arrays}, ptr {counter}, ptr {scratch})")
+    code.do("ret void")
+    return code
+
+
+def _in_team() -> Function:
+    """`%parallel` is `GOMP_parallel`. It keeps its team's size, since another would end or start threads."""
+    code = Function("in_team", "ptr %parallel, ptr %table, ptr %tuple, ptr %scratches, i64 %members", hot=False)
+    job = code.allocate(f"[{LINE} x i8]", LINE)
+    for field, value in ((_TABLE, "%table"), (_ARRAYS, "%tuple"), (_SCRATCHES, "%scratches")):
+        code.set_word(job, field, value, "ptr")
+    for field, number in ((_MEMBERS, "%members"), (_JOINED, "0"), (_CHUNKS, "0")):
+        code.set_word(job, field, number)
+    code.do(f"call void %parallel(ptr @member, ptr {job}, i32 0, i32 0)")
     code.do("ret void")
     return code

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from restride._support import system
-from restride.backend import kernel_result
+from restride.backend import kernel_result, openmp
 from restride.backend.llvm import allocator, driver, staging
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.target import host
@@ -24,7 +24,7 @@ is_loaded = False
 @functools.cache
 def _driver() -> dict[str, int]:
     global is_loaded
-    names = "alone", "together", "serve", "flush"
+    names = "alone", "together", "serve", "in_team", "flush"
     code = Code(driver.driver_source(host()), names)
     # Never freed, since a daemon thread may still be in it when the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(_OBJECT(code))
@@ -46,10 +46,17 @@ def run_alone(release_gil: bool) -> Callable[[int, tuple[object, ...], object], 
 
 
 def run(table: int, arrays: tuple[object, ...], threads: int) -> None:
-    if threads > 1:
-        _pool().run(table, arrays, threads - 1)
-    else:
+    if threads <= 1:
         run_alone(True)(table, arrays, staging.local.scratch)
+    elif (parallel := openmp.get()) and system.is_first_process():
+        _in_team()(parallel, table, arrays, staging.local.scratches(threads), threads)
+    else:
+        _pool().run(table, arrays, threads - 1)
+
+
+@functools.cache
+def _in_team() -> Callable[..., None]:
+    return ctypes.CFUNCTYPE(_RETURNED, _POINTER, _POINTER, _OBJECT, _POINTER, _COUNT)(_driver()["in_team"])
 
 
 class _Pool:

@@ -19,6 +19,15 @@ class _Local(threading.local):
 
     def __init__(self) -> None:
         self.scratch = ctypes.create_string_buffer(PAGE + LINE + LARGEST_BLOCK)
+        self._lent = [self.scratch]
+        self._addresses = (ctypes.c_void_p * 0)()
+
+    def scratches(self, count: int) -> object:
+        """The addresses of at least so many, for threads that have none of their own."""
+        if len(self._addresses) < count:
+            self._lent += [type(self.scratch)() for _ in range(count - len(self._lent))]
+            self._addresses = (ctypes.c_void_p * count)(*map(ctypes.addressof, self._lent))
+        return self._addresses
 
 
 local = _Local()

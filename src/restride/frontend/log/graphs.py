@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from restride import ops
 from restride._support import background
@@ -92,7 +92,7 @@ class _Contents:
         node, view = self._as(layout), self._view(offset, layout)
         box = regions.box_of(view, node, self._grids(layout))
         # A read goes past the writes that miss it, and so need not be planned through their joins.
-        for before, written, value in self._history[: -_MOST_WRITES_PASSED : -1] if box and node is self._node else ():
+        for before, written, value in self._history[:-_MOST_WRITES_PASSED:-1] if box and node is self._node else ():
             assert box is not None
             if not regions.are_apart(box, written):
                 inner = regions.within(box, written)
@@ -140,9 +140,8 @@ class _Contents:
             return [(self._node, 0, self._layout)]
         dtype, writes = self._node.dtype, self._writes
         if all(layout[2] == dtype for _, layout in writes):
-            views = regions.cover(
-                [self._view(*each) for each in writes], self._grid if self._pitches else self._node.shape
-            )  # type: ignore[arg-type]
+            grid: Any = self._grid if self._pitches else self._node.shape
+            views = regions.cover([self._view(*each) for each in writes], grid)
             if self._pitches:
                 views = [regions.repitched(view, self._units, self._pitches) for view in views]
             size = dtype.itemsize

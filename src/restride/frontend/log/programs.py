@@ -230,7 +230,7 @@ class Run:
 
     def _by_kernel(self, kernel: Kernel) -> None:
         self._batch.begun = kernel.bound(self._batch, self._origins)
-        self._batch.begun()
+        self._batch.run(self._batch.begun)
         self._settle()
 
     def _settle(self) -> None:
@@ -288,7 +288,7 @@ class Run:
         return False
 
     def _by_recipe(self, general: GeneralKernel, instance: Any, arrays: tuple[list[Any], list[Any]]) -> bool:
-        if not general.run(instance, *arrays, self._settings):
+        if not self._batch.run(general.run, instance, *arrays, self._settings):
             return False
         self._batch.begun = list
         self._settle()

@@ -72,7 +72,11 @@ def within(inner: Box, outer: Box) -> Box | None:
             spans.append((0, 1, count))
         elif step == 1 and start <= min(_ends(own)) and max(_ends(own)) < start + count:
             spans.append((own[0] - start, *own[1:]))
-    return Box(tuple([count for *_, count in outer.spans]), spans, inner.axes) if len(spans) == len(inner.grid) > 0 else None
+    return (
+        Box(tuple([count for *_, count in outer.spans]), spans, inner.axes)
+        if len(spans) == len(inner.grid) > 0
+        else None
+    )
 
 
 def _ends(span: tuple[int, int, int]) -> tuple[int, int]:

@@ -95,6 +95,9 @@ class Tape(Protocol):
     def replay(self, batch: Batch) -> Any:
         """Like a `Replay`."""
 
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call something that runs kernels."""
+
     def settle(self, note_backward: Callable[[object, float, int], None] | None) -> None:
         """Tell the library what a kernel has done. After a replay it does nothing."""
 
@@ -112,6 +115,9 @@ class Batch:
         self.tape: Tape | None = None
         self.begun: Callable[[], object] | None = None
         """The way in which they run, once that is chosen. Calling it again does only what is left."""
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args) if self.tape is None else self.tape.run(function, *args)
 
     def replay(self) -> Any:
         return Replay(self) if self.tape is None else self.tape.replay(self)

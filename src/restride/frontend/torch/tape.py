@@ -19,6 +19,7 @@ from restride.frontend.torch.entries import Entry
 from restride.frontend.torch.recording import Step, layout_of
 from restride.frontend.torch.replay import TorchReplay
 from restride.frontend.torch.values import LateStorage, OutsideStorage, Value
+from restride.targets.torch.threads import on_its_threads
 
 _MOST_OVERLAP_WORK = 1 << 10
 
@@ -111,6 +112,8 @@ class Tape:
         return tensors
 
     # What the log asks at a flush
+
+    run = staticmethod(on_its_threads)
 
     def replay(self, batch: Any) -> TorchReplay:
         self.is_settled = True

@@ -10,7 +10,7 @@ from restride.plan.aliasing import Aliasing
 from restride.plan.buffers import Buffers
 from restride.plan.halos import sizing
 from restride.plan.halos.overwriting import group_stages
-from restride.plan.halos.places import Member, PlacedBox, Span
+from restride.plan.halos.places import Member, PlacedBox, Span, place_of
 from restride.plan.halos.sizing import Axis, Load, Sizing
 from restride.plan.limits import is_computable
 from restride.plan.model import ReduceStage, Stage, WriteStage, written_buffers
@@ -26,6 +26,7 @@ def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasi
     """The stages in an order in which they can run. `Aliasing.resolved` is still to see to those outside groups."""
     if sum([buffer.nbytes for buffer in buffers]) < LEAST_SAVED_BYTES:
         return list(stages)
+    _shape_for_reductions(stages, buffers)
     units = _Units(stages, buffers)
     later: list[Stage] = []
     last: list[Stage] = []
@@ -41,6 +42,21 @@ def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasi
         later[:0] = own
         units.left -= {lead, *group.members}
     return [*later, *last]
+
+
+def _shape_for_reductions(stages: Sequence[Stage], buffers: Buffers) -> None:
+    """A reduction cuts its terms into runs that ignore their axes. A temporary that it reads takes their shape."""
+    simple = {stage.buffer for stage in stages if isinstance(stage, WriteStage) and len(stage.boxes) == 1}
+    for box in [stage.boxes[0] for stage in stages if isinstance(stage, ReduceStage)]:
+        for read in [read for read in box.reads if read.buffer in simple]:
+            buffer = buffers[read.buffer]
+            place = place_of(read, box.extents, buffer)
+            if buffer.role == "temporary" and (place is None or place.tangled):
+                pitches = [buffer.nbytes]
+                for stride in sorted({*map(abs, read.strides), buffer.dtype.itemsize} - {0}, reverse=True):
+                    pitches += [stride] * (pitches[-1] % stride == 0)
+                shape = tuple([outer // inner for outer, inner in itertools.pairwise(pitches)])
+                buffers[read.buffer] = buffer._replace(shape=shape, strides=tuple(pitches[1:]))
 
 
 class _Units:
@@ -98,7 +114,8 @@ class _Group:
 
     @property
     def saves_traffic(self) -> bool:
-        return self._load(self.members).passed >= LEAST_SAVED_BYTES
+        passed, cost = self._load(self.members).passed, self.sizing.cost if self.sizing else math.inf
+        return passed >= LEAST_SAVED_BYTES and sizing.pass_work(passed, self._units.plan_bytes) > cost
 
     @property
     def saves_copy(self) -> bool:
@@ -114,14 +131,21 @@ class _Group:
             return
         self.extents = {axis: member.buffer.shape[axis] for axis in member.cuttable}
         self._join(lead, member, {axis: Span(axis, 1, 0, 0) for axis in self.extents})
-        for unit in sorted(units.left - {lead}, reverse=True):
-            readers = units.readers[unit] & units.left
-            is_related = readers or not self._upstream.isdisjoint(units.upstream[unit])
-            if is_related and readers <= self.members.keys() and (other := units.member(unit)) is not None:
-                background.checkpoint()
-                spans = self._needed_spans(other) if readers else self._own_spans(other, member)
-                if spans and len(self.members) < _MOST_MEMBERS:
+        untried = sorted(units.left - {lead}, reverse=True)
+        while (unit := next(filter(self._is_within_reach, untried), None)) is not None and len(
+            self.members
+        ) < _MOST_MEMBERS:
+            background.checkpoint()
+            untried.remove(unit)
+            if (other := units.member(unit)) is not None:
+                is_read = not units.readers[unit].isdisjoint(units.left)
+                if spans := self._needed_spans(other) if is_read else self._own_spans(other, member):
                     self._join(unit, other, spans)
+
+    def _is_within_reach(self, unit: int) -> bool:
+        """Whether all of its readers are in the group, or it has none and shares a large buffer with the group."""
+        readers = self._units.readers[unit] & self._units.left
+        return readers <= self.members.keys() if readers else not self._upstream.isdisjoint(self._units.upstream[unit])
 
     def _join(self, unit: int, member: Member, spans: dict[int, Span]) -> None:
         """If that costs less than a pass over what the member hands on, or reads again."""
@@ -147,9 +171,9 @@ class _Group:
                     self._reads[access.buffer].append((member, box, position))
 
     def _shared_bytes(self, unit: int) -> int:
-        """A result that joins lets those stages follow that it has in common with the group."""
+        """A member that joins lets those stages follow whose results both it and the group depend on."""
         units = self._units
-        shared = () if units.readers[unit] & units.left else self._upstream & units.upstream[unit]
+        shared = units.upstream[unit].intersection(self._reads if units.readers[unit] & units.left else self._upstream)
         return max([self._buffers[buffer].nbytes for buffer in shared], default=0)
 
     def _own_spans(self, member: Member, lead: Member) -> dict[int, Span]:
@@ -228,6 +252,10 @@ class _Group:
         peak = max(itertools.accumulate([changes[unit] for unit in sorted(changes)]), default=0)
         streamed = max([member.buffer.nbytes for member in members.values()])
         boxes = sum([len(member.stages) for member in members.values()])
-        overwriting = [at for at in self._aliasing.outputs & uses.keys() if any(s in uses for s, _ in self._aliasing.sources_in(at))]
+        overwriting = [
+            at
+            for at in self._aliasing.outputs & uses.keys()
+            if any(s in uses for s, _ in self._aliasing.sources_in(at))
+        ]
         rims = sizing.pass_work(sum([self._buffers[at].nbytes for at in overwriting]), self._units.plan_bytes)
-        return Load(sum([member.work for member in members.values()]), peak + streamed, passed, boxes, rims)
+        return Load(sum([member.work for member in members.values()]), peak, streamed, passed, boxes, rims)

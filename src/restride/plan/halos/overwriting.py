@@ -83,7 +83,7 @@ def _with_copies(
     """
     read = {access.buffer for member in members for each in member.every_box for access in each.box.inputs}
     twins: dict[int, int] = {}
-    ordered, last, held = [], [], set[int]()
+    ordered, last, held = list[Member](), list[Member](), set[int]()
     for member in members:
         inputs = {access.buffer for each in member.every_box for access in each.box.inputs}
         may_wait = len(member.written) == 1 and inputs.isdisjoint(aliasing.sources)

@@ -32,10 +32,15 @@ class Axis(NamedTuple):
 
 
 class Load(NamedTuple):
-    """What a group would cost as one strip. `passed` are the bytes that its stages hand to one another."""
+    """What a group would cost as one strip.
+
+    Of its bytes, `held` must stay in cache at one time, `streamed` only go through that, and `passed` are all that its
+    stages hand to one another.
+    """
 
     work: int
     held: int
+    streamed: int
     passed: int
     boxes: int
     rims: int
@@ -43,7 +48,7 @@ class Load(NamedTuple):
 
 
 class Sizing(NamedTuple):
-    """`sizes` has a strip's extent on each axis that is cut. `cost` is the work beyond that of the stages themselves."""
+    """`sizes` has a strip's extent on each axis that is cut. `cost` is the work beyond the stages' own."""
 
     sizes: dict[int, int]
     cost: float
@@ -60,14 +65,15 @@ def best_sizing(axes: dict[int, Axis], load: Load, threads: int) -> Sizing | Non
     best = None
     while options := [{**sizes, name: half} for name, axis in axes.items() if (half := _halved(name, axis, sizes))]:
         sizes = min(options, key=lambda option: round(_repetition(axes, option), 2))
-        held = load.held * math.prod([min((n + axes[at].widest_halo) / axes[at].extent, 1) for at, n in sizes.items()])
+        share = math.prod([min((size + axes[at].widest_halo) / axes[at].extent, 1) for at, size in sizes.items()])
+        held = (load.held + load.streamed) * share
         strips = math.prod([ceil_div(axes[name].extent, size) for name, size in sizes.items()])
         repetition = _repetition(axes, sizes)
         idle = min(threads / strips / 2, 1.0) * (strips < threads * _STRIPS_PER_THREAD and threads > 1)
         cost = load.work * (repetition * (1 + idle) - 1) + strips * load.boxes * CALL_WORK
         cost += load.passed * repetition * _FAR_WORK * (1 - min(NEAR_BYTES / held, 1.0)) if held else 0
         cost += load.rims * (1 - math.prod([max(1 - axes[at].widest_halo / size, 0) for at, size in sizes.items()]))
-        if held <= MOST_BYTES and (best is None or cost < best.cost):
+        if load.held * share <= MOST_BYTES and (best is None or cost < best.cost):
             best = Sizing(sizes, cost)
         if held <= NEAR_BYTES and not idle:
             break

@@ -1,6 +1,6 @@
 """Buffers and boxes as names and lines of NumPy."""
 
-from restride.plan.model import Plan, ResampleStage, Stage, WriteStage
+from restride.plan.model import AccumulateStage, Plan, ReduceStage, Stage
 from restride.runtime.picture.parts import Part, Region, Span
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "==", "less": "<"}
@@ -41,7 +41,7 @@ def assignment(plan: Plan, stage: Stage, part: Part) -> str:
             text = f"{step.dtype if step.op == 'cast' else step.op}({', '.join(operands)})"
         values.append(text[:200])
     value = values[-1][1:-1] if part.box.expression[-1].op in _SYMBOLS else values[-1]
-    merge = f"{stage.reduce} of " if not isinstance(stage, WriteStage | ResampleStage) else ""
+    merge = f"{stage.reduce} of " if isinstance(stage, ReduceStage | AccumulateStage) else ""
     stores = [
         f"; {values[a]} \u2190 {values[b]}" for op, _, (a, b) in [s for s in part.box.expression if s.op == "store"]
     ]

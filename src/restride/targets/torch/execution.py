@@ -10,6 +10,7 @@ import torch
 from restride.arrays.torch import HOST, from_numpy, host_view, kind_of
 from restride.runtime import Segment, current_settings
 from restride.targets.torch.derivatives import cache_of
+from restride.targets.torch.threads import on_its_threads
 
 # A segment has a shortcut only once its backend is settled, and some never have one.
 _SHORTCUT_ATTEMPTS = 8
@@ -23,7 +24,12 @@ def execute(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
 
 
 def execute_on_host(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
-    """For NumPy arrays and `HOST` tensors alone. A layout that was seen before goes straight to its kernel."""
+    """For NumPy arrays and `HOST` tensors alone."""
+    return on_its_threads(_execute_on_host, segment, arrays)
+
+
+def _execute_on_host(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
+    """A layout that was seen before goes straight to its kernel."""
     views = [array if type(array) is np.ndarray else host_view(array) for array in arrays]
     count = len(segment.inputs)
     if len(segment.outputs) != 1 or not all(map(operator.is_, views[count:], segment.held)):
