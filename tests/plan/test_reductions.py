@@ -147,15 +147,15 @@ def test_a_few_terms_fuse_with_their_neighbours():
     assert (plan.passes, plan.boxes, plan.scratch_bytes) == (1, 1, 0)
 
 
-@pytest.mark.parametrize("length", [12, 500])
-def test_equal_reductions_are_computed_once_and_not_for_each_use(length, on_llvm):
+@pytest.mark.parametrize(("length", "sweeps"), [(12, 2), (500, 1)])
+def test_equal_reductions_are_computed_once_and_not_for_each_use(length, sweeps, on_llvm):
     x = whole_numbers((length, 3000), "float32")
     node = node_of(x)
     first, second = (broadcast(Reduce((node,), (1, 3000), "maximum"), x.shape) for _ in range(2))
     result = apply("multiply", apply("subtract", node, first), second)
     plan = explain(result)
-    assert plan.passes == 2
-    assert 2 * x.nbytes <= plan.bytes_read < 2.2 * x.nbytes
+    assert plan.passes == sweeps
+    assert sweeps * x.nbytes <= plan.bytes_read < (sweeps + 0.2) * x.nbytes
     assert_same(run(result), (x - x.max(0)) * x.max(0))
 
 

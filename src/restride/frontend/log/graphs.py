@@ -74,7 +74,7 @@ class _Contents:
         self._grid = shape if self._is_whole else tuple([shape[axis] for axis in memory_order(self._layout)])
         self.source = Source((), shape, dtype) if self._role in (Role.READ, Role.UPDATED) else None
         self._node = self.source or full(self._grid, dtype)
-        self._views: dict[View, None] = {}
+        self._views: list[View] = []
         self._history: list[tuple[Node, regions.Box, Node]] = []
         """For the latest writes: the node before, the box, and its values."""
         self._writes: list[tuple[int, Layout]] = []
@@ -84,7 +84,7 @@ class _Contents:
 
     def note(self, offset: int, layout: Layout) -> None:
         if not self._is_whole and layout[2] == self._layout[2]:
-            self._views[self._view(offset, layout)] = None
+            self._views.append(self._view(offset, layout))
 
     def read(self, offset: int, layout: Layout) -> Node:
         if self._is_whole:

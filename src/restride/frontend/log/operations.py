@@ -71,10 +71,11 @@ class Operation:
 
     @functools.cached_property
     def spread(self) -> list[int]:
-        """The positions of the operands that are far smaller than what it writes, and are not plain numbers."""
+        """The positions of the arrays that it repeats many times, such as a row that is added to a matrix."""
         target = self.form.target
-        size = max([math.prod(shape) for shape, _, _ in (self.results if target is None else [self.operands[target]])])
-        return [at for at, (shape, _, _) in enumerate(self.operands) if shape and math.prod(shape) * THIN <= size]
+        whole = (self.results[0] if target is None else self.operands[target])[0]
+        shapes = [(at, shape) for at, (shape, _, _) in enumerate(self.operands) if shape and {1, *whole} >= {*shape}]
+        return [at for at, shape in shapes if math.prod(shape) * THIN <= math.prod(whole)]
 
     @functools.cached_property
     def graph(self) -> Graph:

@@ -10,7 +10,7 @@ from restride.plan.aliasing import Aliasing
 from restride.plan.buffers import Buffers
 from restride.plan.halos import sizing
 from restride.plan.halos.overwriting import group_stages
-from restride.plan.halos.places import Member, PlacedBox, Span, place_of
+from restride.plan.halos.places import Member, PlacedBox, Span, place_of, placed
 from restride.plan.halos.sizing import Axis, Load, Sizing
 from restride.plan.limits import is_computable
 from restride.plan.model import ReduceStage, Stage, WriteStage, written_buffers
@@ -47,7 +47,7 @@ def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasi
 def _shape_for_reductions(stages: Sequence[Stage], buffers: Buffers) -> None:
     """A reduction cuts its terms into runs that ignore their axes. A temporary that it reads takes their shape."""
     simple = {stage.buffer for stage in stages if isinstance(stage, WriteStage) and len(stage.boxes) == 1}
-    for box in [stage.boxes[0] for stage in stages if isinstance(stage, ReduceStage)]:
+    for box in [placed(stage.boxes[0], buffers).box for stage in stages if isinstance(stage, ReduceStage)]:
         for read in [read for read in box.reads if read.buffer in simple]:
             buffer = buffers[read.buffer]
             place = place_of(read, box.extents, buffer)
@@ -185,7 +185,7 @@ class _Group:
             if alike:
                 spans[name] = Span(alike[0], 1, gaps[alike[0]] // 2, gaps[alike[0]] // 2)
                 axes = axes[axes.index(alike[0]) + 1 :]
-        return spans if math.prod(member.buffer.shape) <= _MOST_UNLIKE * math.prod(lead.buffer.shape) else {}
+        return spans if member.work <= _MOST_UNLIKE**2 * lead.work else {}
 
     def _needed_spans(self, member: Member) -> dict[int, Span]:
         reads = self._reads[member.written[0]]
@@ -193,7 +193,8 @@ class _Group:
             return {}
         found = {name: self._needed_span(reads, name) for name in self.extents}
         spans = {name: span for name, span in found.items() if span is not None and span.axis in member.cuttable}
-        return spans if len({span.axis for span in spans.values()}) == len(spans) else {}
+        outermost = {span.axis: name for name, span in reversed(spans.items())}
+        return {name: span for name, span in spans.items() if outermost[span.axis] == name}
 
     def _needed_span(self, reads: Sequence[tuple[Member, PlacedBox, int]], name: int) -> Span | None:
         """Boxes that cover little of the axis are left out: whatever they need is small."""
