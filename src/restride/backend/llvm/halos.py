@@ -78,12 +78,10 @@ class _Walk:
         buffers = [kinds[access.buffer][0] for access in box.accesses]
         is_held = [self._plan.buffers[buffer].role == "strip" for buffer in buffers]
         moves = [kinds[access.buffer][1][::-1] for access in box.accesses]
-        is_near = [held or not any(access.strides) for held, access in zip(is_held, box.accesses)]
-        ahead = None
-        if all(is_near[1:]):
-            tile = tile._replace(kernel=tile.kernel._replace(prefetches=False))
-        else:
-            ahead = [0, *prefetch.distances(box, box, tile, outer, [], self._tuning), *[0] * len(box.tables)]
+        prefetched = prefetch.foremost(box, [read for read in range(len(box.reads)) if not is_held[1 + read]])
+        tile = tile._replace(kernel=tile.kernel._replace(prefetched=prefetched))
+        distances = prefetch.distances(box, box, tile, outer, [], self._tuning) if prefetched else None
+        ahead = distances and [0, *distances, *[0] * len(box.tables)]
         accesses = [
             access._replace(buffer=self._workspace if held else buffer)
             for access, buffer, held in zip(box.accesses, buffers, is_held)

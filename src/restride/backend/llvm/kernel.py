@@ -152,9 +152,9 @@ class _TileBody:
         code.enter(done)
 
     def _prefetch(self) -> None:
-        if not self._kernel.prefetches:
-            return
         moving = [(read + 1, elements) for read, elements in self._reads.items() if read not in self._invariant]
+        if self._kernel.prefetched is not None:
+            moving = [each for each in moving if each[0] - 1 in self._kernel.prefetched]
         for operand, elements in moving[-1:] if self._kernel.spread else moving:  # spread reads overlap; the last leads
             if len(elements.spans) <= _MOST_STREAMS:
                 elements.prefetch(self._frame.pointer(self._bases, operand, ahead=True))

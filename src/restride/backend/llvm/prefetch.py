@@ -41,6 +41,18 @@ def distances(whole: Box, block: Box, tile: Tile, outer: list[int], walked: list
     ]
 
 
+def foremost(box: Box, reads: Sequence[int]) -> tuple[int, ...]:
+    """Those of some reads that come to a line first. The other taps of a stencil then find it in cache."""
+    moving = sorted([read for read in reads if any(box.reads[read].strides)], key=lambda read: -box.reads[read].offset)
+    found: list[int] = []
+    for read in moving:
+        own, reached = box.reads[read], box.span(box.reads[read])[1]
+        leaders = [box.reads[other] for other in found if box.reads[other].moved(0, ()) == own.moved(0, ())]
+        if not any(leader.strides == own.strides and leader.offset <= reached + _NEAR for leader in leaders):
+            found.append(read)
+    return tuple(sorted(found))
+
+
 def _travel(levels: Iterable[tuple[int, int]], tiles: int) -> int:
     """How far an address moves over about `tiles` tiles, along the innermost level that is long enough to matter."""
     joined: list[tuple[int, int]] = []

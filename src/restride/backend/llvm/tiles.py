@@ -56,7 +56,8 @@ class Kernel(NamedTuple):
     """How terms combine, if the inner loop is a reducing one. Each element of the tile then has an accumulator."""
     neighbours: tuple[tuple[int, int], ...] = ()
     """If not empty, for each read: the read whose loads it shares, and its distance from that one in elements."""
-    prefetches: bool = True
+    prefetched: tuple[int, ...] | None = None
+    """The reads that prefetch, where not all do."""
 
     @property
     def run_bytes(self) -> int:
