@@ -2,6 +2,7 @@
 
 import math
 import re
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -154,6 +155,49 @@ def test_functions_need_no_fused_multiply_add(dtype, on_llvm, scale, monkeypatch
     test_functions_are_within_4_ulp(dtype, "llvm", scale)
 
 
+def hard_sums_of_products(dtype, count):
+    """Edges, every magnitude, sums that cancel or are subnormal, and ties that a tiny addend decides."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    a, b = rng.normal(size=(2, count)).astype(dtype)
+    short = rng.integers(1, 2 ** (info.nmant // 2 + 2), (2, count)).astype(dtype)
+    tiny, low = np.ldexp(a, rng.integers(info.minexp - info.nmant, 9, count)), np.ldexp(short, info.minexp // 2 - 20)
+    groups = [np.stack(np.meshgrid(*[edges(dtype)[::2]] * 2, edges(dtype))).reshape(3, -1)]
+    groups += [random_bits(rng, dtype, 3 * count).reshape(3, -1), [a, b, -a * b], [a, b, tiny], [*short, tiny]]
+    return np.concatenate([*groups, [*low, b * info.smallest_subnormal * 9], [tiny, b, a], [a, b, a[::-1]]], 1)
+
+
+def rounded_once(a, b, c):
+    """By fractions."""
+    if not (np.isfinite([a, b]).all() and a and b):
+        return a * b + c
+    if not np.isfinite(c):
+        return c
+    exact, info = Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c)), np.finfo(a.dtype)
+    size = abs(exact)
+    octave = size.numerator.bit_length() - size.denominator.bit_length()
+    unit = Fraction(2) ** (max(octave - (size < Fraction(2) ** octave), info.minexp) - info.nmant)
+    nearest = round(size / unit) * unit
+    return (math.inf if nearest > Fraction(float(info.max)) else float(nearest)) * (-1 if exact < 0 else 1)
+
+
+def check_one_rounding(dtype, scale):
+    operands = hard_sums_of_products(dtype, 700 * scale)[:, :: 7 if scale == 1 else 1].copy()
+    expected = np.array([*map(rounded_once, *operands)], dtype)
+    assert_same(call(lambda *nodes: apply("fused_multiply_add", *nodes), *operands).compute(), expected)
+
+
+@on_backends(FLOATS[2:], opencl=["float32"])
+def test_a_fused_multiply_add_rounds_once(dtype, backend, scale):
+    check_one_rounding(dtype, scale)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:])
+def test_it_rounds_once_without_the_instruction(dtype, on_llvm, scale, monkeypatch):
+    monkeypatch.setattr(Target, "has_fma", False)
+    monkeypatch.setattr(table, "_kernels", table.BoundedCache(9))
+    check_one_rounding(dtype, scale)
+
+
 def every_row():
     """One lowered expression that has each row for several dtypes, and the positions of its results."""
     writer, results = Writer(native_half=False), []
@@ -211,6 +255,7 @@ def test_whole_results_are_exact(dtype, on_llvm):
         ("exp2", [counts], twos),
         ("power", [10, counts], tens),
     ]
+    cases += [("cbrt", [-(counts**3)], -counts)]
     cases += [("exp", [zero], zero + 1), ("cos", [zero], zero + 1), ("hypot", [counts * 3, counts * 4], counts * 5)]
     for name, operands, expected in cases:
         assert_same(ufunc(name, *operands).compute(), expected, name)

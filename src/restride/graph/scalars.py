@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from restride._support.dtypes import BOOL, FLOAT64, Array, DType
+from restride.graph.rounded_once import fused_multiply_add
 
 if TYPE_CHECKING:
     from restride.graph.elementwise import Term
@@ -99,6 +100,9 @@ SCALARS: dict[str, Scalar] = {
     "subtract": Scalar("iufc", _same, np.subtract, (_passed, lambda g, y, a, b: -g)),
     "multiply": Scalar("biufc", _same, np.multiply, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)),
     "divide": Scalar("fc", _same, np.divide, (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g * (y / b)))),
+    "fused_multiply_add": Scalar(
+        "f", _same, fused_multiply_add, (lambda g, y, a, b, c: g * b, lambda g, y, a, b, c: g * a, _passed)
+    ),
     "negative": Scalar("iufc", _same, np.negative, (lambda g, y, a: -g,)),
     "absolute": Scalar("biufc", _part, np.absolute, (_absolute_slope,)),
     "sign": Scalar("iuf", _same, np.sign, (None,)),
@@ -133,6 +137,7 @@ SCALARS: dict[str, Scalar] = {
     ),
     "fmod": Scalar("iuf", _same, np.fmod, (_passed, _fmod_slope_in_divisor), costly=True),
     "sqrt": Scalar("f", _same, np.sqrt, (lambda g, y, a: g / (y + y),)),
+    "cbrt": _function(np.cbrt, lambda g, y, a: g / (y * y * 3)),
     "power": _function(np.power, _power_slope_in_base, _power_slope_in_exponent),
     "exp": _function(np.exp, lambda g, y, a: g * y),
     "exp2": _function(np.exp2, lambda g, y, a: g * y * _LN2),

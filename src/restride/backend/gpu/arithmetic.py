@@ -51,6 +51,7 @@ STEPS: dict[str, Callable[..., str]] = {
     "divide": _infix("/"),
     "quotient": _infix("/"),
     "multiply_add": _template("fma({}, {}, {})"),
+    "fused_multiply_add": _template("fma({}, {}, {})"),
     "fmod": _template("fmod({}, {})"),
     "sqrt": _template("sqrt({})"),
     "far_sin": _template("{} ? sin({}) : {}"),

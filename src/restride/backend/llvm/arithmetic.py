@@ -194,6 +194,7 @@ STEPS: dict[str, Callable[..., str]] = {
     "divide": _binary("", "fdiv"),
     "quotient": _quotient,
     "multiply_add": _intrinsic("fmuladd"),
+    "fused_multiply_add": _intrinsic("fma"),
     "fmod": _fmod,
     "sqrt": _intrinsic("sqrt"),
     "far_sin": _far_sine(0),

@@ -5,17 +5,18 @@ from fractions import Fraction
 
 import numpy as np
 
-from restride._support.dtypes import FLOAT32, FLOAT64
+from restride._support.dtypes import FLOAT32
 from restride.backend.lowering import coefficients
 from restride.backend.lowering.floats import (
     absolute,
     at_least,
     at_most,
+    copysign,
     fraction_bits,
-    horner,
     leading,
     multiply_add,
     polynomial,
+    product_error,
     with_sign_of,
 )
 from restride.backend.lowering.writer import Value, where
@@ -25,7 +26,7 @@ _LN10 = 3 * _LN2 + Fraction(sum((1 << 200) // (n * 5**n) for n in range(1, 86)),
 
 
 def _split(constant: Fraction, count: int) -> tuple[float, float]:
-    """A constant below 1 as its first `count` binary places, whose small multiples are exact, and the rest."""
+    """A small constant as its first `count` binary places, whose small multiples are exact, and the rest."""
     head = Fraction(round(constant * 2**count), 2**count)
     return float(head), float(constant - head)
 
@@ -80,17 +81,21 @@ def exp2(x: Value, tail: Value | None = None) -> Value:
     )
 
 
-def _moderate_exp2(x: Value, terms: tuple[float, ...]) -> Value:
+def _moderate_exp2(x: Value) -> Value:
     """`2 ** x`, for a result that is a normal float."""
     rounder = _rounder(x, _bias(x))
-    return horner(x - (x + rounder - rounder), (1, *terms)) * _power_of_two((x + rounder).bits, x)
+    return polynomial(x - (x + rounder - rounder), coefficients.EXP2, 1) * _power_of_two((x + rounder).bits, x)
+
+
+def _grown(scale: Value, rest: Value, less: float) -> Value:
+    """`scale * exp(rest) - less`, which stays accurate where that is near zero."""
+    return multiply_add(scale, multiply_add(rest * rest, polynomial(rest, coefficients.EXP), rest), scale - less)
 
 
 def _part_of_expm1(x: Value, halvings: int) -> Value:
     """`(exp(x) - 1) / 2**halvings`, for an `x` that is neither huge nor very negative."""
     octaves, rest = _in_octaves(x, _bias(x) - halvings)
-    scale, small = _power_of_two(octaves, x), multiply_add(rest * rest, polynomial(rest, coefficients.EXP), rest)
-    return multiply_add(scale, small, scale - 0.5**halvings)
+    return _grown(_power_of_two(octaves, x), rest, 0.5**halvings)
 
 
 def expm1(x: Value) -> Value:
@@ -107,8 +112,13 @@ def tanh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     size = at_most(absolute(x), coefficients.ERF_SATURATES[x.dtype.itemsize])
+    if x.dtype == FLOAT32:  # one formula serves both ends, and the error of `rest` vanishes as the octaves grow
+        exponent, rounder = multiply_add(-size, polynomial(size, coefficients.LOG_ERFC), -size), _rounder(x, _bias(x))
+        rounded = multiply_add(exponent, float(1 / _LN2), rounder)
+        rest = multiply_add(rounded - rounder, -float(_LN2), exponent)
+        return copysign(_grown(_power_of_two(rounded.bits, x), rest, 1), x)
     near = multiply_add(size, polynomial(size * size, coefficients.ERF), size)
-    far = 1 - _moderate_exp2(polynomial(size - 1, coefficients.ERFC), coefficients.EXP2[x.dtype.itemsize])
+    far = 1 - _moderate_exp2(polynomial(size - 1, coefficients.ERFC))
     return with_sign_of(where(size >= 1, far, near), x)
 
 
@@ -172,17 +182,27 @@ def power(x: Value, y: Value) -> Value:
     e, f = _decomposed(size)
     e = where(size.equals(0), -math.inf, where(size < math.inf, e, size))
     magnitude = (_single_power if x.dtype == FLOAT32 else _double_power)(e, f, y)
-    magnitude = where(y.equals(0), 1, where(size.equals(1), 1, magnitude))
+    magnitude = where(y.equals(0) | size.equals(1), 1, magnitude)
+    # What depends on `y` alone leaves the loop where that is one number.
     whole, even = y.op("trunc").equals(y), ((y * 0.5).op("trunc") * 2).equals(y)
-    from_fraction = where(x < 0, where(size < math.inf, math.nan, magnitude), magnitude)
-    return where(whole, where(even, magnitude, with_sign_of(magnitude, x)), from_fraction)
+    sign_if_odd, least_base = where(whole ^ even, -0.0, y.like(0)), where(whole, -math.inf, y.like(0))
+    signed = (magnitude.bits ^ (x.bits & sign_if_odd.bits)).view(x.dtype)
+    return where((x < least_base) & (size < math.inf), math.nan, signed)
 
 
 def _single_power(e: Value, f: Value, y: Value) -> Value:
-    terms, wide = coefficients.WIDE_LOG2[4], f.to(FLOAT64)
-    small_terms = horner(f, terms[6:]).to(FLOAT64)  # float32 is enough for these, and twice as fast
-    exponent = horner(wide, (e.to(FLOAT64), *terms[:6], small_terms)) * y.to(FLOAT64)
-    return _moderate_exp2(at_most(at_least(exponent, -200), 200), coefficients.WIDE_EXP2[4]).to(FLOAT32)
+    """Each quantity is a float and the error of rounding it. log(1 + f) is 2 atanh(s)."""
+    inverse = 1 / (f + 2)
+    s = f * inverse
+    s_error = product_error(-s, f, multiply_add(s, 2, -f)) * inverse
+    slope, slope_error = _split(2 / _LN2, 22)
+    bend = polynomial(s * s, coefficients.LOG2_TAIL, slope_error)
+    straight = multiply_add(s, slope, e)
+    log = multiply_add(s, bend, straight)
+    log_error = product_error(s, slope, straight - e) + product_error(s, bend, log - straight)
+    log_error = multiply_add(s_error, multiply_add(bend, 3, slope), log_error)
+    exponent = y * log
+    return exp2(exponent, where(exponent < 200, multiply_add(y, log_error, product_error(y, log, exponent)), 0))
 
 
 def _double_power(e: Value, f: Value, y: Value) -> Value:

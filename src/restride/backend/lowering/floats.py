@@ -51,6 +51,11 @@ def multiply_add(a: Value, b: Operand, c: Operand) -> Value:
     return a.op("multiply_add", b, c)
 
 
+def product_error(a: Value, b: Operand, rounded: Value) -> Value:
+    """`a * b - rounded`, with no rounding of the product. It is slow on a processor without a fused multiply-add."""
+    return a.op("fused_multiply_add", b, -rounded)
+
+
 def horner(x: Value, coefficients: Sequence[Operand]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from restride._support.dtypes import FLOAT32, DType
 from restride._support.scalars import rule_for
-from restride.backend.lowering import angles, exponentials, floats, integers
+from restride.backend.lowering import angles, exponentials, floats, integers, roots
 from restride.backend.lowering import complex as pairs
 from restride.backend.lowering.writer import HALVES, Parts, Value, Writer, where
 
@@ -76,6 +76,7 @@ RULES: dict[str, Rule] = {
     "subtract": Rule(_step("subtract"), _step("subtract"), complexes=_each_part("subtract")),
     "multiply": Rule(_step("multiply"), _step("multiply"), _step("minimum"), pairs.multiply),
     "divide": Rule(_step("divide"), complexes=pairs.divide),
+    "fused_multiply_add": Rule(_step("fused_multiply_add")),
     "negative": Rule(_step("negative"), _step("negative"), complexes=_each_part("negative")),
     "absolute": Rule(floats.absolute, integers.absolute, lambda x: x, lambda z: (floats.hypot(*z),)),
     "sign": Rule(floats.sign, integers.sign),
@@ -101,6 +102,7 @@ RULES: dict[str, Rule] = {
     "remainder": Rule(floats.remainder, integers.remainder),
     "fmod": Rule(_step("fmod"), integers.fmod),
     "sqrt": Rule(_step("sqrt")),
+    "cbrt": Rule(roots.cbrt),
     "power": Rule(exponentials.power),
     "exp": Rule(exponentials.exp),
     "exp2": Rule(exponentials.exp2),

@@ -114,6 +114,7 @@ class Writer:
     Most are named after the NumPy function that they do. A comparison gives a byte, 0 or 1. `where` tests any byte, and
     `choose` one that is known to be 0 or 1. `quotient` divides unsigned integers, never by 0, and no shift passes the
     width. `far_sin` and `far_cos` take a flag, an angle and the result to keep where the flag is not set.
+    `fused_multiply_add` always rounds once, and `multiply_add` only where that is quicker.
     """
 
     def __init__(self, native_half: bool) -> None:

@@ -22,6 +22,9 @@ def _erf(x: Array) -> Array:
     """NumPy has no erf, and the reference calls Python for each element. These are the compiled code's polynomials."""
     wide = x.astype(accumulator(x.dtype), copy=False)
     size = np.minimum(np.abs(wide), coefficients.ERF_SATURATES[wide.itemsize])
+    if wide.itemsize == 4:
+        exponent = size + size * _polynomial(size, coefficients.LOG_ERFC[4])
+        return np.copysign(np.expm1(-exponent), wide).astype(x.dtype, copy=False)
     near = size + size * _polynomial(size * size, coefficients.ERF[wide.itemsize])
     far = 1 - np.exp2(_polynomial(size - 1, coefficients.ERFC[wide.itemsize]))
     return np.copysign(np.where(size < 1, near, far), wide).astype(x.dtype, copy=False)

@@ -58,6 +58,18 @@ def trunc(x: Symbol) -> Symbol:
     return x("Floor").but(x("Less", 0), x("Ceil"))
 
 
+def multiply_add(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
+    """ONNX has no fused one. The product of float32 numbers is at least exact in float64."""
+    return a.cast(FLOAT64)("Mul", b.cast(FLOAT64))("Add", c.cast(FLOAT64)).cast(a.dtype)
+
+
+def cbrt(x: Symbol) -> Symbol:
+    """The exponent is not exactly a third, for which a step of Newton's method makes up."""
+    rough = copysign(x("Abs")("Pow", 1 / 3), x)
+    step = x("Div", rough("Mul", rough))("Sub", rough)("Div", 3)
+    return rough("Add", step).but(step("IsNaN"), rough)
+
+
 def _shifted(x: Symbol, count: Symbol, direction: str) -> Symbol:
     """BitShift takes only unsigned words, and is undefined past their width."""
     width, word = 8 * x.dtype.itemsize, np.dtype(f"u{max(x.dtype.itemsize, 4)}")

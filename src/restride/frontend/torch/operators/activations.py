@@ -21,9 +21,12 @@ def _falling(x: Term) -> Term:
     return (-x).replaced(x < 0, x).apply("exp")
 
 
-def _logistic(x: Term) -> Term:
-    small = _falling(x)
-    return x.like(1).replaced(x < 0, small) / (small + 1)
+def _gated(call: Call, value: Term, gate: Term) -> Term:
+    """`value * sigmoid(gate)`. PyTorch's own formula is shorter, but its gradient would divide infinities."""
+    if not call.tracked:
+        return value / ((-gate).apply("exp") + 1)
+    small = _falling(gate)
+    return value * (gate.like(1).replaced(gate < 0, small) / (small + 1))
 
 
 def _soft_ramp(x: Term) -> Term:
@@ -74,18 +77,18 @@ def _celu(call: Call, x: Node, alpha: float = 1) -> Term:
 
 @rule("sigmoid")
 def _sigmoid(call: Call, x: Node) -> Term:
-    return _logistic(call.term(x))
+    return _gated(call, call.term(1), call.term(x))
 
 
 @rule("silu")
 def _silu(call: Call, x: Node) -> Term:
-    return call.term(x) * _logistic(call.term(x))
+    return _gated(call, call.term(x), call.term(x))
 
 
 @rule("glu")
 def _glu(call: Call, x: Node, dim: int = -1) -> Term:
     value, gate = ops.split(x, 2, dim)
-    return call.term(value) * _logistic(call.term(gate))
+    return call.term(value) * _gated(call, call.term(1), call.term(gate))
 
 
 @rule("gelu")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from restride import ops
-from restride._support.dtypes import BOOL, FLOAT32, FLOAT64, DType, accumulator, is_float
+from restride._support.dtypes import BOOL, DType, accumulator, is_float
 from restride.arrays.torch import torch_dtype
 from restride.frontend.torch.operators.table import (
     Call,
@@ -87,9 +87,7 @@ def _operands(call: Call, a: Operand, b: Operand, dtype: DType, *, scales: bool)
 
 def multiply_add(a: Term, b: Term, c: Term) -> Term:
     """`a * b + c`, without the rounding of the product that PyTorch's fused instruction avoids."""
-    if a.dtype != FLOAT32:
-        return a * b + c
-    return (a.cast(FLOAT64) * b.cast(FLOAT64) + c.cast(FLOAT64)).cast(FLOAT32)
+    return a.apply("fused_multiply_add", b, c) if is_float(a.dtype) else a * b + c
 
 
 @rule("add")
