@@ -67,11 +67,24 @@ def test_reductions(name):
     check_slopes(lambda x: call(getattr(ops, name), x, 1) * np.array([2.0, -3.0]), np.stack([A, B]))
 
 
+@pytest.mark.parametrize("name", ["add", "multiply", "maximum", "minimum"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_scans(name, axis):
+    x = np.stack([A, B, B[::-1] * 1.5, A * ([1, 0, 1, 0, 1] if name == "multiply" else 0.9)])
+    check_slopes(lambda x: call(ops.accumulate, x, name, axis) * np.arange(20.0).reshape(4, 5), x)
+
+
+def test_a_small_product():
+    check_slopes(lambda a, b: (a @ b) * np.array([2.0, -3.0]), np.stack([A, B, A * B]), np.stack([B, A], 1))
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
         (lambda x: call(ops.max, x), torch.amax),
         (lambda x: call(ops.min, x), torch.amin),
+        (np.cumprod, lambda x: x.cumprod(0)),
+        (np.maximum.accumulate, lambda x: x.cummax(0).values),
         (lambda x: ufunc("absolute", x), torch.abs),
         (lambda x: ufunc("power", x, 0), lambda x: x**0),
         (lambda x: ufunc("power", x, 3), lambda x: x**3),

@@ -92,10 +92,13 @@ class Writer:
         "np.take_along_axis({x}, {x}.argmax(-1, keepdims=True), -1)", "{x}.ravel()[{any}.astype(np.int64) % {x}.size]",
         "{x}.{reduction}({axis})", "{x}.{reduction}({axis}, keepdims=True)", "{x}.{reduction}()", "{whole}.sum({axis})",
         "{x} - {x}.max({axis}, keepdims=True)", "np.clip({x}, 0, 9).round().sum({axis})",
+        "np.cumsum({x}, {axis})", "{x}.cumsum()", "np.maximum.accumulate({x}, {axis})", "np.isin({x}, [1, 4, 5])",
+        "{whole}[..., :3] @ np.arange(6).reshape(3, 2)", "np.add.outer({x}[..., 0], np.arange(3))",
     )  # fmt: skip
     BREAKS = (
         "np.sort({x}, {axis})", "np.argsort({x}, {axis}, kind='stable')", "{whole} @ {whole}.swapaxes(-1, -2)",
-        "np.cumsum({whole}, {axis})", "np.nonzero({x})[0]", "{x}[{mask}]", "np.unique({x})", "{x} + int({x}.argmax())",
+        "np.subtract.accumulate({whole})", "np.nonzero({x})[0]", "{x}[{mask}]", "np.unique({x})",
+        "{x} + int({x}.argmax())",
     )  # fmt: skip
     WRITES = (
         "{x}[{index}] = {scalar}", "{x}[{region}] = {filling}", "{x}[{region}] = {filling}",

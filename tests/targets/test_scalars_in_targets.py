@@ -1,4 +1,4 @@
-"""Every scalar operation and reduction in JAX, ONNX Runtime and Dask, against NumPy."""
+"""Every scalar operation, reduction and scan in JAX, ONNX Runtime and Dask, against NumPy."""
 
 import dask.array
 import jax
@@ -6,13 +6,17 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from scalars import assert_same, edges, pairs, ufunc
 
 import restride as rs
 from restride import ops
 from restride.frontend.tensor import call
 from restride.graph.scalars import SCALARS
+from restride.graph.scans import SCANNING
 from restride.onnx import export
+from restride.runtime import Segment
+from restride.targets.torch import aten
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("without_compiling")]
 
@@ -88,6 +92,60 @@ def test_reductions(run, dtype):
     for (name, axis), actual in zip(cases, results):
         if name != "mean" or dtype != "int64":  # whose terms cancel
             assert_near(actual, np.asarray(getattr(np, name)(x, axis)), name)
+
+
+def in_pytorch(function, *arrays):
+    """As a trace that holds only ATen's operators."""
+    inputs = [rs.input(array.shape, array.dtype, f"x{n}") for n, array in enumerate(arrays)]
+    segment = Segment([result._node for result in function(*inputs)], [each._node for each in inputs])
+    return [result.numpy() for result in aten.lowered(segment, [*map(torch.from_numpy, arrays), *segment.held])]
+
+
+def in_dask(function, *arrays):
+    chunked = [dask.array.from_array(array, (2, (1, 0, 9, array.shape[1] - 10))) for array in arrays]
+    return dask.compute(*rs.fuse(function)(*chunked), scheduler="synchronous")
+
+
+@pytest.mark.parametrize(
+    ("run", "dtype"),
+    [
+        pytest.param(run, dtype, marks=[] if dtype in usual else pytest.mark.large)
+        for run, usual in ((in_onnx, DTYPES), (in_pytorch, DTYPES), (in_jax, ["float32"]), (in_dask, ["float32"]))
+        for dtype in DTYPES
+    ],
+)
+def test_scans(run, dtype):
+    rng, is_float = np.random.default_rng(0), np.dtype(dtype).kind == "f"
+    x = rng.uniform(0.5, 1.5, (3, 21)).astype(dtype) if is_float else rng.choice(edges(dtype), (3, 21))
+    x[1, 12] = np.nan if is_float else 1
+    cases = [(name, axis) for name in SCANNING if "bitwise" not in name or not is_float for axis in (0, 1)]
+    results = run(lambda x: [call(ops.accumulate, x, name, axis, dtype) for name, axis in cases], x)
+    for (name, axis), actual in zip(cases, results, strict=True):
+        compared = assert_near if run is in_pytorch else assert_same  # PyTorch's own totals are wider
+        compared(np.asarray(actual), getattr(np, name).accumulate(x, axis, dtype), name)
+
+
+@pytest.mark.parametrize("run", [in_onnx, in_jax, in_pytorch])
+def test_scans_of_nothing(run):
+    x, cases = np.zeros((0, 3), "float32"), [(name, axis) for name in ("add", "maximum") for axis in (0, 1)]
+    for actual in run(lambda x: [call(ops.accumulate, x, *case) for case in cases], x):
+        assert_same(actual, x)
+
+
+@pytest.mark.parametrize("run", [in_onnx, in_jax, in_pytorch])
+def test_a_small_product_and_its_cube_root(run):
+    x, matrix = (
+        np.float32([[0, 0, 0], [8, 0, 0], [-1.3, 0.2, -7], [np.inf, 1, 1]]),
+        np.float32([[1, 2], [3, 4], [5, 6]]),
+    )
+    (actual,) = run(lambda x: [np.cbrt(x @ matrix)], x)
+    assert_near(np.asarray(actual), np.cbrt(x @ matrix), "cbrt")
+
+
+def test_no_dask_task_of_a_scan_holds_a_whole_axis():
+    totals = np.cumsum(rs.lazy(dask.array.ones(60, chunks=2))).compute()
+    assert max(len(getattr(task, "dependencies", ())) for task in dict(totals.__dask_graph__()).values()) <= 2
+    assert_same(totals.compute(scheduler="synchronous"), np.arange(1.0, 61))
 
 
 @pytest.mark.parametrize("run", [in_onnx, in_jax])

@@ -8,6 +8,7 @@ from restride.graph.elementwise import Map, apply
 from restride.graph.movement import Broadcast, Concat, Reduce, Reshape, Slice, Transpose, broadcast, full, reshape
 from restride.graph.node import Guard, Iota, Node, Source, rebuild, require, walk
 from restride.graph.resampling import Resample, Resized
+from restride.graph.scans import Scan
 from restride.graph.windows import Crops, Fold, Grid, Paste, Unfold
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Resample",
     "Reshape",
     "Resized",
+    "Scan",
     "Shape",
     "Slice",
     "Source",

@@ -25,9 +25,11 @@ from restride.plan.model import (
     Plan,
     ReduceStage,
     ResampleStage,
+    ScanStage,
     Stage,
     WriteStage,
 )
+from restride.plan.scanning import total_step
 
 _CHUNK = 1 << 16  # elements; an expression's intermediate values then stay in cache
 _SMALL_WINDOW = 64
@@ -55,6 +57,8 @@ def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner
                 _write(stage, _Memory(buffers))
             elif isinstance(stage, ReduceStage):
                 _reduce(stage, _Memory(buffers))
+            elif isinstance(stage, ScanStage):
+                _scan(stage, _Memory(buffers))
             else:
                 _accumulate(stage, _Memory(buffers), tables)
 
@@ -152,11 +156,14 @@ def _span(array: Array) -> tuple[Array, int]:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)), -low
 
 
-def _evaluate(box: Box, memory: _Memory) -> list[Array]:
-    """The value of each lane. Further destinations are written on the way."""
-    values: list[Array] = []
+def _evaluate(box: Box, memory: _Memory, values: list[Array] | None = None) -> list[Array]:
+    """The value of each lane. Further destinations are written on the way.
+
+    `values` has those of the first steps, and gets those of the others.
+    """
+    values = [] if values is None else values
     stores: list[tuple[Access, Array]] = []
-    for op, dtype, args in box.expression:
+    for op, dtype, args in box.expression[len(values) :]:
         if op == "read":
             values.append(memory.read(box, box.reads[args[0]]))
         elif op == "address":
@@ -178,8 +185,12 @@ def _evaluate(box: Box, memory: _Memory) -> list[Array]:
     return [result]
 
 
-def _chunks(box: Box) -> Iterator[Box]:
+def _chunks(box: Box, *, whole_rows: bool = False) -> Iterator[Box]:
+    """With `whole_rows`, the last loop is not cut."""
     size = math.prod(box.extents)
+    if whole_rows and size == box.extents[-1]:
+        yield box
+        return
     if size <= _CHUNK or (len(box.expression) == 1 and not box.tables and not box.reducing):
         yield box
         return
@@ -187,7 +198,7 @@ def _chunks(box: Box) -> Iterator[Box]:
     extent = box.extents[loop]
     step = max(_CHUNK * extent // size, 1)
     for start in range(0, extent, step):
-        yield from _chunks(section(box, loop, start, min(start + step, extent)))
+        yield from _chunks(section(box, loop, start, min(start + step, extent)), whole_rows=whole_rows)
 
 
 def _run_box(box: Box, memory: _Memory, combine: np.ufunc | None = None) -> None:
@@ -240,6 +251,24 @@ def _in_order(combine: np.ufunc, start: Array, rows: Array) -> Array:
     for row in rows:
         combine(totals, row, out=totals)
     return totals
+
+
+def _scan(stage: ScanStage, memory: _Memory) -> None:
+    for box, end in zip(stage.boxes, stage.ends):
+        at, rank = total_step(box, stage.totals), len(box.extents)
+        op, _, (start, term) = box.expression[at]
+        for lanes in _chunks(with_loops(box, [*range(1, rank), 0]), whole_rows=True):
+            total = None
+            for chunk in _chunks(lanes):
+                values: list[Array] = []
+                _evaluate(chunk._replace(expression=box.expression[:at]), memory, values)
+                total = np.broadcast_to(values[start], (*chunk.extents[:-1], 1)) if total is None else total
+                totals = np.concatenate([total, np.broadcast_to(values[term], chunk.extents)], -1)
+                total = getattr(np, op).accumulate(totals, -1, out=totals)[..., -1:]
+                memory.write(chunk.dest, chunk.extents, _evaluate(chunk, memory, [*values, totals[..., 1:]])[0])
+            if end and total is not None:
+                read = lanes.reads[box.expression[start].args[0]]
+                memory.write(read._replace(offset=read.offset + end), total.shape, total)
 
 
 def _accumulate(stage: AccumulateStage, memory: _Memory, tables: Sequence[Array]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from restride import ops
 from restride._support.errors import ShapeError
 from restride._support.symbolic import fixed
+from restride._support.trees import map_leaves
 from restride.frontend.numpy import masks
 from restride.frontend.numpy.checks import check_flags, check_no_booleans, check_out, is_numpy_from
 from restride.frontend.numpy.values import (
@@ -26,6 +27,8 @@ from restride.frontend.tensor import Tensor, call
 from restride.frontend.tracing import numpy_can_run
 
 Rule = Callable[..., Any]
+
+_FEW_VALUES = 16
 
 _BINARY = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
@@ -149,6 +152,21 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
     return as_scalar(write(x, result) if result.dtype.kind in "fc" or as_tensor(x)._is_scalar else as_tensor(x))
 
 
+def _isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    """One comparison for each of a few values."""
+    x, values = as_tensor(element), as_tensor(map_leaves(fixed, test_elements))
+    check_flags(assume_unique, invert)
+    kinds = {x.dtype.kind, values.dtype.kind}
+    if not x.ndim or not kinds <= set("biuf") or not isinstance(values.size, int) or not 0 < values.size <= _FEW_VALUES:
+        raise TypeError(f"isin is fused for an array of real numbers, and up to {_FEW_VALUES} values")
+    if assume_unique or (kinds == set("iu") and np.result_type(x.dtype, values.dtype).kind == "f"):
+        raise TypeError("the result depends on the method that NumPy chooses")
+    values = call(ops.reshape, values, -1)
+    matches = [call(ops.ufunc, "equal", x, values[at]) for at in range(fixed(values.size))]
+    found = functools.reduce(operator.or_, matches)
+    return ~found if invert else found
+
+
 def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None, axis: int = 0) -> Any:
     """Between ends that are tensors, in NumPy's order of operations."""
     check_no_booleans(num)
@@ -181,5 +199,6 @@ RULES: dict[Any, Rule] = {
     np.around: _round,
     np.where: _where,
     np.nan_to_num: _nan_to_num,
+    np.isin: _isin,
     np.linspace: _linspace,
 }

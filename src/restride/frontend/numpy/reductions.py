@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from restride import ops
-from restride._support.dtypes import DType
+from restride._support.dtypes import DType, accumulator
 from restride.frontend.numpy.arithmetic import delivered
 from restride.frontend.numpy.checks import check_axes, check_flags, check_out, is_numpy_from
 from restride.frontend.numpy.values import as_scalar, as_tensor, check_scalar_fits, laid_out_as
@@ -129,6 +129,23 @@ def _nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return (x.sum(axis, keepdims=keepdims, where=present) / present.sum(axis, keepdims=keepdims)).astype(x.dtype)
 
 
+def _spread_without_nan(*, is_root: bool) -> Rule:
+    def rule(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tensor:
+        x = as_tensor(a)
+        if x.dtype.kind in "biu":
+            return (np.std if is_root else np.var)(x, axis, ddof=ddof, keepdims=keepdims)
+        if x.dtype.kind != "f":
+            raise TypeError(f"{x.dtype} is not fused")
+        wide, present = x.astype(accumulator(x.dtype)), ~np.isnan(x)
+        distances = wide - _nanmean(wide, axis, keepdims=True)
+        degrees = present.sum(axis, keepdims=keepdims) - _degrees(ddof)
+        variance = ((distances * distances).sum(axis, keepdims=keepdims, where=present) / degrees).astype(wide.dtype)
+        variance = np.where(degrees > 0, variance, np.nan)
+        return as_scalar((np.sqrt(variance) if is_root else variance).astype(x.dtype))
+
+    return rule
+
+
 def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Tensor:
     return as_tensor(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
 
@@ -159,5 +176,7 @@ RULES: dict[Any, Rule] = {
     np.nanmin: _extreme_without_nan(np.min, np.inf),
     np.nanmax: _extreme_without_nan(np.max, -np.inf),
     np.nanmean: _nanmean,
+    np.nanvar: _spread_without_nan(is_root=False),
+    np.nanstd: _spread_without_nan(is_root=True),
     np.trace: _trace,
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from restride._support.trees import map_leaves
 from restride.frontend.memory import AliasError
-from restride.frontend.numpy import arithmetic, creation, indexing, movement, reductions
+from restride.frontend.numpy import arithmetic, creation, indexing, movement, products, reductions, scans
 from restride.frontend.numpy.checks import is_numpy_from
 from restride.frontend.numpy.functions import Method
 from restride.frontend.numpy.values import as_scalar, as_tensor
@@ -105,6 +105,8 @@ def _conjugate(x: Tensor) -> Any:
 _FUNCTIONS: dict[Any, Rule] = {
     **arithmetic.RULES,
     **reductions.RULES,
+    **scans.RULES,
+    **products.RULES,
     **movement.RULES,
     **creation.CONVERTERS,
     **creation.ALLOCATORS,
@@ -121,7 +123,7 @@ _FUNCTIONS: dict[Any, Rule] = {
 }
 _LIKE_THEIR_FUNCTIONS = (
     *("squeeze", "ravel", "repeat", "take", "diagonal", "trace", "round"),
-    *("sum", "mean", "min", "max", "argmin", "argmax"),
+    *("sum", "mean", "min", "max", "argmin", "argmax", "cumsum", "cumprod"),
 )
 _METHODS: dict[str, Rule] = {
     **{name: _FUNCTIONS[getattr(np, name)] for name in _LIKE_THEIR_FUNCTIONS},

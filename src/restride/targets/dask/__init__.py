@@ -17,12 +17,13 @@ from restride._support.errors import BackendError
 from restride.arrays import DeviceView, Stored, adapter
 from restride.arrays.dask import Chunks
 from restride.arrays.writing import store
-from restride.graph import Node, Reduce, Source, cast, rebuild, unknowns, walk
+from restride.graph import Node, Reduce, Scan, Source, cast, rebuild, unknowns, walk
 from restride.runtime import Segment, Shaped, placement
 from restride.targets.dask.chunks import Sizes, chunks_of
 from restride.targets.dask.layer import Needs, lazy_array
 from restride.targets.dask.needs import localize
 from restride.targets.dask.reductions import Level, levels
+from restride.targets.dask.scans import chained
 
 # A smaller array travels inside each task that reads it. A larger one becomes a Dask array, and is sent once.
 _INLINE_BYTES = 1 << 16
@@ -49,7 +50,7 @@ def run(segment: Segment, arrays: Sequence[Any], outs: Sequence[Any] | None) -> 
     # Bad positions are reported now where they are known.
     shapes = [at_hand.get(leaf, Shaped(leaf.shape, leaf.dtype)) for leaf in leaves.values()]  # type: ignore[arg-type]
     Segment(outputs, list(leaves.values())).infer(shapes)
-    outputs = rebuild(outputs, functools.partial(_reduced_apart, chunked, at_hand))
+    outputs = rebuild(outputs, functools.partial(_computed_apart, chunked, at_hand))
     results = [_result(output, chunked, at_hand) for output in outputs]
     return results if outs is None else write(results, outs)
 
@@ -99,14 +100,20 @@ def _from_outside(array: Any) -> tuple[Any, Array | None]:
     return dask.array.from_array(values, "auto" if not values.dtype.hasobject else -1, name=False), values
 
 
-def _reduced_apart(chunked: dict[Node, Any], at_hand: Mapping[Node, Array], node: Node) -> Node:
-    """For a reduction across chunks, a new leaf, whose Dask array is added to `chunked`. Any other node stays."""
+def _computed_apart(chunked: dict[Node, Any], at_hand: Mapping[Node, Array], node: Node) -> Node:
+    """For a reduction or a scan across chunks, a new leaf, whose Dask array is added to `chunked`. Other nodes stay."""
+
+    def leaf_of(array: Any) -> Node:
+        chunked[leaf := Source((), array.shape, array.dtype)] = array
+        return leaf
+
+    if isinstance(node, Scan) and len(sizes := (*filter(None, _chunks(node.x, chunked, at_hand)[node.axis]),)) > 1:
+        return chained(node, sizes, lambda part: _result(part, chunked, at_hand), leaf_of)
     if not isinstance(node, Reduce) or not (tree := levels(node, _chunks(node.x, chunked, at_hand))):
         return node
     partial = cast(node.x, accumulator(node.dtype))
     for level in tree:
-        array, partial = _result(partial, chunked, at_hand, level), Source((), level.shape, partial.dtype)
-        chunked[partial] = array
+        partial = leaf_of(_result(partial, chunked, at_hand, level))
     return cast(partial, node.dtype)
 
 

@@ -29,6 +29,7 @@ from restride.graph import (
     Paste,
     Reduce,
     Reshape,
+    Scan,
     Shape,
     Slice,
     Source,
@@ -39,7 +40,7 @@ from restride.graph import (
 )
 from restride.graph.resampling import without_resampling
 from restride.runtime import Segment, Shaped, to_host
-from restride.targets.jax.arithmetic import cast, converted, held, mapped, reduced
+from restride.targets.jax.arithmetic import cast, converted, held, mapped, reduced, scanned
 from restride.targets.jax.sharding import with_explicit_axes
 
 
@@ -135,6 +136,7 @@ def _broadcast(node: Broadcast, x: Array) -> Array:
 _lowered.register(Cast, cast)
 _lowered.register(Map, mapped)
 _lowered.register(Reduce, reduced)
+_lowered.register(Scan, scanned)
 
 
 def _cells(grid: Grid) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from restride._support.dtypes import INT64, DType, accumulator
 from restride._support.scalars import rule_for
-from restride.graph import Cast, Map, Reduce
+from restride.graph import Cast, Map, Reduce, Scan
 
 held = jax.dtypes.canonicalize_dtype
 
@@ -24,6 +24,17 @@ def reduced(node: Reduce, x: Array) -> Array:
         on_bool, on_numbers = (jnp.any, jnp.max) if node.op == "maximum" else (jnp.all, jnp.min)
         return (on_bool if node.dtype.kind == "b" else on_numbers)(x, axes, keepdims=True)
     return converted(jnp.sum(converted(x, accumulator(node.dtype)), axes, keepdims=True), node.dtype)
+
+
+def scanned(node: Scan, x: Array) -> Array:
+    """Only a loop keeps the order of terms, on which the sums and products of floats depend."""
+    combine, x = RULES[node.op], converted(x, node.dtype)
+    if node.dtype.kind in "biu":
+        return lax.associative_scan(combine, x, axis=node.axis)
+    terms = jnp.moveaxis(x, node.axis, 0)
+    # With the term first, a tie gives it the gradient.
+    _, later = lax.scan(lambda total, term: (combine(term, total),) * 2, terms[0], terms[1:])
+    return jnp.moveaxis(jnp.concatenate([terms[:1], later]), 0, node.axis)
 
 
 def cast(node: Cast, x: Array) -> Array:
@@ -51,6 +62,12 @@ def _absolute(x: Array) -> Array:
     return jnp.where(x == 0, jnp.zeros_like(size), size)  # so that the gradient at 0 is 0, as in `vjp`
 
 
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    """JAX has no fused one, but its compiler contracts this where the device can."""
+    wide = accumulator(a.dtype)
+    return (a.astype(wide) * b.astype(wide) + c.astype(wide)).astype(a.dtype)
+
+
 def _floor_divide(a: Array, b: Array) -> Array:
     by_zero = jnp.zeros_like(a) if a.dtype.kind in "iu" else a / b
     return lax.stop_gradient(jnp.where(b == 0, by_zero, jnp.floor_divide(a, b)))
@@ -61,6 +78,7 @@ RULES: dict[str, Callable[..., Array]] = {
     "subtract": jnp.subtract,
     "multiply": jnp.multiply,
     "divide": jnp.divide,
+    "fused_multiply_add": _multiply_add,
     "negative": jnp.negative,
     "absolute": _absolute,
     "sign": jnp.sign,
@@ -87,6 +105,7 @@ RULES: dict[str, Callable[..., Array]] = {
     "remainder": jnp.remainder,
     "fmod": jnp.fmod,
     "sqrt": jnp.sqrt,
+    "cbrt": jnp.cbrt,
     "power": jnp.power,
     "exp": jnp.exp,
     "exp2": lambda x: jnp.power(2, x),  # jnp.exp2 loses digits for large x

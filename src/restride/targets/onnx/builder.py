@@ -58,6 +58,12 @@ class Builder:
         self._nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
 
+    def nested(self) -> "Builder":
+        """One for a graph inside this one, whose names must differ from all of this one's."""
+        inner = Builder(())
+        inner._taken, inner._serials = self._taken, self._serials
+        return inner
+
     def fresh_name(self, stem: str, *, numbered: bool = True) -> str:
         name = stem
         while name in self._taken or (numbered and name == stem):
@@ -93,6 +99,16 @@ class Builder:
         options = {"saturate": 0} if dtype.name in _FLOAT8 else {}
         return self._node("Cast", (x,), dtype, "", {"to": element_type(dtype), **options})
 
+    def renamed(self, x: Value) -> Value:
+        return self._node("Identity", (x,), x.dtype, "", {})
+
+    def scan(self, start: Value, terms: Value, step: onnx.GraphProto, axis: int) -> Value:
+        """What `step` gives for each of the terms along an axis, as it carries one state on from `start`."""
+        label, last, results = map(self.fresh_name, ("scan", "last", "totals"))
+        options = {"body": step, "num_scan_inputs": 1, "scan_input_axes": [axis], "scan_output_axes": [axis]}
+        self._nodes.append(onnx.helper.make_node("Scan", [start.name, terms.name], [last, results], label, **options))
+        return Value(results, terms.dtype)
+
     def zero_unless(self, failed: Value, message: str) -> Value:
         """Zeros in the shape of `failed`, whose entries are 0 or 1. A 1 stops the run with `message`."""
         return self.op("Gather", self.constant([0]), self.cast(failed, INT64), label=message)
@@ -113,7 +129,7 @@ class Builder:
         """The nodes that `values` need, in order."""
         needed, kept = {value.name for value in values}, []
         for node in reversed(self._nodes):
-            if node.output[0] in needed:
+            if node.output[-1] in needed:
                 needed.update(node.input)
                 kept.append(node)
         return kept[::-1]

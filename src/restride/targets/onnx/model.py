@@ -8,7 +8,7 @@ from restride._support.dtypes import Array
 from restride._support.errors import ShapeError
 from restride.arrays import Stored, adapter
 from restride.graph import Dim, Guard, Node, Source, dims
-from restride.targets.onnx import arithmetic, merges, movement, resizing, scalars, windows
+from restride.targets.onnx import arithmetic, merges, movement, resizing, scalars, scans, windows
 from restride.targets.onnx.builder import IR_VERSION, OPSET, Builder, Value, element_type
 from restride.targets.onnx.writer import Writer, Written
 
@@ -104,6 +104,8 @@ class _Translation(Writer):
                 return Written(scalars.apply(self.builder, node.op, list(values)), frozenset.intersection(*thins))
             case graph.Reduce():
                 return arithmetic.reduced(self, node)
+            case graph.Scan():
+                return scans.scanned(self, node)
             case graph.Resample():
                 return resizing.resample(self, node)
             case graph.Unfold():

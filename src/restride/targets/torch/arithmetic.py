@@ -8,7 +8,7 @@ import torch
 from restride._support.dtypes import DType, accumulator
 from restride._support.scalars import rule_for
 from restride.arrays.torch import torch_dtype
-from restride.graph import Map
+from restride.graph import Map, Scan
 
 Tensor: TypeAlias = torch.Tensor
 
@@ -46,6 +46,40 @@ def reduced(x: Tensor, op: str, axes: Sequence[int], dtype: DType) -> Tensor:
     return rule_for({"maximum": torch.amax, "minimum": torch.amin}, op, "a PyTorch reduction")(x, axes, keepdim=True)
 
 
+def scanned(node: Scan, x: Tensor) -> Tensor:
+    """Floats are summed in PyTorch's own way. It scans by no bitwise operation, so for those each bit goes alone."""
+    if node.op in _SCANS:
+        return held_as(_SCANS[node.op](x.to(torch.int64) if node.dtype.kind in "bu" else x, node), node.dtype)
+    places = torch.arange(8 * node.dtype.itemsize, device=x.device)
+    counts = (x.to(torch.int64)[..., None] >> places & 1 ^ int(node.op == "bitwise_and")).cumsum(node.axis)
+    bits = counts & 1 if node.op == "bitwise_xor" else (counts > 0) ^ (node.op == "bitwise_and")
+    return held_as((bits.to(torch.int64) << places).sum(-1) & (1 if node.dtype.kind == "b" else -1), node.dtype)
+
+
+def _running_extreme(find: Callable[..., Sequence[Tensor]]) -> Callable[[Tensor, Scan], Tensor]:
+    def scan(x: Tensor, node: Scan) -> Tensor:
+        if node.dtype.name != "uint64":
+            return find(x, node.axis)[0]
+        top_bit = torch.iinfo(torch.int64).min  # with that flipped, these are in the order of signed integers
+        return find(x ^ top_bit, node.axis)[0] ^ top_bit
+
+    return scan
+
+
+_SCANS: dict[str, Callable[[Tensor, Scan], Tensor]] = {
+    "add": lambda x, node: x.cumsum(node.axis),
+    "multiply": lambda x, node: x.cumprod(node.axis),
+    "maximum": _running_extreme(torch.cummax),
+    "minimum": _running_extreme(torch.cummin),
+}
+
+
+def _cbrt(x: Tensor) -> Tensor:
+    """The exponent is not exactly a third, for which a step of Newton's method makes up."""
+    rough = x.abs().pow(1 / 3).copysign(x).detach()
+    return torch.where(rough.isfinite() & (rough != 0), rough + (x / (rough * rough) - rough) / 3, x)
+
+
 def _rint(x: Tensor) -> Tensor:
     return torch.complex(x.real.round(), x.imag.round()) if x.is_complex() else x.round()
 
@@ -72,6 +106,7 @@ RULES: dict[str, Callable[..., Tensor]] = {
     "subtract": lambda a, b: torch.complex(a.real - b.real, a.imag - b.imag) if a.is_complex() else a - b,
     "multiply": torch.mul,
     "divide": torch.div,
+    "fused_multiply_add": lambda a, b, c: torch.addcmul(c, a, b),
     "negative": torch.neg,
     "absolute": lambda x: x if x.dtype == torch.bool else x.abs(),
     "sign": _sign,
@@ -98,6 +133,7 @@ RULES: dict[str, Callable[..., Tensor]] = {
     "remainder": _dividing(torch.remainder),
     "fmod": _dividing(torch.fmod),
     "sqrt": torch.sqrt,
+    "cbrt": _cbrt,
     "power": torch.pow,
     "exp": torch.exp,
     "exp2": torch.exp2,

@@ -26,13 +26,14 @@ from restride.graph import (
     Reduce,
     Resample,
     Reshape,
+    Scan,
     Slice,
     Transpose,
     Unfold,
     walk,
 )
 from restride.runtime import Segment, to_host
-from restride.targets.torch.arithmetic import Tensor, held_as, mapped, reduced, stored_as
+from restride.targets.torch.arithmetic import Tensor, held_as, mapped, reduced, scanned, stored_as
 from restride.targets.torch.extents import binding_for
 
 
@@ -156,6 +157,11 @@ def _map(node: Map, graph: _Graph, *operands: Tensor) -> Tensor:
 def _reduce(node: Reduce, graph: _Graph, x: Tensor) -> Tensor:
     axes = [at for at, (n, before) in enumerate(zip(node.shape, node.x.shape)) if n != before and graph.sizes(n) == 1]
     return reduced(x, node.op, axes, node.dtype)
+
+
+@_lowered.register
+def _scan(node: Scan, graph: _Graph, x: Tensor) -> Tensor:
+    return scanned(node, x)
 
 
 @_lowered.register

@@ -1,4 +1,4 @@
-"""Reductions, and the normalisations that are made of them."""
+"""Reductions, running totals, and the normalisations that are made of them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from restride import ops
-from restride._support.dtypes import BOOL, FLOAT64, INT64, accumulator, is_float
+from restride._support.dtypes import BOOL, FLOAT32, FLOAT64, INT64, accumulator, is_float
 from restride.frontend.torch.operators.creation import positions
 from restride.frontend.torch.operators.table import (
     Call,
@@ -45,6 +45,26 @@ def _nansum(call: Call, x: Node, dim: Dims = None, keepdim: bool = False, dtype:
     if is_float(x.dtype) and not is_float(call.dtype):
         raise UnsupportedError("casts floats that may not be finite to integers")
     return _sum(call, Term(x).unless(Term(x).is_nan()).node, dim)
+
+
+def _running(name: str) -> Callable[..., Node]:
+    def translate(call: Call, x: Node, dim: int, dtype: object = None) -> Node:
+        """On the CPU, PyTorch keeps the totals of float32 in float64, and those of half floats in float32."""
+        if not call.on_cpu:
+            raise UnsupportedError("is left to PyTorch, which takes the terms in another order on a device")
+        if not x.ndim:
+            return converted(x, call.dtype)
+        terms = Term(widened(converted(x, call.dtype)))
+        terms = terms.cast(FLOAT64) if call.dtype == FLOAT32 else terms
+        totals = Term(ops.accumulate(terms.node, name, dim, terms.dtype))
+        starts_from_zero = name == "add" and is_float(call.dtype)  # so that no total is -0.0
+        return (totals + 0 if starts_from_zero else totals).cast(call.dtype).node
+
+    return translate
+
+
+rule("cumsum")(_running("add"))
+rule("cumprod")(_running("multiply"))
 
 
 @rule("count_nonzero")
