@@ -91,9 +91,9 @@ def scan_stages(pieces: Sequence[Piece], boxes: Sequence[Box], buffers: Buffers)
         else:
             others.append(box)
     stages = [stage for totals, members in scans.items() for stage in _stages(totals, members, buffers)]
-    return (
-        [*stages, WriteStage(others[0].dest.buffer, tuple(join_siblings(others)), partial=True)] if others else stages
-    )
+    buffer = boxes[0].dest.buffer
+    stages.sort(key=lambda stage: stage.buffer == buffer)  # those that write one buffer must follow one another
+    return [*stages, WriteStage(buffer, tuple(join_siblings(others)), partial=True)] if others else stages
 
 
 def _scanned_first(box: Box, loop: int) -> Box:
