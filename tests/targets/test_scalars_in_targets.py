@@ -142,6 +142,16 @@ def test_a_small_product_and_its_cube_root(run):
     assert_near(np.asarray(actual), np.cbrt(x @ matrix), "cbrt")
 
 
+def test_jax_arrays_keep_their_own_dtypes():
+    def function(u, n):
+        return u.cumsum(0), n @ np.ones((3, 2), "float32")
+
+    with jax.enable_x64(True):
+        arrays = [jax.numpy.full((4, 3), 99, dtype) for dtype in ("uint8", "int32")]
+        for actual, expected in zip(rs.fuse(function)(*arrays), function(*arrays), strict=True):
+            assert_same(actual, expected)
+
+
 def test_no_dask_task_of_a_scan_holds_a_whole_axis():
     totals = np.cumsum(rs.lazy(dask.array.ones(60, chunks=2))).compute()
     assert max(len(getattr(task, "dependencies", ())) for task in dict(totals.__dask_graph__()).values()) <= 2

@@ -15,8 +15,9 @@ from oracle import assert_same
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import restride as rs
+from restride._support.dtypes import is_inexact
 from restride.arrays.torch import from_numpy, host_view
-from restride.graph import Source, apply, walk
+from restride.graph import Scan, Source, apply, walk
 from restride.graph.scalars import SCALARS
 from restride.runtime import Segment
 from restride.targets.torch import arithmetic, aten
@@ -78,6 +79,8 @@ def test_random_chains(scale):
     def check(seed):
         chain = chains.random_chain(random.Random(seed), DTYPES, largest=2000, layouts=False)
         nodes = walk([chain.apply(rs.input(chain.input.shape, chain.input.dtype, "x"))._node])
+        if any(isinstance(node, Scan) and is_inexact(node.dtype) for node in nodes):  # PyTorch's totals are wider
+            return
         if not any(node.dtype == np.uint64 or node.dtype.kind == "c" for node in nodes):  # PyTorch has few operators
             assert_same(host_view(lowered(chain, from_numpy(chain.input.copy()))), chain.expected, chain)
 

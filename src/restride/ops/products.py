@@ -66,7 +66,7 @@ def contract(
     aligned = [_aligned(x, names, [*result, *summed]) for x, names in zip(operands, labels, strict=True)]
     factors = broadcast_together([cast(cast(x, dtype), accumulator(dtype)) for x in aligned], op)
     shape, extents = factors[0].shape[: len(result)], factors[0].shape[len(result) :]
-    if not dims.is_known(*extents) or math.prod(extents) > most:  # type: ignore[arg-type]
+    if not dims.is_known(*extents) or math.prod(extents) > most:
         raise UnsupportedError(f"{op}: only sums of up to {most} products are fused")
     total = Term(full(shape, accumulator(dtype)))
     for index in itertools.product(*[range(fixed(extent)) for extent in extents]):

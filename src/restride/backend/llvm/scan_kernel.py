@@ -71,7 +71,8 @@ class _Scan:
         code, frame, width = self.code, self.frame, self.kernel.extents[0]
         kind, part_bytes = f"<{width} x {element_type(self.dtype)}>", width * self.dtype.itemsize
         lane_bytes = self.dtype.itemsize * len(self.before)
-        column, last = [(lane, 0) for lane in range(width)], code.op("sub", lanes, width)
+        column: list[Index] = [(lane, 0) for lane in range(width)]
+        last = code.op("sub", lanes, width)
         with code.loop(0, lanes, _TOTALS_BYTES // lane_bytes, never_empty=True) as first:
             count = code.op("smin", code.op("sub", lanes, first), _TOTALS_BYTES // lane_bytes)
 

@@ -23,6 +23,8 @@ def _arrays(*values: Any) -> list[Tensor]:
     arrays = [*map(as_tensor, values)]
     if not all(array.ndim for array in arrays):
         raise TypeError("a product with a scalar is fused as `*`")
+    if any(array._promotion is not None for array in arrays) and len({array.dtype for array in arrays}) > 1:
+        raise TypeError("the arrays' library has its own dtype for this product")
     return arrays
 
 

@@ -140,8 +140,8 @@ def _spread_without_nan(*, is_root: bool) -> Rule:
         distances = wide - _nanmean(wide, axis, keepdims=True)
         degrees = present.sum(axis, keepdims=keepdims) - _degrees(ddof)
         variance = ((distances * distances).sum(axis, keepdims=keepdims, where=present) / degrees).astype(wide.dtype)
-        variance = np.where(degrees > 0, variance, np.nan)
-        return as_scalar((np.sqrt(variance) if is_root else variance).astype(x.dtype))
+        variance = call(ops.where, degrees > 0, variance, np.nan)
+        return as_scalar((call(ops.ufunc, "sqrt", variance) if is_root else variance).astype(x.dtype))
 
     return rule
 

@@ -28,6 +28,8 @@ def _accumulate(function: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None
 
 def _cumulative(function: np.ufunc, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Tensor:
     x = as_tensor(a)
+    if x._promotion is not None and dtype is None and x.dtype.kind in "biu":
+        raise TypeError("the array's library has its own dtype for these totals")
     if axis is None or not x.ndim:
         x = call(ops.reshape, x, -1)
     return _accumulate(function, x, 0 if axis is None else axis, dtype, out)
