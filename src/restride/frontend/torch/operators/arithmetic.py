@@ -183,6 +183,8 @@ def _pow(call: Call, base: Operand, exponent: Operand) -> Term:
     dtype = common_dtype(base, exponent)
     x = call.term(base, dtype)
     if not isinstance(exponent, Node):
+        if dtype == np.float16 and call.on_cpu and exponent in (0.5, -0.5):  # there it is C's `pow`, and no root
+            x = (x + 0).replaced(x.equals(-math.inf), math.inf)
         square = converted((x * x).node, dtype) if dtype.name == "bfloat16" else (x * x).node
         special: dict[float, Callable[[], Term]] = {
             1: lambda: x,
