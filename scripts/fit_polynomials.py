@@ -43,14 +43,6 @@ FITS = [
     ),
     Fit("EXP2", "2**t = 1 + t P(t)", lambda t: (2**t - 1) / t, lambda t: t / 2**t, (-0.501, 0.501), (6, 11)),
     Fit(
-        "WIDE_EXP2",
-        "2**t = 1 + t P(t), in float64 for a float32 power",
-        lambda t: (2**t - 1) / t,
-        lambda t: t / 2**t,
-        (-0.501, 0.501),
-        (7, 0),
-    ),
-    Fit(
         "LOG",
         "log(1 + t) = t + t**2 P(t)",
         lambda t: (log(1 + t) - t) / t**2,
@@ -59,12 +51,12 @@ FITS = [
         (8, 0),
     ),
     Fit(
-        "WIDE_LOG2",
-        "log2(1 + t) = t P(t), in float64 for a float32 power",
-        lambda t: log(1 + t, 2) / t,
-        lambda t: t / log(1 + t, 2),
-        (-0.293, 0.4143),
-        (13, 0),
+        "LOG2_TAIL",
+        "2 atanh(s) / log(2) = 2 s / log(2) + s**3 P(s**2)",
+        of_root(lambda s: 2 * (atanh(s) - s) / s**3 / log(2)),
+        lambda t: t * log(2) / 2,
+        (0, 0.02944),
+        (4, 0),
     ),
     Fit(
         "ATANH",
@@ -112,7 +104,7 @@ FITS = [
         of_root(lambda r: erf(r) / r - 1),
         of_root(lambda r: r / erf(r)),
         (0, 1),
-        (7, 12),
+        (0, 12),
     ),
     Fit(
         "ERFC",
@@ -120,7 +112,15 @@ FITS = [
         lambda t: log(erfc(1 + t), 2),
         lambda t: erfc(1 + t) * log(2),
         (0, ERF_SATURATES[8] - 1),
-        (6, 17),
+        (0, 17),
+    ),
+    Fit(
+        "LOG_ERFC",
+        "erf(r) = -expm1(-r - r P(r)), up to where that rounds to 1",
+        lambda r: -log(erfc(r)) / r - 1,
+        lambda r: r * erfc(r) / erf(r) + 1e-5,  # the last term keeps the far end from straying
+        (0, ERF_SATURATES[4]),
+        (9, 0),
     ),
 ]
 
@@ -138,8 +138,6 @@ def least_squares(points, values, weights, count):
 
 def fitted(fit, count, rounded):
     low, high = map(mpf, fit.interval)
-    if fit.name == "ERFC" and rounded is np.float32:
-        high = mpf(ERF_SATURATES[4] - 1)
     points = [low + (high - low) * (1 + cos(pi * (n + 0.5) / POINTS)) / 2 for n in range(POINTS)]
     values, scales = [fit.target(t) for t in points], [abs(fit.weight(t)) for t in points]
 
@@ -173,7 +171,7 @@ def main():
         lines += ["", f"# {fit.formula}", f"{fit.name} = {{"]
         for size, count in zip((4, 8), fit.terms):
             if count:
-                texts = fitted(fit, count, np.float32 if size == 4 and "WIDE" not in fit.name else np.float64)
+                texts = fitted(fit, count, np.float32 if size == 4 else np.float64)
                 rows = [", ".join(texts[start : start + 4]) for start in range(0, count, 4)]
                 lines += [f"    {size}: (", *[f"        {row}," for row in rows], "    ),"]
         lines.append("}")

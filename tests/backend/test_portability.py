@@ -94,6 +94,7 @@ def each_kind_of_kernel():
     yield from (np.floor(single) % 3, rs.rint(double).astype(np.uint64), x.astype(np.int64) // (x + 1))
     yield from (rs.resize(x, (90, 99), axis=(0, 1)), rs.resize(single[..., 0], (90, 99)), rs.resize(x, 9, axis=1))
     for z in (single, double):
+        yield from (np.cbrt(z @ np.ones((3, 3), z.dtype)), np.cumsum(np.cumsum(z, 0), 1))
         yield from (np.exp(z) + np.log(z) + np.tanh(z), np.sin(z) + np.arctan2(z, 2) + z**z)
 
 

@@ -359,9 +359,29 @@ def reduction(rng, x):
     )
 
 
+def scan(rng, x, linear=False):
+    """Running totals keep NumPy's order of terms, and so its bits."""
+    if not _is_number(x.dtype):
+        return None
+    names = ["add"] * 3
+    if not linear and x.dtype.kind != "c":
+        names += ["multiply", "logical_or", "logical_xor", *["bitwise_and", "bitwise_xor"] * (x.dtype.kind in "biu")]
+        names += ["maximum", "minimum"] * (len(set(np.signbit(x[x == 0].astype(float)).tolist())) < 2)
+    name, axis = rng.choice(names), rng.randrange(x.ndim)
+    dtype = np.dtype(bool) if "logical" in name else rng.choice([None, x.dtype])
+    return Step(
+        f"{name}.accumulate({axis}, {dtype})",
+        lambda x: call(ops.accumulate, x, name, axis, dtype),
+        lambda x: getattr(np, name).accumulate(x, axis, dtype and dtype.type),
+    )
+
+
 MOVES = [index, index, transpose, transpose, reshape, regroup, pad, pad, unfold, roll, flip, repeat, join, take, crops]
-ALL = [*MOVES, fold, fold, paste, cast, cast, arithmetic, arithmetic, exact, exact, reduction, resize]
-LINEAR = [*MOVES, *(lambda rng, x, step=step: step(rng, x, linear=True) for step in (fold, fold, paste, arithmetic))]
+ALL = [*MOVES, fold, fold, paste, cast, cast, arithmetic, arithmetic, exact, exact, reduction, resize, scan]
+LINEAR = [
+    *MOVES,
+    *(lambda rng, x, step=step: step(rng, x, linear=True) for step in (fold, fold, paste, arithmetic, scan)),
+]
 
 
 def values(rng, shape, dtype, whole=False):

@@ -10,6 +10,7 @@ from restride.ops.merging import fold, paste
 from restride.ops.padding import pad
 from restride.ops.reducing import all, any, argmax, argmin, max, mean, min, std, sum, var
 from restride.ops.resizing import resize
+from restride.ops.scanning import accumulate
 from restride.ops.selection import getitem, take_along_axis
 from restride.ops.shaping import broadcast_to, expand_dims, moveaxis, reshape, squeeze, swapaxes, transpose
 from restride.ops.strides import diagonal, strided
@@ -19,6 +20,7 @@ from restride.ops.windows import sliding_window_view, unfold
 __all__ = [
     "UFUNCS",
     "UnsupportedError",
+    "accumulate",
     "all",
     "any",
     "argmax",

@@ -11,9 +11,10 @@ from restride.plan.finishing import box_of
 from restride.plan.halos import with_halo_groups
 from restride.plan.merging import accumulate_stage
 from restride.plan.model import Stage, WriteStage
-from restride.plan.piece import Draft, merge_neighbours
+from restride.plan.piece import ORDERED, Draft, merge_neighbours
 from restride.plan.reductions import reduce_stages
 from restride.plan.resampling import resample_stage, with_readers_joined
+from restride.plan.scanning import scan_stages
 from restride.plan.sharing import with_shared_reads
 
 
@@ -36,6 +37,8 @@ def _stages(draft: Draft, buffers: Buffers, aliasing: Aliasing) -> list[Stage]:
     buffer = buffers[draft.buffer]
     pieces = merge_neighbours(draft.finished) if len(draft.finished) > 1 else draft.finished
     boxes = [box_of(piece, buffers) for piece in pieces]
+    if any(ORDERED in piece.tags for piece in pieces):
+        return scan_stages(pieces, boxes, buffers)
     if draft.merging is not None:
         (box,) = boxes
         return [accumulate_stage(box, buffer.strides, draft.merging)]

@@ -8,7 +8,18 @@ from restride._support.dtypes import DType
 from restride._support.layout import reach
 from restride._support.reductions import COMBINERS
 from restride._support.symbolic import example
-from restride.plan.model import LEAVES, Access, Box, Expression, GroupStage, ResampleStage, Stage, Step, WriteStage
+from restride.plan.model import (
+    LEAVES,
+    Access,
+    Box,
+    Expression,
+    GroupStage,
+    ResampleStage,
+    ScanStage,
+    Stage,
+    Step,
+    WriteStage,
+)
 
 MAX_LANES = 8
 _MAX_LANES_STEPS = 512
@@ -81,7 +92,7 @@ def complete_boxes(stage: Stage) -> Sequence[Box]:
     """A stage's boxes, with all of its arithmetic in their expressions."""
     if isinstance(stage, GroupStage):
         return [box for member in stage.members for box in complete_boxes(member)]
-    if isinstance(stage, WriteStage | ResampleStage):
+    if isinstance(stage, WriteStage | ResampleStage | ScanStage):
         return stage.boxes
     return [combining(box, stage.reduce) for box in stage.boxes]
 

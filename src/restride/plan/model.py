@@ -243,6 +243,19 @@ class ResampleStage(NamedTuple):
         return (self.source, *self.writes.boxes)
 
 
+class ScanStage(NamedTuple):
+    """Boxes, in order, that keep a running total along their first loop, and write each of their elements once.
+
+    One step combines a read of `totals` with a term. At each later index, that read is the step's value at the index
+    before. Where a box's entry in `ends` is not 0, it leaves its last totals so many bytes past its read of them.
+    """
+
+    buffer: int
+    boxes: tuple[Box, ...]
+    totals: int
+    ends: tuple[int, ...]
+
+
 class StripRun(NamedTuple):
     """Strips that differ only in their place. Every box begins with the loops `counts`, which pick a strip.
 
@@ -278,7 +291,7 @@ class GroupStage(NamedTuple):
         return tuple([box for member in self.members for box in member.boxes])
 
 
-Stage: TypeAlias = WriteStage | ReduceStage | AccumulateStage | ResampleStage | GroupStage
+Stage: TypeAlias = WriteStage | ReduceStage | AccumulateStage | ResampleStage | ScanStage | GroupStage
 
 
 def ungrouped(stages: Sequence[Stage]) -> list[Stage]:

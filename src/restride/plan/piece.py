@@ -20,6 +20,8 @@ DEST, RESULT = 0, 1
 """The slots of the destination's address, and of the value that is written there."""
 FREE, PINNED = 0, -1
 """Tags of loops: one that may be split, and one of an accumulate or a resample stage, which may not."""
+ORDERED = -2
+"""The tag of a loop along which a piece scans. It may be cut, but not factored or joined."""
 
 BOX_BUDGET = 400
 
@@ -210,10 +212,10 @@ def merge_neighbours(pieces: list[Piece]) -> list[Piece]:
         families.setdefault(key, []).append(piece)
     merged = []
     for family in families.values():
-        before = len(family)
+        before, may_merge = len(family), family[0].draft.reduction is None and ORDERED not in family[0].tags
         for loop in reversed(range(len(family[0].extents))):
             # Pieces are told apart by where they write, which those of a reduction may have in common.
-            if len(family) > 1 and family[0].tags[loop] == FREE and family[0].draft.reduction is None:
+            if len(family) > 1 and family[0].tags[loop] == FREE and may_merge:
                 family = _merge_along(family, loop)
         family[0].draft.live -= before - len(family)
         merged += family

@@ -16,9 +16,9 @@ from restride._support.dtypes import INT64, Array
 from restride._support.layout import dense_strides, is_dense
 from restride._support.reductions import REDUCTION_BY, total_dtype
 from restride._support.symbolic import cells, length_of
-from restride.graph import Cast, Concat, Crops, Fold, Iota, Map, Node, Paste, Reduce, Resample, Source, walk
+from restride.graph import Cast, Concat, Crops, Fold, Iota, Map, Node, Paste, Reduce, Resample, Scan, Source, walk
 from restride.graph.resampling import without_resampling
-from restride.plan import limits, regions, reuse
+from restride.plan import limits, regions, reuse, scanning
 from restride.plan.aliasing import Alias
 from restride.plan.assembly import stages_of
 from restride.plan.bound import reduced_extents, shape_of, term_count
@@ -201,6 +201,8 @@ class _Planner:
             return self._reduce(node, pieces)
         if isinstance(node, Resample) and node.passes():
             return self._resample(node, pieces)
+        if isinstance(node, Scan) and not scanning.can_join(node, pieces, [a.output for a in self._setting.aliases]):
+            return self._store(node, pieces, "what reads it does not take each total once, in order")
         if node in self._apart:
             return self._store(node, pieces, "its terms would make the expression that reads it too long")
         if node in self._costs and (role := reuse.role_if_stored(node, self._costs[node], pieces)):
@@ -281,7 +283,7 @@ class _Planner:
     def _redirect(self, node: Node, pieces: list[Piece], like: Buffer) -> tuple[list[Piece], Region, int]:
         """Let the pieces read a new buffer with the role and dtype of `like`, which is to hold a region of `node`."""
         reads = _reads_of(node, pieces)
-        region = regions.hull(shape_of(node), reads)
+        region = scanning.from_start(node, regions.hull(shape_of(node), reads))
         shape = tuple(map(length_of, region))
         layout = dense(like.role, shape, like.dtype)
         if like.role == "temporary" and isinstance(node, Map | Cast | Concat):
@@ -315,7 +317,7 @@ class _Planner:
         if piece.draft.reduction is not None or not is_dense(buffer.shape, buffer.strides, buffer.dtype.itemsize):
             return False
         # Only a write stage can be made safe for an output that is also a source.
-        if isinstance(node, Reduce | Fold | Paste | Resample) and any(
+        if isinstance(node, Reduce | Fold | Paste | Resample | Scan) and any(
             a.output == piece.draft.buffer for a in self._setting.aliases
         ):
             return False

@@ -31,6 +31,7 @@ from restride.plan.boxes import MAX_LANES
 from restride.plan.limits import MAX_TERMS
 from restride.plan.model import Buffer, Role
 from restride.plan.piece import DEST, Piece
+from restride.plan.siblings import distinct_reads
 
 # The work of one element, counted in additions.
 _COSTLY, _WORTH_A_STAGE, _DIVISION = 1000, 4, 4
@@ -103,10 +104,9 @@ def is_repeated_too_often(node: Node, cost: int, pieces: Sequence[Piece]) -> boo
     """As the result of one stencil is by the next."""
     with unguarded():
         sizes = [
-            _moving_size(piece, row)
-            for piece in pieces
+            _moving_size(piece, piece.rows[slot])
+            for piece, slot in distinct_reads(node, pieces)
             if not any(tag > 0 for tag in piece.tags)
-            for row in {piece.rows[slot] for slot in piece.reads_of(node)}
         ]
         moving = sum(sizes)
         if moving <= 2 * max(sizes, default=0):
@@ -152,7 +152,7 @@ def is_worth_strips(node: Node, cost: int, pieces: Sequence[Piece], buffers: Seq
     if math.prod(shape_of(node)) * node.dtype.itemsize < LEAST_STRIPPED_BYTES:
         return False
     sizes = {}
-    for piece in pieces:
+    for piece, slot in distinct_reads(node, pieces):
         if any(tag > 0 for tag in piece.tags):
             return False
         buffer = buffers[piece.draft.buffer]
@@ -161,8 +161,7 @@ def is_worth_strips(node: Node, cost: int, pieces: Sequence[Piece], buffers: Seq
             and buffer.shape == shape_of(node)
             and math.prod(piece.extents) == math.prod(buffer.shape)
         )
-        for slot in piece.reads_of(node):
-            sizes[is_result or id(piece), piece.rows[slot]] = _moving_size(piece, piece.rows[slot])
+        sizes[is_result or id(piece), piece.rows[slot]] = _moving_size(piece, piece.rows[slot])
     moving = sum(sizes.values())
     if 2 * moving < 3 * max(sizes.values()):
         return False
@@ -179,7 +178,7 @@ def role_if_stored(node: Node, cost: int, pieces: Sequence[Piece]) -> Role | Non
     """The kind of buffer in which to store a node that the pieces would compute too often, if they would."""
     if cost < _WORTH_A_STAGE or not isinstance(node, Map | Cast | Reduce):
         return None
-    reads = [(piece, slot) for piece in pieces for slot in piece.reads_of(node)]
+    reads = distinct_reads(node, pieces)
     evaluations = sum([_evaluations(piece, slot, cost) for piece, slot in reads])
     if evaluations < _LEAST_SAVING and (cost < _COSTLY or len(reads) <= 2):
         return None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from restride._support.layout import ceil_div
 from restride._support.symbolic import gcd
-from restride.plan.piece import DEST, FREE, Piece, Row, UnfusableError, combine
+from restride.plan.piece import DEST, FREE, ORDERED, Piece, Row, UnfusableError, combine
 
 # Rows that are being worked on have negative slots, and splits carry them along. Callers count down from SCRATCH.
 _TOTAL = -1
@@ -133,7 +133,7 @@ def _cut_once(piece: Piece, row: Row, threshold: int) -> list[Piece]:
     low, high = piece.reach(row)
     options = []
     for loop, (extent, coefficient) in enumerate(zip(piece.extents, row[1:])):
-        if extent == 1 or not coefficient or piece.tags[loop] != FREE:
+        if extent == 1 or not coefficient or piece.tags[loop] not in (FREE, ORDERED):
             continue
         travel = coefficient * (extent - 1)
         if coefficient > 0:

@@ -16,6 +16,7 @@ from restride.plan.model import (
     Plan,
     ReduceStage,
     ResampleStage,
+    ScanStage,
     WriteStage,
     written_buffers,
 )
@@ -39,7 +40,7 @@ class _Checker:
         self._unwritten = {position for position, role in enumerate(roles) if role in ("output", *SCRATCH_ROLES)}
         self._writable = self._unwritten | {position for position, role in enumerate(roles) if role == "strip"}
 
-    def check(self, stage: WriteStage | ReduceStage | AccumulateStage | ResampleStage) -> None:
+    def check(self, stage: WriteStage | ReduceStage | AccumulateStage | ResampleStage | ScanStage) -> None:
         if isinstance(stage, ResampleStage):
             _check_bands(self._plan, stage)
             _check_expression(stage.source, (stage.strip,))
@@ -55,6 +56,10 @@ class _Checker:
                 raise _faulty("its totals have no starting value")
             for box, accumulators in zip(stage.boxes, stage.accumulators, strict=True):
                 _check_reducing(box, accumulators)
+        elif isinstance(stage, ScanStage):
+            for box, end in zip(stage.boxes, stage.ends, strict=True):
+                left = [read._replace(offset=read.offset + end) for read in box.reads if read.buffer == stage.totals]
+                self._check_reads(box._replace(reads=tuple(left)), ())
         for box in {box.expression: box for box in stage.boxes}.values():
             _check_expression(box, written)
         for box in stage.boxes:

@@ -147,6 +147,9 @@ class Executable:
                     if buffers[position] is None:
                         buffers[position] = aligned_empty(scratch.shape, scratch.dtype)
                 if not self._works_in_place[done]:  # any other stage may run twice
+                    if started == done and isinstance(stages[done], ReduceStage):
+                        runners[done - 1](tuple(buffers), tables)  # its totals start again
+                    started = done
                     runners[done](tuple(buffers), tables)
                 elif started < done or backends.kernel_result.get() is None:
                     backends.kernel_result.set(None)

@@ -13,6 +13,7 @@ from restride.plan.model import (
     Plan,
     ReduceStage,
     ResampleStage,
+    ScanStage,
     Stage,
     WriteStage,
     ungrouped,
@@ -147,6 +148,8 @@ def _describe(plan: Plan, stage: Stage) -> str:
     if isinstance(stage, ResampleStage):
         axes, boxes = _counted(len(stage.passes), "axis", "axes"), _counted(len(stage.writes.boxes), "box", "boxes")
         how = f"resize of {axes}, then {boxes}"
+    elif isinstance(stage, ScanStage):
+        how = f"scan of {how}"
     elif isinstance(stage, ReduceStage | AccumulateStage):
         how = f"{stage.reduce} of {'windows' if isinstance(stage, AccumulateStage) else how}"
     part = "part of " if isinstance(stage, WriteStage) and stage.partial else ""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from restride._support.system import text_of
+from restride.backend import openmp as openmp
 
 # Finding the loaded thread pools takes milliseconds, so it is repeated only after a package's worth of imports.
 _MODULES_PER_SCAN = 128

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import restride as rs
 from restride.frontend.numpy.functions import Method
 from restride.frontend.numpy.rules import RULES, SCALAR_TYPES
+from restride.ops.scanning import ACCUMULATING
 from tests.support import differential
 from tests.support.odd_calls import Pool, spelled
 
@@ -71,6 +72,12 @@ CALLS = {
     "var std": f"{TYPED}; ARRAY«, AXES»«, ddof=NUMBER»«, correction=NUMBER»",
     "min max amin amax any all maximum.reduce minimum.reduce logical_or.reduce logical_and.reduce": f"{REDUCE}; {STARTED}",
     "argmin argmax count_nonzero nanmin nanmax nanmean": REDUCE,
+    "nanvar nanstd": f"{REDUCE}«, ddof=NUMBER»",
+    # NumPy crashes on an out= that has no axes.
+    "cumsum cumprod " + " ".join(f"{name}.accumulate" for name in ACCUMULATING): "ARRAY«, AXIS»«, dtype=DTYPE»«, out=y»; ARRAY, AXES«, out=x»",
+    "matmul dot inner": "ARRAY, OPERAND«, out=OUT»; ARRAY, y.T; ARRAY, y[0]",
+    "einsum": "'ij,kj', ARRAY, OPERAND«, out=OUT»«, dtype=DTYPE»; '...j,...j->...', ARRAY, OPERAND; 'ij,j->ji', x, y[0]",
+    "isin": "ARRAY, OPERAND«, FLAG»«, invert=FLAG»",
     "trace": "ARRAY«, INT»«, axis1=AXIS, axis2=AXIS»«, dtype=DTYPE»«, out=OUT»",
     "diagonal": "ARRAY«, INT»«, axis1=AXIS, axis2=AXIS»",
     "clip": "ARRAY, OPERAND, OPERAND«, out=OUT»; ARRAY«, NUMBER»«, a_max=NUMBER»«, min=NUMBER»«, max=NUMBER»",
@@ -114,7 +121,21 @@ CALLS = {
     "broadcast": "ARRAY, OPERAND",
 }  # fmt: skip
 AFTERWARDS = {"broadcast": ".shape", "empty": ".dtype", "empty_like": ".shape"}
-ROUNDED = ("sum", "add.reduce", "mean", "nanmean", "var", "std", "trace")
+ROUNDED = (
+    "sum",
+    "add.reduce",
+    "mean",
+    "nanmean",
+    "var",
+    "std",
+    "nanvar",
+    "nanstd",
+    "trace",
+    "matmul",
+    "dot",
+    "inner",
+    "einsum",
+)
 EXACT_UFUNCS = (np.add, np.subtract, np.negative, np.copysign, np.rint)
 
 
@@ -129,7 +150,7 @@ def _templates():
             found[Method(name)] = f"ndarray.{name}", [f"method({name!r}, {a})" for a in arguments], name in ROUNDED
     for function in RULES:
         name = getattr(function, "__name__", "")
-        if isinstance(function, np.ufunc) and function.nout == 1:
+        if isinstance(function, np.ufunc) and function.nout == 1 and function is not np.matmul:
             operands = "ARRAY" if function.nin == 1 else "ARRAY, OPERAND"
             calls = [
                 *(operands + UFUNC.format(operands, operands.replace("OPERAND", "FITTING"))).split(";"),
@@ -144,7 +165,7 @@ def _templates():
         elif getattr(function, "__module__", "") == "_operator":
             calls = ["ARRAY"] if name in ("neg", "pos", "abs", "invert") else ["ARRAY, OPERAND", "OPERAND, ARRAY"]
             calls = {"getitem": ["ARRAY, KEY"], "setitem": ["ARRAY, KEY, OPERAND"]}.get(name, calls)
-            rounds = name.removeprefix("i") in ("pow", "abs", "mul", "truediv")
+            rounds = name.removeprefix("i") in ("pow", "abs", "mul", "matmul", "truediv")
             found[function] = f"operator.{name}", [f"operator.{name}({call})" for call in calls], rounds
     found[divmod] = "builtins.divmod", ["divmod(ARRAY, OPERAND)"], False
     found[Method("conjugate")] = "ndarray.conjugate", ["ARRAY.conjugate()"], False

@@ -104,6 +104,7 @@ ROUNDED = {
     "tanh_gelu": "F.gelu(TENSOR, approximate='tanh')",
     "elu celu": "F.{0}(TENSOR, NUMBER)",
     "softplus": "F.softplus(TENSOR«, NUMBER»«, threshold=NUMBER»)",
+    "cumsum cumprod": "TENSOR.{0}(DIM«, dtype=DTYPE»)",
     "sum nansum mean": "TENSOR.{0}(«DIMS, »«dtype=DTYPE»)",
     "var std": "torch.{0}(TENSOR«, DIMS»«, correction=NUMBER»)",
     "var_mean std_mean": "[p.nan_to_num(0, 0, 0) for p in torch.{0}(TENSOR«, DIMS»«, correction=NUMBER»)]",

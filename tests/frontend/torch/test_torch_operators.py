@@ -45,6 +45,7 @@ torch.maximum(x, y); torch.minimum(x, y); x.clamp(-1, 1); x.clamp(min=0.5); x.cl
 F.relu(x); F.relu6(x * 3); F.hardtanh(x); F.threshold(x, 1, 3); F.leaky_relu(x, 0.1); F.prelu(x, y[0, :, 0, 0]); F.hardshrink(x); F.softshrink(x)
 x.sum(); x.sum((1, 3), keepdim=True); x.amax(1); x.amin((0, 2)); x.max(); x.max(1); x.min(-1, True); x.argmax(); x.argmin(2); x.any(1); x.all(); x.detach().aminmax(dim=1)
 x.detach().index_copy(1, torch.tensor([2, 0]), y.detach()[:, :2]); x.take(i); x.scatter_add(1, i[:, :3], y); x.diagonal_scatter(y[:, :, 0, 1:], 1, 2, 3)
+x.cumsum(1); x.cumsum(-1, dtype=torch.float64); x.clone().cumsum_(2); x[0, 0, 0, 0].cumsum(0); x.cumprod(1)
 x.fmax(y); x.fmin(y); (x / y).isposinf(); (x / y).isneginf(); x.nansum(1); x.count_nonzero(1); x.detach().to(torch.complex64).real * 2
 F.max_pool2d(x, 2); F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 6); F.max_pool1d(x[0], 2, 1, dilation=2); F.max_pool3d(x, 2); F.adaptive_max_pool2d(x, 3)
 F.interpolate(x, scale_factor=2); F.interpolate(x, (3, 10)); F.interpolate(x[0], scale_factor=1.7, mode="nearest-exact")
@@ -116,6 +117,16 @@ def test_arithmetic_keeps_pytorchs_bits(dtype, backend):
     x, y = (torch.randn(2, 515, generator=generator) * 3).to(dtype)
     arguments = x, y, torch.tensor(0.1234567)
     for got, expected in zip(rs.fuse(arithmetic, strict=True)(*arguments), arithmetic(*arguments), strict=True):
+        torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_running_totals_keep_pytorchs_bits(dtype, without_compiling):
+    def totals(x):
+        return x.cumsum(0), x.cumsum(1), (x / 9 + 1).cumprod(1)
+
+    x = torch.randn(40, 70, generator=torch.Generator().manual_seed(0)).to(dtype)
+    for got, expected in zip(rs.fuse(totals, strict=True)(x), totals(x), strict=True):
         torch.testing.assert_close(got, expected, rtol=0, atol=0)
 
 

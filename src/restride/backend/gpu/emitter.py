@@ -83,7 +83,7 @@ class _Body:
 
     def lines(self) -> list[str]:
         bodies = {"linear": self._linear, "planes": self._linear, "tiled": self._tiled, "gather": self._gather}
-        return (bodies | {"reduce": self._reduce})[self.variant.mode]()
+        return (bodies | {"reduce": self._reduce, "scan": self._scan})[self.variant.mode]()
 
     def _field(self, operand: int, field: int) -> int:
         return record.HEADER + operand * record.OPERAND + field
@@ -276,6 +276,21 @@ class _Body:
         last = self.family.expression[-1]
         step = Step(COMBINERS[self.variant.reduce], last.dtype, (0, 0))
         return f"{total} = {c_expression(step, (last,), [total, term])};"
+
+    def _scan(self) -> list[str]:
+        """One total's terms, in order. `L` stops after the record's loops."""
+        kinds = {read: c_type(self.dtypes[read]) for read in self.variant.totals}
+        moving = [operand for operand, walker in enumerate(self.family.walkers) if walker is not None]
+        lines = [*self._locate(f"first + group * {GROUP} + thread"), "const i32 end = L - R;"]
+        lines += [f"const i64 s{at} = WIDE(end + {4 + 2 * at});" for at in moving]
+        lines += [f"{kind} total{read} = {self._load(read, 0, 0)};" for read, kind in kinds.items()]
+        reads = {read: f"total{read}" if read in kinds else self._load(read, 0, 0) for read in self.dtypes}
+        statements, values = evaluate(self.family.expression, reads | self._addresses(0, 0), "v")
+        lines += ["for (i64 left = WIDE(end); left; --left) {", *statements, *self._store(values[len(kinds) :], 0, 0)]
+        lines += [f"total{read} = {value};" for read, value in zip(kinds, values)]
+        lines += [*[f"p{at} += s{at};" for at in moving], "}", "if (WIDE(end + 2)) {"]
+        lines += [f"*(GLOBAL {kind} *)(p{read + 1} + WIDE(end + 2)) = total{read};" for read, kind in kinds.items()]
+        return [*lines, "}", "}"]
 
     def _gather(self) -> list[str]:
         """One cell's terms, in the plan's order. Its bin lists the patches that may cover it.

@@ -13,10 +13,11 @@ from restride.backend.gpu.emitter import kernel_source
 from restride.backend.gpu.gather import gather_launches
 from restride.backend.gpu.launches import Launch, write_launches
 from restride.backend.gpu.reduce import reduce_launches
+from restride.backend.gpu.scan import scan_launches
 from restride.backend.gpu.variants import SECTOR
 from restride.backend.lowering import lower
 from restride.plan.boxes import canonical
-from restride.plan.model import AccumulateStage, Plan, ReduceStage, Stage, written_buffers
+from restride.plan.model import AccumulateStage, Plan, ReduceStage, ScanStage, Stage, written_buffers
 
 KERNELS_KEPT = 256
 _ALIGNMENTS_KEPT = 8
@@ -95,6 +96,8 @@ class StageOnDevice:
             launches, extra = gather_launches(plan, stage, starts, native_half)
         elif isinstance(stage, ReduceStage):
             launches, extra = reduce_launches(plan, stage, native_half), np.empty(0)
+        elif isinstance(stage, ScanStage):
+            launches, extra = scan_launches(plan, stage, native_half), np.empty(0)
         else:
             boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=native_half)]
             launches, extra = write_launches(plan, boxes, addresses, self._launcher.most_buffers(device))

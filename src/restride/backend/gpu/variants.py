@@ -60,11 +60,13 @@ class Variant(NamedTuple):
     - `gather` combines the terms of one cell of an accumulate stage with `axes` merged axes.
     - `reduce` combines into one total by `reduce`, over `axes` reducing loops and with `accumulators`. Its record ends
       with each of those loops' extent, and then two words for each operand's stride.
+    - `scan` carries one total, whose parts are the reads `totals`. Its record ends with two words each for the number
+      of terms, the distance to where the total is left, and each operand's stride.
 
     `steady` lists walkers that stand still, as (walker, 0) on the inner loop and (walker, 1) on the repeat loop.
     """
 
-    mode: Literal["linear", "planes", "tiled", "gather", "reduce"]
+    mode: Literal["linear", "planes", "tiled", "gather", "reduce", "scan"]
     family: Family
     width: int = 1
     repeats: int = 1
@@ -73,6 +75,7 @@ class Variant(NamedTuple):
     steady: tuple[tuple[int | None, int], ...] = ()
     reduce: str = ""
     accumulators: int = 1
+    totals: tuple[int, ...] = ()
 
 
 def magic(divisor: int) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from restride.backend.llvm.borders import with_borders_apart
 from restride.backend.llvm.halos import group_runner
 from restride.backend.llvm.reduce import reducing_tables
 from restride.backend.llvm.resample import resampler
+from restride.backend.llvm.scan import scanning_tables
 from restride.backend.llvm.schedule import Scheduler
 from restride.backend.llvm.table import Table, minor_expressions
 from restride.backend.llvm.target import LINE, host
@@ -21,7 +22,17 @@ from restride.backend.lowering import lower, unsupported
 from restride.plan import traffic as plan_traffic
 from restride.plan.accumulate import identity
 from restride.plan.boxes import canonical, section
-from restride.plan.model import AccumulateStage, Box, GroupStage, Plan, ReduceStage, ResampleStage, Stage, WriteStage
+from restride.plan.model import (
+    AccumulateStage,
+    Box,
+    GroupStage,
+    Plan,
+    ReduceStage,
+    ResampleStage,
+    ScanStage,
+    Stage,
+    WriteStage,
+)
 from restride.plan.strips import strips_of
 
 
@@ -37,7 +48,9 @@ def prepare(plan: Plan, stage: Stage, device: None, threads: int) -> StageRunner
     if isinstance(stage, GroupStage):
         return group_runner(plan, stage, host(), tuning_for(host()), threads)
     if isinstance(stage, ReduceStage):
-        return _reducer(plan, stage, threads)
+        return _one_by_one(reducing_tables(plan, stage, host(), tuning_for(host()), threads), threads)
+    if isinstance(stage, ScanStage):
+        return _one_by_one(scanning_tables(plan, stage, host(), tuning_for(host()), threads), threads)
     if isinstance(stage, ResampleStage):
         return _resampler(plan, stage, threads)
     return _writer(plan, stage, threads) if isinstance(stage, WriteStage) else _accumulator(plan, stage, threads)
@@ -104,9 +117,7 @@ def _in_whole_lines(box: Box) -> list[Box]:
     return [section(box, 0, 0, whole), canonical(section(box, 0, whole, box.extents[0]))]
 
 
-def _reducer(plan: Plan, stage: ReduceStage, threads: int) -> StageRunner:
-    in_order = reducing_tables(plan, stage, host(), tuning_for(host()), threads)
-
+def _one_by_one(in_order: Sequence[Table], threads: int) -> StageRunner:
     def run(arrays: tuple[Array, ...], tables: Sequence[Array]) -> None:
         for table in in_order:
             table.run(arrays, threads)

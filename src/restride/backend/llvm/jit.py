@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 
 from restride._support import background
 from restride._support.errors import BackendError
+from restride.backend.llvm.soft_fma import with_soft_fma
 from restride.backend.llvm.target import Target, host
 
 # An engine keeps about 9 kB for every library that it has ever linked, so engines are retired with their code.
@@ -61,6 +62,8 @@ def compile_object(source: str, target: Target, is_minor: bool = False) -> bytes
     """An object file. The only pass turns variables into registers: the IR is already what should run."""
     with _lock:
         machine, passes = _toolchain(target, 0 if is_minor else 2)
+        if not target.has_fma:
+            source = with_soft_fma(source)
         if target.is_windows:
             source += "".join(f'\nmodule asm "{line}"' for line in _STACK_PROBE.splitlines())
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:

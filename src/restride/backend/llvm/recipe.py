@@ -17,11 +17,12 @@ from restride.backend.llvm import bands, pool, resample
 from restride.backend.llvm.formulas import Evaluator
 from restride.backend.llvm.ir import WORD
 from restride.backend.llvm.reduce import reducing_tables
+from restride.backend.llvm.scan import scanning_tables
 from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import host
 from restride.backend.llvm.tuning import tuning_for
 from restride.backend.llvm.workspaces import workspace
-from restride.plan.model import SCRATCH_ROLES, Plan, ReduceStage, ResampleStage, Stage, WriteStage
+from restride.plan.model import SCRATCH_ROLES, Plan, ReduceStage, ResampleStage, ScanStage, Stage, WriteStage
 from restride.plan.strips import strips_of
 
 _MOST_STRIPS = 256  # each has words of its own; a job with more is long enough to be planned by itself
@@ -124,6 +125,8 @@ class Recipe:
             return [self._run_of(writing.table(None if rest and {first, *rest} != {0} else first))]
         if isinstance(stage, ReduceStage):
             return list(map(self._run_of, reducing_tables(plan, stage, host(), tuning_for(host()), threads)))
+        if isinstance(stage, ScanStage):
+            return list(map(self._run_of, scanning_tables(plan, stage, host(), tuning_for(host()), threads)))
         if not isinstance(stage, ResampleStage):
             raise RefusalError("overlapping windows are sorted into bins for each size")
         every, others = strips_of(plan, stage)

@@ -15,7 +15,7 @@ def double(value: float) -> str:
 _INFINITY, _NAN = double(float("inf")), double(float("nan"))
 
 
-def _significand(name: str) -> str:
+def significand(name: str) -> str:
     """The positive double `%name` is `%name.digits * 2 ** (%name.exponent - 1075)`."""
     return f"""
   %{name}.bits = bitcast double %{name} to i64
@@ -38,7 +38,7 @@ define internal double @long_fmod(double %a, double %b) nounwind noinline cold {
 short:
   %trivial = select i1 %defined, double %a, double {_NAN}
   ret double %trivial
-start:{_significand("a")}{_significand("b")}
+start:{significand("a")}{significand("b")}
   %distance = sub i64 %a.exponent, %b.exponent
   br label %divide
 divide:
@@ -86,7 +86,7 @@ define internal double @far_sine(double %x, i64 %quarters) nounwind noinline col
   br i1 %finite, label %reduce, label %undefined
 undefined:
   ret double {_NAN}
-reduce:{_significand("x")}
+reduce:{significand("x")}
   %skipped = sub i64 2052, %x.exponent
   %byte = lshr i64 %skipped, 3
   %bit = and i64 %skipped, 7

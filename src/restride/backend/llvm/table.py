@@ -14,6 +14,7 @@ from restride._support.symbolic import all_fixed, example, greatest, least, reco
 from restride.backend.llvm import driver, pool, records
 from restride.backend.llvm.jit import Code
 from restride.backend.llvm.kernel import kernel_source
+from restride.backend.llvm.scan_kernel import scan_source
 from restride.backend.llvm.tiles import Kernel, Tile
 from restride.plan.model import Box, Expression, Plan, ResampleStage
 
@@ -81,7 +82,8 @@ class Table:
         kernel = all_fixed(kernel) if self.dtype.hasobject else kernel
         key = (kernel, "minor") if is_minor else kernel
         code = self._code.get(kernel) or _kernels.get(kernel) or _kernels.get(key)
-        self._code[kernel] = code or _kernels.add(key, Code(kernel_source(kernel), ["kernel"], is_minor))
+        source_of = scan_source if kernel.scan else kernel_source
+        self._code[kernel] = code or _kernels.add(key, Code(source_of(kernel), ["kernel"], is_minor))
         return self._code[kernel].addresses[0]
 
     def add_task(self, words: list[records.Word], loops: Sequence[tuple[int, int]], block_bytes: int) -> None:

@@ -37,6 +37,10 @@ class Target(NamedTuple):
         """Whether float16 converts in one instruction. Elsewhere LLVM would call a helper that does not exist."""
         return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
 
+    @property
+    def has_fma(self) -> bool:
+        return "+fma" in self.features.split(",") or self.triple.startswith(("aarch64", "arm64"))
+
 
 @functools.cache
 def host() -> Target:

@@ -58,6 +58,8 @@ class Kernel(NamedTuple):
     """If not empty, for each read: the read whose loads it shares, and its distance from that one in elements."""
     prefetched: tuple[int, ...] | None = None
     """The reads that prefetch, where not all do."""
+    scan: tuple[int, ...] = ()
+    """In a scan stage: which of the tile's loops is scanned, and then the reads that are the parts of the total."""
 
     @property
     def run_bytes(self) -> int:
@@ -282,6 +284,19 @@ def totals_tile(box: Box, vector_bytes: int) -> Tile:
     if tile.loops[0] in box.reducing:  # only the last may be the innermost, or the order of terms would change
         return _tile(box, _Shape(box.reducing[-1], 1), vector_bytes)
     return tile
+
+
+def scanning_tile(
+    box: Box, loops: tuple[int | None, ...], extents: tuple[int, ...], scan: tuple[int, ...], vector_bytes: int
+) -> Tile:
+    """A tile of these extents on these loops. The destination's strides are compiled in as a read's are."""
+    shape = _Shape(loops[0], extents[0], tuple([loop or 0 for loop in loops[2:]]), loops[1], extents[1])
+    kernel, size = _tile(box, shape, vector_bytes).kernel, box.dtype.itemsize
+    steps = [None if loop is None or n == 1 else box.dest.strides[loop] for loop, n in zip(loops, extents)]
+    dest = tuple(
+        [None if step is None or abs(step) > _MAX_CONSTANT_STEP * size or step % size else step for step in steps]
+    )
+    return Tile(kernel._replace(strides=(dest, *kernel.strides[1:]), scan=scan), loops)
 
 
 def line_tile(box: Box, inner: int | None, vector_bytes: int) -> Tile:

@@ -37,7 +37,9 @@ ITERATED_FREELY = frozenset(
 )
 """Taking their items runs no code and reads no array."""
 
-_COUNTED = frozenset(map(type, [*map(iter, (range(0), (), *_VIEWS)), iter([0]), iter({0: 0}), reversed([0])]))
+_COUNTED = frozenset(
+    map(type, [*map(iter, (range(0), (), {0: 0}.values(), {0: 0}.items())), iter([0]), iter({0: 0}), reversed([0])])
+)
 _WRAPPING_ITERATORS = frozenset({zip, enumerate, itertools.islice, itertools.zip_longest, itertools.pairwise})
 _BY_POSITION = frozenset({reversed, type(iter(type("Sequence", (), {"__getitem__": print})()))})
 

@@ -5,6 +5,7 @@ Views are NumPy's own, and are taken at once. So is small work, unless it touche
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, MethodWrapperType, ModuleType
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from numpy import generic, ndarray
 
 from restride.frontend.capture.sites import ATOMS, RUN
+from restride.frontend.log.library import LARGE
 from restride.frontend.numpy import effects, repeats
 from restride.frontend.numpy.allocations import CONVERTERS, FILLINGS, Allocations
 from restride.frontend.numpy.forms import Refusal
@@ -157,6 +159,8 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         is_pure = is_ufunc and len(args) == function.nin and not kwargs
         if is_pure and not found & WANTED and self._is_spread(args):
             found |= BIG
+        if function in _OUTER and not found & WANTED and math.prod([getattr(x, "size", 1) for x in args]) >= LARGE:
+            found |= BIG
         if is_ufunc and _is_made_of_python(function):
             return NOT_FUSED if found & WANTED else NO_BREAK
         if found & READ and not is_pure:  # it may write there
@@ -166,8 +170,8 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         if function not in RULES and not has_python_code(function):
             needs_values = function in (Method("item"), Method("tolist"))
             return NO_BREAK if not self.survey(args) & WANTED else NEEDS_VALUES if needs_values else NOT_FUSED
-        if not is_ufunc:
-            return self._lines.call(function, args, kwargs)
+        if not is_ufunc or function.signature:
+            return HAS_UNKNOWN_SHAPE if found & SELECTION else self._lines.call(function, args, kwargs)
         out = args[function.nin] if len(args) == function.nin + 1 else kwargs.get("out")
         is_simple = function.nout == 1 and len(args) + len(kwargs) == function.nin + (out is not None)
         if is_simple and (out is None or type(out) in ARRAYS):
@@ -237,6 +241,7 @@ def _is_made_of_python(ufunc: np.ufunc) -> bool:
 
 _BOUND = (BuiltinFunctionType, MethodWrapperType)
 _CHOOSING = frozenset({np.where, np.clip, Method("clip")})
+_OUTER = frozenset({np.outer, *[function for function in RULES if getattr(function, "__name__", "") == "outer"]})
 _NEVER_LINES = effects.VIEWING | effects.DESCRIBING
 _NEVER_REPEATED = frozenset({*FILLINGS, np.full, np.full_like, np.copyto})
 _ELEMENTWISE = (*_CHOOSING, Method("astype"))

@@ -26,7 +26,7 @@ from restride.frontend.numpy.functions import name_of
 from restride.frontend.numpy.rules import RULES
 from restride.frontend.tensor import Scalar, Tensor
 from restride.frontend.tracing import numpy_can_run, standing_in, tracing
-from restride.graph import Cast, Fold, Map, Node, Paste, Reduce, Source, movement, unknowns, walk
+from restride.graph import Cast, Fold, Map, Node, Paste, Reduce, Scan, Source, movement, unknowns, walk
 from restride.runtime.overlap import overlaps_itself
 from restride.runtime.positions import Positions
 
@@ -275,6 +275,8 @@ def _may_warn(node: Node) -> bool:
         return node.op not in _NEVER_WARN if is_inexact(node.x.dtype) else node.op in _WARN_ON_INTEGERS
     if isinstance(node, Cast):
         return (is_inexact(node.x.dtype) and not np.can_cast(node.x.dtype, node.dtype)) or node.dtype == np.float16
+    if isinstance(node, Scan):
+        return is_inexact(node.dtype) and node.op not in _NEVER_WARN
     return isinstance(node, Reduce | Fold | Paste) and is_inexact(node.dtype) and getattr(node, "op", "add") == "add"
 
 
@@ -284,7 +286,7 @@ def _laid_out(
     """The layouts and kinds that NumPy gives. Where the rule cannot tell them, a call on zeros does."""
     told = [tensor._view.layout for tensor in results]
     is_odd = not {Mark.MAPPED, Mark.SWAPPED}.isdisjoint(form.marks)
-    may_view = form.function not in RULES or form.function in (operator.getitem, np.tile, np.roll, np.array)
+    may_view = form.function not in RULES or form.function in (operator.getitem, np.tile, np.roll, np.array, np.isin)
     samples: Sequence[Any] = [None] * len(results)
     is_reordered = type(form.function) is not np.ufunc and not all(map(_is_in_c_order, operands))
     if not form.is_ours and (is_odd or may_view or is_reordered or None in told):

@@ -14,7 +14,7 @@ from restride.frontend.log.lines import CONSTANT
 from restride.frontend.log.log import Log
 from restride.frontend.log.memories import Constant, Memory
 from restride.frontend.log.operations import Layout
-from restride.frontend.numpy import forms
+from restride.frontend.numpy import forms, products
 from restride.frontend.numpy.forms import Kind, Mark, NumpyOperation, Refusal
 from restride.frontend.numpy.functions import Method, errors_are_handled
 from restride.frontend.numpy.placing import Places
@@ -92,7 +92,8 @@ class Lines:
         if len(found.operands) > _MOST_OPERANDS or not found.operands:
             return _NO_BREAK
         result = self.add(function, found.template, found.operands, found.numbers, names, is_ours)
-        if type(result) is Refusal and result.reason:  # small arrays may be widths, counts or other sizes
+        # Small arrays may be widths, counts or other sizes. The factors of a product never are, and change often.
+        if type(result) is Refusal and result.reason and function not in products.RULES:
             found = Arguments(self._places, values, range(1, len(values)))
             if found.has_tables and found.operands:
                 return self.add(function, found.template, found.operands, found.numbers, names, is_ours)

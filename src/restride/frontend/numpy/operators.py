@@ -99,8 +99,9 @@ class Operators(Surveyor):
             return RUN
         if is_tested or function is operator.contains:
             result: Any = NEEDS_VALUES
-        elif function is divmod:
-            result = self._lines.call(np.divmod, operands, {}) if not found & SELECTION else HAS_UNKNOWN_SHAPE
+        elif function is divmod or function is operator.matmul:
+            function_of = np.divmod if function is divmod else function
+            result = self._lines.call(function_of, operands, {}) if not found & SELECTION else HAS_UNKNOWN_SHAPE
         elif ufunc is None or any(
             isinstance(x, list | tuple | str | bytes) for x in operands if not self._has_array(operands)
         ):

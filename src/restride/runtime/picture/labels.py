@@ -1,6 +1,6 @@
 """Buffers and boxes as names and lines of NumPy."""
 
-from restride.plan.model import AccumulateStage, Plan, ReduceStage, Stage
+from restride.plan.model import AccumulateStage, Plan, ReduceStage, ScanStage, Stage
 from restride.runtime.picture.parts import Part, Region, Span
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "==", "less": "<"}
@@ -42,6 +42,7 @@ def assignment(plan: Plan, stage: Stage, part: Part) -> str:
         values.append(text[:200])
     value = values[-1][1:-1] if part.box.expression[-1].op in _SYMBOLS else values[-1]
     merge = f"{stage.reduce} of " if isinstance(stage, ReduceStage | AccumulateStage) else ""
+    merge = "scan of " if isinstance(stage, ScanStage) else merge
     stores = [
         f"; {values[a]} \u2190 {values[b]}" for op, _, (a, b) in [s for s in part.box.expression if s.op == "store"]
     ]

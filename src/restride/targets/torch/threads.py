@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from restride.backend import openmp
+from restride.runtime.threads import openmp
 
 Result = TypeVar("Result")
 
