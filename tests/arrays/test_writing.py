@@ -118,8 +118,8 @@ def test_nan_reads_back_as_missing_where_the_result_is_held_or_resumed(tmp_path)
         return np.where(batch > 2, np.nan, batch)
 
     with packed(tmp_path / "x.nc", fill_value=-99) as variable:
-        for fn in (holed, never):
-            rs.map_tiles(fn, np.arange(4.0), 2, out=variable, resume=tmp_path / "progress")
+        for _ in range(2):
+            rs.map_tiles(holed, np.arange(4.0), 2, out=variable, resume=tmp_path / "progress")
             assert variable[:].tolist() == [0, 1, 2, None]
         variable[:] = np.arange(4.0)
         rs.map_tiles(holed, rs.lazy(variable)[::-1], 2, out=variable)

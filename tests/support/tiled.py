@@ -39,25 +39,41 @@ def cut(x, corner, window, axis, mode, fill):
     return x[None]
 
 
-def is_selected(where, x, corner, window, axis):
+def is_selected(where, x, corner, window, axis, periodic):
     """Both are stretched to a grid on which their cells are whole."""
     for position, (a, start, w) in enumerate(zip(axis, corner, window)):
-        coarse = where.shape[position]
-        fine = where.repeat(x.shape[a], position)
-        where = fine.take(range(max(start, 0) * coarse, min(start + w, x.shape[a]) * coarse), position)
-        where = where.any(position, keepdims=True)
+        coarse, n = where.shape[position], x.shape[a]
+        cells = range(start * coarse, (start + w) * coarse)
+        cells = [cell % (n * coarse) for cell in cells if a in periodic or 0 <= cell < n * coarse]
+        where = where.repeat(n, position).take(cells, position).any(position, keepdims=True)
     return where.any()
 
 
 def map_tiles(
-    fn, x, window, overlap, axis, edge="shift", reduce="mean", weights=None, margin=None, mode=None, fill=0, where=None
+    fn,
+    x,
+    window,
+    overlap,
+    axis,
+    edge="shift",
+    reduce="mean",
+    weights=None,
+    margin=None,
+    mode=None,
+    fill=0,
+    where=None,
+    empty=0,
 ):
     """Every argument has one entry for each tiled axis. `weights` have the shape of what `fn` makes of a window."""
     margin = margin or [0] * len(axis)
-    starts = {}
-    for a, w, o in zip(axis, window, overlap):
+    starts, periodic = {}, set()
+    for a, w, o, m, name in zip(axis, window, overlap, margin, mode or [None] * len(axis)):
         n = x.shape[a]
         starts[a] = [-((w - n) // 2)] if n < w else oracle.window_starts(n, w, w - o, 1, (0, 0), edge)[0]
+        if name == "wrap" and o and n:
+            periodic.add(a)
+            if n == w or n > w - 2 * m:  # a ring of tiles, laid out once before the axis and once on it
+                starts[a] = [turn + start - m for turn in (-n, 0) for start in range(0, n, w - o)]
     weights = oracle._aligned(weights, axis, x.ndim)
     terms = []
     for corner in itertools.product(*[starts[a] for a in sorted(axis)]):
@@ -67,15 +83,20 @@ def map_tiles(
         for a, w, m, start in zip(axis, window, margin, corner):
             n, made = x.shape[a], tile.shape[a]
             if m and made == w - 2 * m:
-                shape[a], origin, first, stop = n - 2 * m, start, 0, made
+                shape[a], origin, first, stop = (
+                    (n, start + m, 0, made) if a in periodic else (n - 2 * m, start, 0, made)
+                )
+            elif a in periodic:
+                shape[a], origin, first, stop = n * made // w, start * made // w, m * made // w, made - m * made // w
             else:
                 shape[a], origin = math.ceil(n * made / w), start * made // w
                 first, stop = (m * made // w if start > 0 else 0), made - (m * made // w if start + w < n else 0)
             first, stop = max(first, -origin), min(stop, shape[a] - origin)
+            stop = max(first, stop)
             taps[a], cells[a] = slice(first, stop), slice(origin + first, origin + stop)
-        if where is None or is_selected(where, x, corner, window, axis):
+        if where is None or is_selected(where, x, corner, window, axis, periodic):
             terms.append((tuple(cells), tile[tuple(taps)], tuple(taps)))
-    return oracle.merge(terms, tuple(shape), tile.dtype, reduce, weights, 0)
+    return oracle.merge(terms, tuple(shape), tile.dtype, reduce, weights, empty)
 
 
 def random_case(rng):

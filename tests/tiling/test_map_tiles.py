@@ -125,8 +125,8 @@ def test_a_function_may_scale_down_and_change_the_other_axes():
 
     x = image(3, 22, 20)
     assert_same(rs.map_tiles(pool, x, (8, 8), overlap=4), pool(x))
-    with pytest.raises(rs.ShapeError, match=r"axis 1.*one is 15"):
-        rs.map_tiles(pool, image(3, 23, 20), (8, 8), overlap=4)
+    with pytest.raises(rs.ShapeError, match=r"axis 1.*one is 5"):
+        rs.map_tiles(pool, x, (8, 8), overlap=(3, 4))
 
 
 def test_weights_of_the_window_follow_a_scale_or_a_crop():

@@ -45,7 +45,7 @@ def random_case(rng):
     fn, x, options, _ = tiled.random_case(rng)
     if x.size:
         options |= {"mode": [rng.choice(MODES) for _ in options["axis"]], "fill": rng.choice([0, 7])}
-        options["edge"] = rng.choice([options["edge"], "pad"])
+        options |= {"edge": rng.choice([options["edge"], "pad"]), "empty": rng.choice([0, 9])}
         if rng.random() < 0.5:
             shape = [rng.randint(1, x.shape[axis]) for axis in options["axis"]]
             options["where"] = np.random.default_rng(rng.randrange(99)).random(shape) < rng.choice([0.03, 0.3])

@@ -6,7 +6,7 @@ totals become the result.
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +35,14 @@ class Blend:
     """How windows of `dtype` are merged by `reduce`.
 
     Where the totals `may_overflow`, the caller scales the weights by `ops.headroom`, or gives each window a `share`.
+    A mean of floats that `skips_nan` has a second total: the weight of the values that are not NaN.
     """
 
     dtype: DType
     reduce: str
     weighted: bool
     share: float = 1.0
+    skips_nan: bool = False
 
     def check(self, op: str) -> None:
         choice(self.reduce, REDUCTIONS, op, "reduce")
@@ -64,6 +66,12 @@ class Blend:
 
     @property
     def totals(self) -> list[Total]:
+        if self.skips_nan:
+            (plain,) = replace(self, skips_nan=False).totals
+            return [
+                plain._replace(term=lambda x, weights: plain.term(_unless_nan(x, x), weights)),
+                Total("sum", self.weight_dtype, lambda x, weights: _weighted(_known(x, self.weight_dtype), weights)),
+            ]
         if not self._splits:
             reduce = "sum" if self.reduce == "mean" else self.reduce
             return [Total(reduce, self._wide, lambda x, weights: _weighted(self._shared(cast(x, self._wide)), weights))]
@@ -81,6 +89,8 @@ class Blend:
 
     def mean(self, totals: Sequence[Node], weight: Node, fill: object) -> Node:
         """The mean, given each cell's total `weight`, or its number of windows. Where that is 0, `fill`."""
+        if self.skips_nan:
+            return unless_zero(weight, replace(self, skips_nan=False).mean(totals[:1], totals[1], np.nan), fill)
         weight = broadcast(weight, totals[0].shape)
         divisor = unless_zero(weight, weight, 1)
         if is_inexact(self.dtype):
@@ -130,7 +140,17 @@ def window_weights(name: str, window: Sequence[int]) -> Array:
 def unless_zero(test: Node, x: Node, otherwise: object) -> Node:
     """`x`, but `otherwise` where `test` is zero."""
     zero = apply("equal", broadcast(test, x.shape), full(x.shape, test.dtype))
-    return apply("where", zero, _like(x, otherwise), x)
+    return apply(
+        "where", zero, broadcast(otherwise, x.shape) if isinstance(otherwise, Node) else _like(x, otherwise), x
+    )
+
+
+def _unless_nan(test: Node, x: Node) -> Node:
+    return apply("where", apply("equal", test, test), x, _like(x, 0))
+
+
+def _known(x: Node, dtype: DType) -> Node:
+    return _unless_nan(x, full(x.shape, dtype, 1))
 
 
 def _weighted(x: Node, weights: Node | None) -> Node:

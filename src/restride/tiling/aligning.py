@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from restride._support.errors import ShapeError
+from restride._support.trees import map_leaves
+from restride.tiling.axes import OutAxis
 from restride.tiling.job import Input, Job
 from restride.tiling.labelled import is_labelled
 from restride.tiling.layout import OP
+from restride.tiling.subarrays import expanded
 
 _BACKWARDS = slice(None, None, -1)
 
@@ -54,17 +57,29 @@ def aligned_mask(where: Any, xs: Sequence[Any], names: Sequence[Hashable] | None
     return _transposed(_picked(where, _orders(where, _indexes(xs), names, "where")), names)
 
 
-def aligned_out(out: Any, xs: Sequence[Any], job: Job) -> Any:
+def aligned_outs(out: Any, out_axis: Any, xs: Sequence[Any], job: Job) -> Any:
+    """`out`, nested as it is, with each array as `_aligned_out` gives it."""
+    if isinstance(out, dict) and isinstance(out_axis, dict):
+        return {key: aligned_outs(item, out_axis.get(key), xs, job) for key, item in out.items()}
+    if isinstance(out, tuple | list) and isinstance(out_axis, tuple) and len(out) == len(out_axis):
+        return [aligned_outs(item, entry, xs, job) for item, entry in zip(out, out_axis)]
+    shared = out_axis if isinstance(out_axis, OutAxis) else None
+    return map_leaves(lambda array: _aligned_out(expanded(array), shared, xs, job), out)
+
+
+def _aligned_out(out: Any, out_axis: OutAxis | None, xs: Sequence[Any], job: Job) -> Any:
     """A view of `out` that is laid out as the result will be."""
     names = tiled_names(xs, job.inputs)
     if names is None or not is_labelled(out):
         return out
     axes_named(out, names, "out=")
     indexes = _indexes(xs)
-    for name, cuts in zip(names, job.named):
-        if name in indexes and out.sizes[name] == cuts.size - 2 * cuts.margin:
+    for position, (name, cuts) in enumerate(zip(names, job.named)):
+        if out_axis and out_axis.entries[position] is None:  # its labels are those of tiles
+            indexes.pop(name, None)
+        elif name in indexes and out.sizes[name] == cuts.size - 2 * cuts.margin:
             indexes[name] = indexes[name][cuts.margin : cuts.size - cuts.margin]
-    orders, dims = _orders(out, indexes, names, "out="), _dims_of_result(out, xs, job, names)
+    orders, dims = _orders(out, indexes, names, "out="), _dims_of_result(out, out_axis, xs, job, names)
     moved = [*orders, *[name for name, own in zip(dims, out.dims) if name != own]]
     for name in moved:
         if out.chunks is not None or isinstance(orders.get(name), np.ndarray):  # xarray would give a copy
@@ -72,8 +87,17 @@ def aligned_out(out: Any, xs: Sequence[Any], job: Job) -> Any:
     return _transposed(_picked(out, orders), dims)
 
 
-def _dims_of_result(out: Any, xs: Sequence[Any], job: Job, names: Sequence[Hashable]) -> Sequence[Hashable]:
-    axes = job.axes_of(out.ndim)
+def _dims_of_result(
+    out: Any, out_axis: OutAxis | None, xs: Sequence[Any], job: Job, names: Sequence[Hashable]
+) -> Sequence[Hashable]:
+    axes = job.axes_of(out.ndim) if out_axis is None else out_axis.placed(out.ndim, job.inputs[0].axes)
+    if out_axis is not None and job.finish is not None and out.ndim == len(names):
+        # The rank before `finish` is not known yet. Any rank puts the tiled axes in the same order, or none does.
+        ranks = range(out.ndim, out.ndim + 8)
+        orders = {tuple(np.argsort(a)) for rank in ranks if (a := out_axis.placed(rank, job.inputs[0].axes))}
+        if len(orders) != 1:
+            raise ShapeError(f"{OP}: with finish and this out_axis, pass the .data of a labelled out=")
+        return [names[position] for position in orders.pop()]
     if axes is None:  # no result has this rank, which is reported with its shape
         return out.dims
     if job.finish is not None and np.argsort(axes).tolist() != job.order and out.ndim == len(names):

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array, DType
+from restride._support.dtypes import Array
 from restride._support.errors import ShapeError
 from restride._support.kinds import is_from
 from restride._support.trees import leaves_of
 from restride.arrays import adapter, is_array
-from restride.frontend.functions import pad
 from restride.frontend.tensor import Tensor, as_array, to_nodes
 from restride.graph import Source
-from restride.ops.arguments import integers, several_axes
+from restride.ops.arguments import integer, integers, several_axes
 from restride.ops.padding import modes_for
 from restride.tiling import aligning, files
-from restride.tiling.job import Input, axes_at_rank, for_each, nested_like
+from restride.tiling.job import Input, axes_at_rank, for_each, nested_like, one_value
 from restride.tiling.labelled import is_labelled, numbered
 from restride.tiling.layout import OP, Cuts
 from restride.tiling.masks import selected_tiles
@@ -57,11 +56,19 @@ def counts_from_the_end(axis: Any) -> bool:
     return axis is None or all(not isinstance(item, str) and item < 0 for item in np.ravel(np.array(axis, object)))
 
 
-def with_modes(cuts: Sequence[Cuts], mode: Any, rank: int) -> list[Cuts]:
+def with_modes(cuts: Sequence[Cuts], mode: Any, rank: int, has_seams: bool) -> list[Cuts]:
     """`mode` has one entry for all axes, for each tiled one, or for each axis of the array."""
     if isinstance(mode, tuple | list) and len(mode) == rank != len(cuts):
         mode = [mode[axis.axis] for axis in cuts]
-    return [axis._replace(mode=name) for axis, name in zip(cuts, modes_for(mode, len(cuts), OP))]
+    cuts = [axis._replace(mode=name) for axis, name in zip(cuts, modes_for(mode, len(cuts), OP))]
+    return [axis.around() if axis.mode == "wrap" and not has_seams else axis for axis in cuts]
+
+
+def at_least_one(value: Any, name: str) -> int:
+    count: Any = integer(value, OP, name)
+    if count < 1:
+        raise ShapeError(f"{OP}: {name} must be at least 1, not {count}")
+    return count
 
 
 def checked_inputs(xs: Sequence[Any], nesting: Any, cuts: Sequence[Cuts], axis: Any, fill: Any) -> list[Input]:
@@ -81,20 +88,8 @@ def checked_inputs(xs: Sequence[Any], nesting: Any, cuts: Sequence[Cuts], axis: 
                 f"{OP}: the arrays of x must agree on the tiled axes{f' {names}' if names else ''}, "
                 f"of extents {sizes}, but are {shapes}"
             )
-        inputs.append(Input(len(shape), axes, _fill_of(value, dtype)))
+        inputs.append(Input(len(shape), axes, one_value(value, dtype, "fill")))
     return inputs
-
-
-def _fill_of(value: Any, dtype: DType) -> Array:
-    if value is None or (type(value) is int and value == 0):
-        return np.zeros((), dtype)
-    if np.ndim(value) and not dtype.names:
-        raise ShapeError(f"{OP}: fill must be one value for each array, not {value!r}")
-    try:
-        return np.asarray(pad(np.zeros(0, dtype), (1, 0), constant_values=value)).reshape(())
-    except (TypeError, ValueError, OverflowError) as error:
-        error.add_note(f"{OP}: this is about fill={value!r}")
-        raise
 
 
 def checked_flips(flips: Any, cuts: Sequence[Cuts], x: Any) -> list[int]:

@@ -31,19 +31,19 @@ class Lane:
         self._seconds = self._longest = 0.0
         self._failure: BaseException | None = None
 
-    def ahead(self, read: Callable[[Item], Result], items: Iterable[Item], size: int) -> Iterator[tuple[Item, Result]]:
-        """Each item with what `read` gives for it, which is about `size` bytes."""
+    def ahead(self, read: Callable[[Item], Result], items: Iterable[Item], size: int) -> Iterator[Result]:
+        """What `read` gives for each item, which is about `size` bytes."""
         depth = min(max(QUEUE_BYTES // max(size, 1), 1), _MOST_AHEAD)
-        waiting: deque[tuple[Item, Future[Result]]] = deque()
+        waiting: deque[Future[Result]] = deque()
         for item in items:
             if self._executor is None:
-                yield item, self._timed(read, item)
+                yield self._timed(read, item)
                 continue
-            waiting.append((item, self._executor.submit(contextvars.copy_context().run, self._run, read, item)))
+            waiting.append(self._executor.submit(contextvars.copy_context().run, self._run, read, item))
             if len(waiting) > depth:
-                yield waiting[0][0], waiting.popleft()[1].result()
+                yield waiting.popleft().result()
         while waiting:
-            yield waiting[0][0], waiting.popleft()[1].result()
+            yield waiting.popleft().result()
 
     def behind(self, write: Callable[[], None], size: int) -> None:
         """Run `write` sooner or later. It holds `size` bytes until then. An earlier one's error is raised here."""

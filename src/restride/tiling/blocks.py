@@ -11,6 +11,8 @@ from restride.tiling.layout import Places
 
 # A block of this size stays in the cache from its division until `finish` has read it.
 BLOCK_BYTES = 4 << 20
+# From this size on, a kernel's call costs little beside its work, and blocks are as small as the strides allow.
+_WORTH_A_CALL_BYTES = 512 << 10
 _LARGEST_CHUNK_BYTES = 256 << 20
 _MOST_BLOCKS_ACROSS_A_TILE = 3
 
@@ -73,6 +75,8 @@ def block_periods(places: Sequence[Places], cell_bytes: int, chunks: Sequence[in
         chunks = None
     units = chunks or [axis.stride for axis in places]
     least = [_rounded_up(max(axis.extent // _MOST_BLOCKS_ACROSS_A_TILE, 1), unit) for axis, unit in zip(places, units)]
+    if chunks is None and any(axis.overlaps for axis in places) and is_large(places, cell_bytes):
+        return least
     periods = [_rounded_up(places[0].extent, units[0]), *[max(axis.size, 1) for axis in places[1:]]]
     while math.prod(min(period, axis.size) for period, axis in zip(periods, places)) * cell_bytes > BLOCK_BYTES:
         divisible = [at for at, period in enumerate(periods) if period > least[at]]
@@ -81,6 +85,11 @@ def block_periods(places: Sequence[Places], cell_bytes: int, chunks: Sequence[in
         at = max(divisible, key=lambda at: periods[at] / places[at].extent)
         periods[at] = max(periods[at] // 2 // units[at] * units[at], least[at])
     return periods
+
+
+def is_large(places: Sequence[Places], cell_bytes: int) -> bool:
+    """Whether tiles are best merged stride by stride, in the fewest passes, rather than in the fewest calls."""
+    return math.prod(min(axis.stride, axis.size) for axis in places) * cell_bytes >= _WORTH_A_CALL_BYTES
 
 
 def _rounded_up(extent: int, unit: int) -> int:

@@ -7,15 +7,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from restride._support.dtypes import INT64
 from restride._support.reductions import identity_of
 from restride.ops import headroom
 from restride.ops.blending import Blend
 from restride.tiling import shelf, steps
-from restride.tiling.blocks import Blocks, Piece, block_periods
+from restride.tiling.blocks import Blocks, Piece, block_periods, is_large
 from restride.tiling.coverage import Coverage
 from restride.tiling.job import Product
-from restride.tiling.layout import OP, extents_of, replaced, spread
+from restride.tiling.layout import Box, extents_of, replaced, shifted, spread
 from restride.tiling.steps import Resolution, Step
 from restride.tiling.workspace import Workspace
 from restride.tiling.writing import Writer
@@ -27,7 +29,10 @@ class Canvas:
     """Merges the tiles of one result, which come in C order, and gives each complete block to `writer`.
 
     A block has totals only from its first tile to its last. A first tile that covers it needs no cleared totals, and
-    a last one is merged in the pass that writes the block. Rows before `start` on the first tiled axis are left alone.
+    a last one is merged in the pass that writes the block. Two tiles in a row that cover it share one pass. Rows before
+    `start` on the first tiled axis are left alone.
+
+    Small tiles, and those that do not overlap, are merged straight into a new result instead, with one call each.
     """
 
     def __init__(
@@ -35,9 +40,7 @@ class Canvas:
     ) -> None:
         self._workspace, self._writer, self._tile = workspace, writer, product.shape
         self._places = places = product.places
-        weights, runs = product.weights, product.runs
-        blend = Blend(product.dtype, product.reduce, weights is not None)
-        blend.check(OP)
+        blend, weights, runs = product.blend, product.weights, product.runs
         if not blend.weighted and not any(axis.overlaps for axis in places):
             blend = Blend(product.dtype, "last", weighted=False)  # every reduction of one value is that value
         if weights is not None:
@@ -51,10 +54,14 @@ class Canvas:
         self._blend, totals = blend, blend.totals
         has_gaps = runs is not None or not all(axis.covered for axis in places)
         self._weights = None if weights is None else workspace.bare(workspace.bring(weights))
+        self._empty = workspace.bare(workspace.bring(product.empty))
+        is_zero = product.empty.tobytes() == np.zeros((), product.dtype).tobytes()
         self._coverage = None
-        if blend.reduce == "mean" or (blend.reduce in ("max", "min") and has_gaps):
-            dtype = blend.weight_dtype if blend.reduce == "mean" else INT64
-            self._coverage = Coverage(workspace, places, len(self._tile), self._weights, dtype, runs)
+        if blend.reduce == "mean":
+            self._coverage = Coverage(workspace, places, len(self._tile), self._weights, blend.weight_dtype, runs)
+        elif has_gaps and (blend.reduce in ("max", "min") or not is_zero):
+            self._coverage = Coverage(workspace, places, len(self._tile), None, INT64, runs)
+        self._needs_clearing = has_gaps or blend.reduce != "last"
         self._dtypes = [total.dtype for total in totals]
         self._identities = [workspace.bring(identity_of(total.reduce, total.dtype)) for total in totals]
         self._merges = [Step(steps.merged, blend, position) for position in range(len(totals))]
@@ -67,16 +74,49 @@ class Canvas:
         budget = max(shelf.MEMORY_BYTES, around_a_tile * cell_bytes) if writer.has_out else math.inf
         self._shelf = shelf.Shelf(workspace, budget, cleanup)
 
-    def add(self, index: Sequence[int], tile: Any) -> None:
-        """Merge the tile that is number `index[a]` on each tiled axis. It is None if it did not run."""
-        written = set()
-        if tile is not None:
-            tile = self._workspace.bare(tile)
-            for pieces in itertools.product(*[axis.pieces(at) for axis, at in zip(self.blocks, index)]):
-                block = tuple([piece.block for piece in pieces])
-                if self._merge(block, pieces, tile):
-                    written.add(block)
-        for block in itertools.product(*[axis.completed_by(at) for axis, at in zip(self.blocks, index)]):
+        self._result = None
+        is_direct = blend.reduce == "last" or not is_large(places, cell_bytes)
+        if is_direct and self._dtypes == [product.dtype] and product.is_plain:  # autograd would copy it for each
+            self._result = writer.new_result
+        if self._result is not None and self._needs_clearing:
+            workspace.update(self._result, ..., Step(steps.filled, tuple(self._result.shape)), *self._identities)
+        last = places[-1]
+        self.may_wait = self._result is None and product.is_plain and blend.reduce != "last"
+        """Whether a tile that lasts may be left until the next one comes."""
+        self.may_wait &= last.extent >= last.stride + periods[-1]
+        self._waiting: dict[tuple[int, ...], list[Any]] = {}
+        """For some blocks, the terms of the latest tile."""
+
+    def add(self, index: Sequence[int], tile: Any, lasts: bool = False) -> None:
+        """Merge the tile that is number `index[a]` on each tiled axis. It is None if it did not run.
+
+        A tile that `lasts` keeps its values until the next has been added.
+        """
+        completed = list(itertools.product(*[axis.completed_by(at) for axis, at in zip(self.blocks, index)]))
+        tile = None if tile is None else self._workspace.bare(tile)
+        if self._result is not None:
+            self._add_directly(self._result, index, tile, completed)
+            return
+        waiting, self._waiting, written = self._waiting, {}, set()
+        lasts = lasts and self.may_wait and type(tile) is np.ndarray
+        along = [] if tile is None else [axis.pieces(at) for axis, at in zip(self.blocks, index)]
+        for pieces in itertools.product(*along) if along else ():
+            block = tuple([piece.block for piece in pieces])
+            terms, earlier = self._terms(tile, [piece.taps for piece in pieces]), waiting.pop(block, [])
+            if not all(piece.is_whole for piece in pieces):
+                if earlier:
+                    self._merge(block, None, earlier)
+                self._merge(block, pieces, terms)
+            elif all(piece.is_last for piece in pieces):
+                self._write(block, self._shelf.take(block), earlier + terms)
+                written.add(block)
+            elif lasts and not earlier and not pieces[-1].is_last:
+                self._waiting[block] = terms
+            else:
+                self._merge(block, None, earlier + terms)
+        for block, terms in waiting.items():
+            self._merge(block, None, terms)
+        for block in completed:
             if block not in written:
                 self._write(block, self._shelf.take(block), [])
 
@@ -85,41 +125,54 @@ class Canvas:
         self._shelf.pool.clear()
         return self._writer.result()
 
-    def _merge(self, block: tuple[int, ...], pieces: Sequence[Piece], tile: Any) -> bool:
-        """Whether the block was written too."""
-        rank = len(self._tile)
-        key = spread(rank, self._places, [piece.cells for piece in pieces], _ALL)
-        taps = spread(rank, self._places, [piece.taps for piece in pieces], _ALL)
-        terms = [tile[taps]] if self._weights is None else [tile[taps], self._weights[taps]]
-        is_whole = all(piece.is_whole for piece in pieces)
+    def _key(self, cells: Sequence[slice]) -> Box:
+        return spread(len(self._tile), self._places, cells, _ALL)
+
+    def _terms(self, tile: Any, taps: Sequence[slice]) -> list[Any]:
+        key = self._key(taps)
+        return [tile[key]] if self._weights is None else [tile[key], self._weights[key]]
+
+    def _add_directly(self, result: Any, index: Sequence[int], tile: Any, completed: Sequence[tuple[int, ...]]) -> None:
+        cells = [slice(axis.low.item(at), axis.high.item(at)) for axis, at in zip(self._places, index)]
+        if tile is not None and all(extents_of(cells)):
+            taps = [shifted(span, axis.origins.item(at)) for span, axis, at in zip(cells, self._places, index)]
+            self._workspace.update(result, self._key(cells), self._merges[0], None, *self._terms(tile, taps))
+        for box in map(self._box, completed) if self._coverage else ():
+            step = Step(steps.resolved, self._resolution(box, 0), self._blend.dtype)
+            self._workspace.update(result, self._key(box), step, None, *self._weight_of(box))
+
+    def _merge(self, block: tuple[int, ...], pieces: Sequence[Piece] | None, terms: Sequence[Any]) -> None:
+        """Without `pieces`, the terms cover the block."""
         totals = self._shelf.take(block)
-        if is_whole and all(piece.is_last for piece in pieces):
-            self._write(block, totals, terms)
-            return True
-        if totals is None and is_whole:
+        if totals is None and (pieces is None or not self._needs_clearing):
             totals, running = self._allocated(block), self._identities
         else:
             totals = totals or self._cleared(block)
             running = [None] * len(totals)
+        key = ... if pieces is None else self._key([piece.cells for piece in pieces])
         for step, total, before in zip(self._merges, totals, running):
             self._workspace.update(total, key, step, before, *terms)
         self._shelf.put(block, totals)
-        return False
 
     def _write(self, block: tuple[int, ...], totals: Sequence[Any] | None, terms: Sequence[Any]) -> None:
-        box = tuple([axis.cells(at) for axis, at in zip(self.blocks, block)])
-        operands = [
-            *(totals or self._identities),
-            *terms,
-            *(self._coverage.factors(box) if self._coverage else ()),
-        ]
-        resolution = Resolution(self._blend, replaced(self._tile, self._places, extents_of(box)), bool(terms))
-        self._writer.write(box, resolution, operands, is_blank=totals is None and not terms)
-        self._shelf.pool.recycle(totals or ())
+        box = self._box(block)
+        operands = [*(totals or self._identities), *terms, *self._weight_of(box)]
+        is_blank = totals is None and not terms
+        if not self._writer.write(box, self._resolution(box, len(terms)), operands, is_blank):
+            self._shelf.pool.recycle(totals or ())
+
+    def _box(self, block: tuple[int, ...]) -> Box:
+        return tuple([axis.cells(at) for axis, at in zip(self.blocks, block)])
+
+    def _resolution(self, box: Box, terms: int) -> Resolution:
+        return Resolution(self._blend, replaced(self._tile, self._places, extents_of(box)), terms)
+
+    def _weight_of(self, box: Box) -> list[Any]:
+        """The last operands of `steps.resolved`."""
+        return [self._empty, *self._coverage.factors(box)] if self._coverage else []
 
     def _allocated(self, block: tuple[int, ...]) -> list[Any]:
-        extents = extents_of([axis.cells(at) for axis, at in zip(self.blocks, block)])
-        shape = replaced(self._tile, self._places, extents)
+        shape = replaced(self._tile, self._places, extents_of(self._box(block)))
         return [self._shelf.pool.empty(shape, dtype) for dtype in self._dtypes]
 
     def _cleared(self, block: tuple[int, ...]) -> list[Any]:

@@ -12,10 +12,11 @@ import numpy as np
 from restride._support.kinds import is_from
 from restride.tiling import streams
 from restride.tiling.layout import OP
+from restride.tiling.missing import unmasked
 from restride.tiling.subarrays import Subarrays, expanded
 from restride.tiling.tiff import tiff_array
 
-_GROUPS = [("h5py", "Group"), ("zarr", "Group"), ("netCDF4", "Dataset"), ("xarray", "Dataset")]
+_GROUPS = [("h5py", "Group"), ("zarr", "Group"), ("netCDF4", "Dataset")]
 
 
 def array_in(value: Any, cleanup: ExitStack) -> Any:
@@ -36,7 +37,7 @@ def array_in(value: Any, cleanup: ExitStack) -> Any:
         value = value.series[0]
     if is_from(value, "tifffile", "TiffPageSeries", "TiffPage", "TiffFrame"):
         return tiff_array(value, cleanup)
-    return expanded(value)
+    return unmasked(expanded(value))
 
 
 def is_compressed_stream(array: Any) -> bool:
@@ -62,6 +63,20 @@ def chunk_shape(array: Any, *, writing: bool) -> Sequence[int] | None:
         return None
     # Dask and xarray list the extent of every chunk on each axis.
     return [max(int(np.max(extent)), 1) for extent in chunks]
+
+
+def fixed_extents(array: Any) -> list[int | None]:
+    """The shape, with None for an unlimited netCDF dimension, which grows as it is written."""
+    if is_from(array, "netCDF4", "Variable"):
+        return [None if dimension.isunlimited() else len(dimension) for dimension in array.get_dims()]
+    return list(array.shape)
+
+
+def packing_step(array: Any) -> float:
+    """The distance between the floats that a packed netCDF variable can hold, and otherwise 0."""
+    if not is_from(array, "netCDF4", "Variable") or np.dtype(array.dtype).kind not in "iu":
+        return 0.0
+    return abs(float(getattr(array, "scale_factor", hasattr(array, "add_offset"))))
 
 
 def uses_hdf5(array: Any) -> bool:

@@ -4,25 +4,57 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from restride._support.dtypes import Array, DType
+import numpy as np
+
+from restride._support.dtypes import Array, DType, is_inexact
 from restride._support.errors import ShapeError
 from restride._support.trees import leaves_of, map_leaves
-from restride.arrays import describe, is_array
+from restride.arrays import is_array
+from restride.frontend.functions import pad
 from restride.frontend.tensor import Tensor
-from restride.tiling.layout import OP, Cuts, Places, place
+from restride.ops.blending import Blend
+from restride.tiling.axes import OutAxis
+from restride.tiling.layout import OP, Box, Cuts, Places, place, place_one_cell
 from restride.tiling.weights import WEIGHTED, tile_weights
 
 
+class Form(NamedTuple):
+    """One of the arrays that the function makes of a tile, with an axis of extent 1 for each None in its `out_axis`.
+
+    `axes` are the tiled ones, in the caller's order. `like` is the number of the input that it takes after.
+    """
+
+    shape: tuple[int, ...]
+    dtype: DType
+    axes: Sequence[int]
+    out_axis: OutAxis | None
+    like: int
+    is_plain: bool = True
+    """Whether it is only bytes on the host, with no part in autograd."""
+
+    def has_one_cell(self, position: int) -> bool:
+        """Whether a tile gives one value along that entry of `axes`."""
+        return self.out_axis is not None and self.out_axis.entries[position] is None
+
+
 class Product(NamedTuple):
-    """One of the arrays that the function makes of a tile: where it lands, and how it is merged and finished."""
+    """One of those arrays: where it lands, and how it is merged and finished."""
 
     shape: tuple[int, ...]
     dtype: DType
     places: Sequence[Places]
-    reduce: str
+    blend: Blend
     weights: Array | None
     finish: Callable[[Any], Any] | None
     runs: Array | None
+    empty: Array
+    is_plain: bool
+
+    def within(self, cells: Sequence[range]) -> tuple[Box, "Product"]:
+        """The tiles that land on a box of the result, and the product whose result is that box alone."""
+        tiles = tuple([axis.touching(span) for axis, span in zip(self.places, cells)])
+        places = [axis.within(span) for axis, span in zip(self.places, cells)]
+        return tiles, self._replace(places=places, runs=None if self.runs is None else self.runs[tiles])
 
 
 class Input(NamedTuple):
@@ -52,6 +84,9 @@ class Job(NamedTuple):
     runs: Array | None
     positions: bool
     flips: Sequence[int]
+    out_axis: Any
+    empty: Any
+    workers: int
 
     @property
     def order(self) -> list[int]:
@@ -75,25 +110,57 @@ class Job(NamedTuple):
         like = next((given.axes for given in self.inputs if given.rank == rank), None)
         return like or axes_at_rank(self.inputs[0], rank, self.counts_from_the_end)
 
-    def products(self, results: Any) -> list[Product]:
-        """From what the function returned for one batch."""
-        options = zip(
-            leaves_of(results), for_each(self.reduce, results, "reduce"), for_each(self.finish, results, "finish")
-        )
-        return [self._product(*option) for option in options]
+    def grain(self, forms: Sequence[Form]) -> list[int]:
+        """For each of `named`, what a tile's start must be a multiple of to land on a whole cell of every result."""
+        return [
+            math.lcm(*[axis.grain(form.shape[form.axes[at]]) for form in forms if not form.has_one_cell(at)])
+            for at, axis in enumerate(self.named)
+        ]
 
-    def _product(self, tiles: Any, reduce: str | None, finish: Callable[[Any], Any] | None) -> Product:
-        (_, *shape), dtype = describe(tiles)
-        axes, reduce = self.axes_of(len(shape)), reduce or "mean"
-        assert axes is not None
-        places = [place(axis, shape[axis.axis]) for axis in self.cuts(axes)]
+    def on_grain(self, grain: Sequence[int]) -> "Job":
+        return self._replace(named=[axis.on_grain(cells) for axis, cells in zip(self.named, grain)])
+
+    def products(self, nesting: Any, forms: Sequence[Form]) -> list[Product]:
+        """`nesting` is that of the function's results."""
+        options = [for_each(getattr(self, name), nesting, name) for name in ("reduce", "finish", "empty")]
+        return [self._product(*option) for option in zip(forms, *options)]
+
+    def _product(self, form: Form, reduce: str | None, finish: Callable[[Any], Any] | None, empty: Any) -> Product:
+        shape, dtype, axes, *_ = form
+        reduce = reduce or "mean"
+        places = [
+            place_one_cell(axis) if form.has_one_cell(at) else place(axis, shape[axis.axis])
+            for at, axis in zip(self.order, self.cuts(axes))
+        ]
         if reduce == "last" and self.runs is None:
             places = [axis.without_overlap() for axis in places]
         weights = None
         if self.weights is not None and reduce in WEIGHTED:
             named = [cuts._replace(axis=axis) for cuts, axis in zip(self.named, axes)]
             weights = tile_weights(self.weights, named, [shape[axis] for axis in axes], len(shape))
-        return Product(tuple(shape), dtype, places, reduce, weights, finish, self.runs)
+        blend = blend_for(reduce, dtype, weights is not None)
+        blend.check(OP)
+        empty = one_value(empty, dtype, "empty")
+        return Product(shape, dtype, places, blend, weights, finish, self.runs, empty, form.is_plain)
+
+
+def blend_for(reduce: str, dtype: DType, weighted: bool) -> Blend:
+    if reduce == "nanmean":
+        return Blend(dtype, "mean", weighted, skips_nan=is_inexact(dtype))
+    return Blend(dtype, reduce, weighted)
+
+
+def one_value(value: Any, dtype: DType, name: str) -> Array:
+    """The argument called `name`, as `pad` would take it for an array of `dtype`."""
+    if value is None or (type(value) is int and value == 0):
+        return np.zeros((), dtype)
+    if np.ndim(value) and not dtype.names:
+        raise ShapeError(f"{OP}: {name} must be one value for each array, not {value!r}")
+    try:
+        return np.asarray(pad(np.zeros(0, dtype), (1, 0), constant_values=value)).reshape(())
+    except (TypeError, ValueError, OverflowError) as error:
+        error.add_note(f"{OP}: this is about {name}={value!r}, for an array of {dtype}")
+        raise
 
 
 def axes_at_rank(first: Input, rank: int, counts_from_the_end: bool) -> list[int] | None:
@@ -131,7 +198,7 @@ def nested_like(structure: Any, leaves: Sequence[Any]) -> Any:
 
 
 def outs_for(out: Any, results: Any) -> list[Any]:
-    if is_array(out) and not is_array(results):
+    if is_array(out) and isinstance(results, tuple | list | dict):
         raise TypeError(f"{OP}: out= is one array, and fn returned {outline(results)}")
     return for_each(out, results, "out=")
 
@@ -143,12 +210,3 @@ def returned_array(value: Any, name: str) -> Any:
         others = ", or a tuple or dict of them" if name == "fn" else ""
         raise TypeError(f"{OP}: {name} must return one array{others}, not a {type(value).__name__}")
     return value
-
-
-def check_rank(job: Job, given: tuple[int, ...], result: tuple[int, ...], is_nested: bool) -> None:
-    """Only among several arrays may a result have another rank than the input."""
-    fits = job.axes_of(len(result) - 1) is not None if is_nested else len(result) == len(given)
-    if not fits or result[0] != given[0]:
-        raise ShapeError(
-            f"{OP}: fn turned a batch of shape {given} into {result}; it must keep the rank and the number of tiles"
-        )

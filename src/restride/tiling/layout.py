@@ -1,5 +1,6 @@
 """Where tiles are cut from the input, and where what becomes of them lands in the result. One axis at a time."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,20 +17,60 @@ Box: TypeAlias = tuple[slice, ...]
 
 
 class Cuts(NamedTuple):
-    """The tiles on one axis of the input. What lies outside `size` is padded by `mode`."""
+    """The tiles on one axis of the input. What lies outside `size` is padded by `mode`.
+
+    On a periodic axis, a tile that lies across the ends is listed twice, first with a start that is `size` lower.
+    """
 
     axis: int
     size: int
     window: int
+    overlap: int
     margin: int
     starts: Array
     mode: str = "constant"
+    is_periodic: bool = False
+
+    @property
+    def stride(self) -> int:
+        return self.window - self.overlap
+
+    @property
+    def fits_one_tile(self) -> bool:
+        """Whether one tile keeps all of the axis, and sees past its ends."""
+        return self.size < self.window and self.size <= self.window - 2 * self.margin
+
+    def around(self) -> "Cuts":
+        """The tiles of an axis whose ends meet. They go all the way round, so the ends are like any other place."""
+        kept = self.window - 2 * self.margin
+        if not self.overlap or not self.size:
+            return self
+        if self.fits_one_tile:
+            return self._replace(is_periodic=True)
+        firsts = np.arange(0, self.size, self.stride)
+        starts = np.concatenate([firsts[firsts + kept > self.size] - self.size, firsts]) - self.margin
+        return self._replace(starts=starts, is_periodic=True)
+
+    def crops(self, extent: int) -> bool:
+        """Whether a function that turns the window into `extent` cells has cropped the margin itself."""
+        return bool(self.margin) and extent == self.window - 2 * self.margin
+
+    def grain(self, extent: int) -> int:
+        """The fewest cells that such a function turns into a whole number of cells."""
+        return 1 if self.crops(extent) or not extent else self.window // math.gcd(self.window, extent)
+
+    def on_grain(self, grain: int) -> "Cuts":
+        """With a last tile that was shifted or centred moved outward to a multiple of `grain`."""
+        if self.is_periodic and not self.fits_one_tile:
+            return self
+        return self._replace(starts=np.append(self.starts[:-1], ceil_div(int(self.starts[-1]), grain) * grain))
 
     def reach(self, start: int, stop: int) -> "Reach":
         """How to make the cells from `start` to `stop`, which may pass the border."""
         first, before, after = max(start, 0), max(-start, 0), max(stop - self.size, 0)
-        if first and after and self.mode == "wrap":
-            return Reach((slice(first, self.size), slice(0, after)), (0, 0), 0)
+        if self.mode == "wrap" and (before or after) and (start > 0 or stop < self.size):
+            turns = range(start // self.size * self.size, stop, self.size)
+            return Reach(tuple([slice(max(start - at, 0), min(stop - at, self.size)) for at in turns]), (0, 0), 0)
         mirrored = max(self.size - after - 1, 0) if after and self.mode in ("reflect", "symmetric") else first
         skipped = max(first - mirrored, 0)
         return Reach((slice(first - skipped, min(stop, self.size)),), (before, after), skipped)
@@ -82,7 +123,7 @@ class Places(NamedTuple):
 
     @property
     def stride(self) -> int:
-        return int(self.origins[1] - self.origins[0]) if len(self.origins) > 1 else self.extent
+        return int(np.diff(self.origins).max()) if len(self.origins) > 1 else self.extent
 
     def without_overlap(self) -> "Places":
         """Each cell left to the last tile that keeps it."""
@@ -120,10 +161,11 @@ def _cut(edge: str, axis: int, size: int, window: int, overlap: Any, margin: int
             "the margin must not be negative, and the overlap must be at least twice the margin"
         )
     if size < window:
-        return Cuts(axis, size, window, margin, np.array([-((window - size) // 2)]))
+        return Cuts(axis, size, window, window - stride, margin, np.array([-((window - size) // 2)]))
     steps = (size - window) // stride if edge == "drop" else ceil_div(size - window, stride)
     starts = np.arange(steps + 1) * stride
-    return Cuts(axis, size, window, margin, starts.clip(max=size - window) if edge == "shift" else starts)
+    starts = starts.clip(max=size - window) if edge == "shift" else starts
+    return Cuts(axis, size, window, window - stride, margin, starts)
 
 
 def _stride(axis: int, window: int, overlap: Any) -> int:
@@ -140,8 +182,10 @@ def _stride(axis: int, window: int, overlap: Any) -> int:
 
 def place(cuts: Cuts, extent: int) -> Places:
     """Where tiles land, given the `extent` that the function turns a window into."""
-    axis, size, window, margin, starts, _ = cuts
-    if margin and extent == window - 2 * margin:
+    axis, size, window, _, margin, starts, _, is_periodic = cuts
+    if cuts.crops(extent) and is_periodic:
+        origins, low, high = starts + margin, starts + margin, starts + margin + extent
+    elif cuts.crops(extent):
         if size < 2 * margin:
             raise ShapeError(f"{OP}: fn crops a margin of {margin} from each side of axis {axis}, of extent {size}")
         size, origins, low, high = size - 2 * margin, starts, starts, starts + extent
@@ -153,10 +197,18 @@ def place(cuts: Cuts, extent: int) -> Places:
                 f"starts (one is {odd}) and the margin ({margin}) must stay whole numbers of cells"
             )
         origins, margin = starts * extent // window, margin * extent // window
-        low = origins + margin * (starts > 0)
-        high = origins + extent - margin * (starts + window < size)
+        has_border = not is_periodic or cuts.fits_one_tile
+        low = origins + margin * ((starts > 0) | (not has_border))
+        high = origins + extent - margin * ((starts + window < size) | (not has_border))
         size = ceil_div(size * extent, window)
     return Places(axis, size, extent, origins, low.clip(0, size), high.clip(0, size))
+
+
+def place_one_cell(cuts: Cuts) -> Places:
+    """Where tiles land that give one value along the axis. The extra copies on a periodic axis keep nothing."""
+    copies = int(np.count_nonzero(cuts.starts < -cuts.margin)) if len(cuts.starts) > 1 else 0
+    origins = np.arange(len(cuts.starts)) - copies
+    return Places(cuts.axis, len(origins) - copies, 1, origins, origins.clip(min=0), (origins + 1).clip(min=0))
 
 
 def spread(rank: int, axes: Iterable[Cuts | Places], values: Iterable[Any], other: Any) -> tuple[Any, ...]:

@@ -25,15 +25,18 @@ def selected_tiles(mask: Any, cuts: Sequence[Cuts]) -> Array:
     if 0 in shape:
         return selected
     first, *others = map(_cells_under_tiles, cuts, shape)
-    for row, cells in enumerate(first):
-        band = mask[(cells, *[slice(0, extent) for extent in shape[1:]])]
-        found: Any = to_host(band.compute() if isinstance(band, Tensor) else band).any(0)
-        for axis, spans in enumerate(others):
-            found = np.stack([found[(slice(None),) * axis + (span,)].any(axis) for span in spans], axis)
+    for row, parts in enumerate(first):
+        bands = [mask[(cells, *[slice(0, extent) for extent in shape[1:]])] for cells in parts]
+        found: Any = np.any([to_host(b.compute() if isinstance(b, Tensor) else b).any(0) for b in bands], 0)
+        for axis, tiles in enumerate(others):
+            before = (slice(None),) * axis
+            found = np.stack([np.any([found[(*before, s)].any(axis) for s in spans], 0) for spans in tiles], axis)
         selected[row] = found
     return selected
 
 
-def _cells_under_tiles(cuts: Cuts, extent: int) -> list[slice]:
-    starts, stops = cuts.starts.clip(min=0), (cuts.starts + cuts.window).clip(max=cuts.size)
-    return list(map(slice, (starts * extent // cuts.size).tolist(), (-(-stops * extent // cuts.size)).tolist()))
+def _cells_under_tiles(cuts: Cuts, extent: int) -> list[list[slice]]:
+    """For each tile, the spans of a mask of that `extent`. One that crosses a periodic axis's ends has several."""
+    unpadded = cuts if cuts.is_periodic else cuts._replace(mode="constant")
+    tiles = [unpadded.reach(start, start + cuts.window).parts for start in cuts.starts.tolist()]
+    return [[slice(p.start * extent // cuts.size, -(-p.stop * extent // cuts.size)) for p in parts] for parts in tiles]

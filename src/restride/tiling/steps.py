@@ -92,11 +92,17 @@ def added(shape: tuple[int, ...], total: Node, weights: Node) -> Node:
     return apply("add", broadcast(total, shape), broadcast(weights, shape))
 
 
-def merged(blend: Blend, position: int, running: Node, tile: Node, weights: Node | None = None) -> Node:
-    """The total at `position` in the blend's list, after one more tile. Before the first, it may be a scalar."""
+def merged(blend: Blend, position: int, running: Node, *terms: Node) -> Node:
+    """The total at `position` in the blend's list, after more tiles. Before the first, it may be a scalar.
+
+    `terms` are the tiles in order, each followed by its weights if the blend has any.
+    """
     total = blend.totals[position]
-    term = total.term(tile, weights)
-    return term if total.reduce == "last" else apply(COMBINERS[total.reduce], broadcast(running, term.shape), term)
+    for at in range(0, len(terms), 1 + blend.weighted):
+        term = total.term(terms[at], terms[at + 1] if blend.weighted else None)
+        is_last = total.reduce == "last"
+        running = term if is_last else apply(COMBINERS[total.reduce], broadcast(running, term.shape), term)
+    return running
 
 
 def merged_mirror(blend: Blend, position: int, axes: tuple[int, ...], running: Node, tiles: Node) -> Node:
@@ -117,33 +123,34 @@ class Labels(NamedTuple):
 
 
 class Resolution(NamedTuple):
-    """How a block of `shape` gets its values. With `merges`, its last tile is not in the totals yet."""
+    """How a block of `shape` gets its values. So many `terms` of `merged` are not in its totals yet."""
 
     blend: Blend
     shape: tuple[int, ...]
-    merges: bool
+    terms: int
 
 
-def resolved(resolution: Resolution, labels: Labels | None, *operands: Node) -> Node:
-    """A block, from the totals, any last tile and its weights, and then any factors of each cell's weight."""
-    blend, shape, merges = resolution
+def resolved(resolution: Resolution, outcome: Labels | DType, *operands: Node) -> Node:
+    """A block of that dtype, or its labels.
+
+    The operands are the totals and any terms. Where cells have a weight, the value of a cell that has none follows, and
+    then the weight's factors.
+    """
+    blend, shape, terms = resolution
     count = len(blend.totals)
-    first_factor = count + merges * (1 + blend.weighted)
     totals = [
-        merged(blend, position, total, *operands[count:first_factor]) if merges else broadcast(total, shape)
+        broadcast(merged(blend, position, total, *operands[count : count + terms]), shape)
         for position, total in enumerate(operands[:count])
     ]
-    values = _normalised(blend, totals, [broadcast(factor, shape) for factor in operands[first_factor:]])
-    if labels is None:
-        return values
-    return cast(getattr(reducing, labels.function)(values, labels.axis, labels.keepdims), labels.dtype)
+    rest = [broadcast(operand, shape) for operand in operands[count + terms :]]
+    values = _normalised(blend, totals, rest[0], rest[1:]) if rest else cast(totals[0], blend.dtype)
+    if not isinstance(outcome, Labels):
+        return cast(values, outcome)
+    return cast(getattr(reducing, outcome.function)(values, outcome.axis, outcome.keepdims), outcome.dtype)
 
 
-def _normalised(blend: Blend, totals: Sequence[Node], factors: Sequence[Node]) -> Node:
-    """A cell of no weight is 0."""
-    if not factors:
-        return cast(totals[0], blend.dtype)
+def _normalised(blend: Blend, totals: Sequence[Node], empty: Node, factors: Sequence[Node]) -> Node:
     weight = functools.reduce(functools.partial(apply, "multiply"), factors)
     if blend.reduce == "mean":
-        return blend.mean(totals, weight, 0)
-    return unless_zero(weight, cast(totals[0], blend.dtype), 0)
+        return blend.mean(totals, weight, empty)
+    return unless_zero(weight, cast(totals[0], blend.dtype), empty)

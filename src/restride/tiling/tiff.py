@@ -9,6 +9,7 @@ import numpy as np
 from restride._support.dtypes import Array
 from restride._support.errors import import_extra
 from restride.tiling import streams
+from restride.tiling.reserving import reserve
 
 _COPY_BYTES = 4 << 20
 
@@ -33,6 +34,7 @@ def _unpacked(image: Any, offset: int | None) -> Array:
     """The image in a temporary file, after one pass over its stream. Raw cells begin at `offset`."""
     with tempfile.TemporaryFile() as file:
         if offset is None:
+            reserve(file, 0, image.nbytes)
             return image.asarray(out=np.memmap(file, image.dtype, "w+", shape=image.shape))
         # tifffile would read raw cells in one call, for which a decompressor holds them all in memory.
         handle, count = image.parent.filehandle, _COPY_BYTES // image.dtype.itemsize

@@ -13,17 +13,19 @@ from restride.ops.blending import NAMED_WEIGHTS, check_weight_dtype, window_weig
 from restride.runtime import to_host
 from restride.tiling.layout import OP, Cuts, spread
 
-WEIGHTED = ("sum", "mean")
+WEIGHTED = ("sum", "mean", "nanmean")
 
 
 def checked_weights(reductions: Sequence[str], weights: object, rank: int) -> str | Array | None:
     """A name, or an array on the host. This is all that can be checked before the function has run."""
     for reduce in reductions:
-        choice(reduce, REDUCTIONS, OP, "reduce")
+        choice(reduce, (*REDUCTIONS, "nanmean"), OP, "reduce")
     if weights is None:
         return None
     if not any(reduce in WEIGHTED for reduce in reductions):
-        raise ValueError(f"{OP}: weights need reduce='mean' or 'sum', not {' and '.join(map(repr, reductions))}")
+        raise ValueError(
+            f"{OP}: weights need reduce='mean', 'nanmean' or 'sum', not {' and '.join(map(repr, reductions))}"
+        )
     if isinstance(weights, str):
         return choice(weights, NAMED_WEIGHTS, OP, "weights")
     array = to_host(as_array(weights)).copy()

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import DType
+from restride._support.dtypes import DType, is_float
 from restride._support.errors import ShapeError
 from restride.arrays import Stored, adapter, describe
 from restride.arrays.stored import release_pages
 from restride.arrays.writing import store
 from restride.runtime import placement
-from restride.tiling import files, steps
+from restride.tiling import files, space, steps
 from restride.tiling.argmax import search_in
 from restride.tiling.background import Lane
 from restride.tiling.job import Product, returned_array
@@ -24,13 +24,23 @@ from restride.tiling.workspace import Workspace
 _RELEASE_EVERY_BYTES = 8 << 20
 
 
-def check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:
-    placement.check_targets([placement.writable_view(out)], [(shape, dtype)])
+def check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> DType:
+    """The dtype in which `out` takes a result. Floats may have another precision, and an unlimited dimension grows."""
+    view = placement.writable_view(out)
+    if (is_float(view.dtype) and is_float(dtype)) or view.dtype.kind == dtype.kind == "c":
+        dtype = view.dtype
+    if isinstance(view, Stored) and len(view.shape) == len(shape):
+        extents = zip(files.fixed_extents(out), view.shape, shape)
+        view = view._replace(
+            shape=tuple([max(now, wanted) if fixed is None else now for fixed, now, wanted in extents])
+        )
+    placement.check_targets([view], [(shape, dtype)])
+    return dtype
 
 
 def finished_axes(before: tuple[int, ...], after: tuple[int, ...], axes: Sequence[int]) -> Sequence[int]:
     """Where the tiled axes are, once `finish` has turned a slab of shape `before` into one of shape `after`."""
-    found = _axes_in(len(after), len(before), axes)
+    found = axes_at(len(after), len(before), axes)
     if len(after) not in (len(before), len(axes)) or [after[axis] for axis in found] != [before[axis] for axis in axes]:
         raise ShapeError(
             f"{OP}: finish turned a slab of shape {before} into {after}; it must keep the extents of the tiled "
@@ -39,7 +49,8 @@ def finished_axes(before: tuple[int, ...], after: tuple[int, ...], axes: Sequenc
     return found
 
 
-def _axes_in(rank: int, rank_before: int, axes: Sequence[int]) -> Sequence[int]:
+def axes_at(rank: int, rank_before: int, axes: Sequence[int]) -> Sequence[int]:
+    """The tiled axes of a result that has kept its rank, or has only those."""
     return axes if rank == rank_before else [sorted(axes).index(axis) for axis in axes]
 
 
@@ -64,18 +75,25 @@ class Writer:
         self.chunks: list[int] | None = None
         """On each tiled axis, the extent in which storage is best written."""
         if chunks is not None and len(chunks) in (len(product.shape), len(self.axes)):
-            self.chunks = [chunks[axis] for axis in _axes_in(len(chunks), len(product.shape), self.axes)]
+            self.chunks = [chunks[axis] for axis in axes_at(len(chunks), len(product.shape), self.axes)]
 
-    def write(self, box: Box, resolution: Resolution, operands: Sequence[Any], is_blank: bool) -> None:
-        """`box` has the block's cells on each tiled axis."""
+    @property
+    def new_result(self) -> Any:
+        """The array that will be returned, if blocks would go into it as they are."""
+        return None if self.has_out or self._product.finish is not None else self._target
+
+    def write(self, box: Box, resolution: Resolution, operands: Sequence[Any], is_blank: bool) -> bool:
+        """`box` has the block's cells on each tiled axis. Says whether the block's totals were kept."""
         finish = None if self._labels else self._product.finish
-        step = Step(steps.resolved, resolution, self._labels)
+        outcome = self._labels or (self._dtype if finish is None else self._product.dtype)
+        step, is_kept = Step(steps.resolved, resolution, outcome), False
         if finish is None and not self.has_out:
             self._workspace.update(self._target, self._key(box), step, *operands)
         elif finish is None and self._workspace.holds(self._target):
             self._workspace.store(self._target, self._key(box), step, *operands)
         else:
-            block = self._resolved(resolution, step, operands)
+            is_kept = len(operands) == 1 and not self._labels and describe(operands[0]) == (resolution.shape, outcome)
+            block = operands[0] if is_kept else self._resolved(resolution, outcome, step, operands)
             if finish is not None:
                 block = self._finished(finish, block, box)
             self._assign(self._key(box), self._destination.bring(block), may_be_reused=finish is not None)
@@ -85,6 +103,7 @@ class Writer:
             release_pages(self._out)
         if not is_blank:
             self.latest = self._key(box)
+        return is_kept
 
     def result(self) -> Any:
         if self.has_out:
@@ -95,16 +114,20 @@ class Writer:
         self._workspace.update(result, ..., Step(steps.converted, self._description[1]), self._target)
         return self._workspace.present(result)
 
-    def _resolved(self, resolution: Resolution, step: Step, operands: Sequence[Any]) -> Any:
-        shape, dtype = resolution.shape, self._product.dtype
-        if self._labels is not None:
-            _, axis, keepdims, dtype = self._labels
+    def _resolved(self, resolution: Resolution, outcome: Labels | DType, step: Step, operands: Sequence[Any]) -> Any:
+        shape = resolution.shape
+        if isinstance(outcome, Labels):
+            _, axis, keepdims, dtype = outcome
             shape = (*shape[:axis], *[1] * keepdims, *shape[axis + 1 :])
+        else:
+            dtype = outcome
         block = self._workspace.empty(shape, dtype)
         self._workspace.update(block, ..., step, *operands)
         return block
 
     def _assign(self, key: Box, block: Any, may_be_reused: bool) -> None:
+        if describe(block)[1] != self._dtype and self.has_out:
+            block, may_be_reused = Step(steps.converted, self._dtype)(block), False
         if self._is_stored:
             block = block.copy() if may_be_reused else block
             self._lane.behind(functools.partial(self._store, key, block), block.nbytes)
@@ -113,9 +136,10 @@ class Writer:
 
     def _store(self, key: Box, block: Any) -> None:
         try:
+            space.check_room(self._target, key, self._description[0])
             store(self._target, key, block)
         except Exception as error:
-            error.add_note(f"{OP}: this was raised while out[{_shown(key)}] was written")
+            error.add_note(f"{OP}: this was raised while out[{shown(key)}] was written")
             raise
 
     def _finished(self, finish: Callable[[Any], Any], block: Any, box: Box) -> Any:
@@ -123,7 +147,7 @@ class Writer:
         try:
             block = finish(self._workspace.present(block))
         except Exception as error:
-            error.add_note(f"{OP}: finish raised this on the slab {_shown(box)} of axes {tuple(axes)}")
+            error.add_note(f"{OP}: finish raised this on the slab {shown(box)} of axes {tuple(axes)}")
             raise
         block = returned_array(block, "finish")
         after, dtype = describe(block)
@@ -152,8 +176,7 @@ class Writer:
         return Labels(search[0], search[1] % rank, len(after) == rank, dtype)
 
     def _open(self, shape: tuple[int, ...], dtype: DType) -> None:
-        if self.has_out:
-            check_out(self._out, shape, dtype)
+        self._dtype = check_out(self._out, shape, dtype) if self.has_out else dtype
         held = self._labels.dtype if self._labels else dtype
         self._target = self._out if self.has_out else self._workspace.empty(shape, held)
         self._description, self._destination = (shape, dtype), Workspace(self._target)
@@ -169,5 +192,5 @@ def _narrowed(labels: Labels, tile: Sequence[int]) -> Labels:
     return labels._replace(dtype=np.dtype(np.uint8)) if fits else labels
 
 
-def _shown(box: Box) -> str:
+def shown(box: Box) -> str:
     return ", ".join(f"{cells.start}:{cells.stop}" for cells in box)
