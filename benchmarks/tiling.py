@@ -1,5 +1,6 @@
-"""Tiled inference beside MONAI, jobs on disk, and random crops: `python -m benchmarks.tiling`.
+"""Tiled inference beside MONAI, a filter beside Dask, jobs on disk, and random crops: `python -m benchmarks.tiling`.
 
+Without `--only`, it runs the races against Dask and MONAI.
 Every measurement runs in a fresh process, and this one imports nothing large, so that peak memory is the job's own.
 """
 
@@ -16,10 +17,12 @@ import tempfile
 import time
 from pathlib import Path
 
-CLASSES = 16
-FULL = {"volume": (384, 384, 256), "tile": 96, "disk": (256, 256, 256), "disk_tile": 64, "crops": 1024}
-QUICK = {"volume": (256, 192, 192), "tile": 64, "disk": (64, 128, 128), "disk_tile": 32, "crops": 1024}
-SMALL = {"volume": (64, 56, 40), "tile": 16, "disk": (32, 64, 64), "disk_tile": 16, "crops": 64}
+FULL = {"volume": (384, 384, 256), "tile": 96, "disk": (256, 256, 256), "disk_tile": 64, "crops": 1024, "shard": 2048}
+QUICK = {"volume": (256, 192, 192), "tile": 64, "disk": (64, 128, 128), "disk_tile": 32, "crops": 1024, "shard": 1024}
+SMALL = {"volume": (64, 56, 40), "tile": 16, "disk": (32, 64, 64), "disk_tile": 16, "crops": 64, "shard": 128}
+INFERENCE = {"argmax": (16, True, 0.3), "blend": (4, False, 0.5)}  # the classes, whether to finish, and the target
+RACES = ["gaussian", *INFERENCE]
+SIGMA, RADIUS = 2, 8
 CROPS = [  # the array, its dtype, the cropped axes and the window
     ((3, 2048, 2048), "float32", (1, 2), (64, 64)),
     ((2048, 2048, 3), "uint8", (0, 1), (64, 64)),
@@ -44,13 +47,13 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def inference_job(sizes):
+def inference_job(sizes, classes):
     """A volume, and a model whose scores depend a little on the tile, so that blending matters."""
     import torch
 
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
-    gain, bias = torch.randn(2, 1, CLASSES, 1, 1, 1)
+    gain, bias = torch.randn(2, 1, classes, 1, 1, 1)
     return torch.rand(1, *sizes["volume"]), lambda batch: torch.addcmul(bias * batch.mean(), batch, gain)
 
 
@@ -59,7 +62,8 @@ def monai_inference(sizes):
 
     def run(model, volume, finish):
         window = (sizes["tile"],) * 3
-        return finish(sliding_window_inference(volume[None], window, 1, model, overlap=0.5, mode="gaussian")[0])
+        scores = sliding_window_inference(volume[None], window, 1, model, overlap=0.5, mode="gaussian")[0]
+        return finish(scores) if finish else scores
 
     return run
 
@@ -73,20 +77,67 @@ def our_inference(sizes):
     return run
 
 
-def score_difference(sizes):
-    volume, model = inference_job(sizes)
-    ours, theirs = (make(sizes)(model, volume, lambda scores: scores) for make in (our_inference, monai_inference))
+def score_difference(sizes, name):
+    """On a part of the volume. Labels must be those of a score within that difference of the greatest."""
+    classes, finishes, _ = INFERENCE[name]
+    sizes = sizes | {"volume": [min(extent, sizes["tile"] * 5 // 3) for extent in sizes["volume"]]}
+    volume, model = inference_job(sizes, classes)
+    theirs = monai_inference(sizes)(model, volume, None)
+    if finishes:
+        labels = our_inference(sizes)(model, volume, lambda scores: scores.argmax(0))
+        return (theirs.amax(0) - theirs.gather(0, labels[None])[0]).max().item()
+    ours = our_inference(sizes)(model, volume, None)
     assert ours.shape == theirs.shape
-    return max((a - b).abs().max().item() for a, b in zip(ours, theirs))
+    return (ours - theirs).abs().max().item()
 
 
-def inference(sizes, contender):
-    """The time outside the model, with the argmax, which restride fuses; and the peak memory."""
-    volume, model = inference_job(sizes)
+def inference(sizes, name, contender):
+    """The time outside the model, with any argmax, which restride fuses; and the peak memory."""
+    classes, finishes, _ = INFERENCE[name]
+    volume, model = inference_job(sizes, classes)
     model = Timed(model)
     run = Timed({"restride": our_inference, "MONAI": monai_inference}[contender](sizes))
-    run(model, volume, lambda scores: scores.argmax(0))
+    run(model, volume, (lambda scores: scores.argmax(0)) if finishes else None)
     return run.seconds - model.seconds, peak_bytes()
+
+
+def gaussian(sizes, repeats, folder):
+    """A filter from one sharded Zarr array to another. Each contender's time in each round."""
+    import dask.array as da
+    import numpy as np
+    import zarr
+    from scipy.ndimage import gaussian_filter
+
+    import restride as rs
+    from benchmarks.race import THREADS
+
+    extent, shard = sizes["shard"] * 7 // 2, sizes["shard"]
+    layout = {"shape": (extent,) * 2, "dtype": "f4", "chunks": (shard // 8,) * 2, "shards": (shard,) * 2}
+    values = np.random.default_rng(0).random((extent, extent), np.float32)
+    x = zarr.create_array(Path(folder, "x"), **layout)
+    x[...] = values
+
+    def smooth(array):
+        return gaussian_filter(array, SIGMA, radius=RADIUS, axes=(-2, -1))
+
+    def ours(out, workers):
+        window = (shard // 4 + 2 * RADIUS,) * 2
+        rs.map_tiles(smooth, x, window, overlap=2 * RADIUS, margin=RADIUS, reduce="last", out=out, workers=workers)
+
+    def dask(out):
+        smoothed = da.from_array(x, shard).map_overlap(smooth, RADIUS, "none", dtype="f4")
+        da.store(smoothed, out, lock=False, num_workers=THREADS)
+
+    contenders = [functools.partial(ours, workers=THREADS), functools.partial(ours, workers=1), dask]
+    corner, rounds = min(shard + shard // 2, extent), []
+    expected = smooth(values[-corner - RADIUS :, -corner - RADIUS :])[-corner:, -corner:]
+    for _ in range(repeats):
+        runs = [Timed(contender) for contender in contenders]
+        for run in runs:
+            run(out := zarr.create_array(Path(folder, "out"), overwrite=True, **layout))
+            np.testing.assert_array_equal(out[-corner:, -corner:], expected)
+        rounds.append([run.seconds for run in runs])
+    return rounds
 
 
 def on_disk(sizes, storage, axis, factor, folder):
@@ -200,7 +251,7 @@ def crops(sizes, case):
     return {"restride": ours} | {name: ratio * ours for name, ratio in ratios.items()}
 
 
-MEASUREMENTS = {function.__name__: function for function in (score_difference, inference, on_disk, overlapped, crops)}
+MEASUREMENTS = {f.__name__: f for f in (score_difference, inference, gaussian, on_disk, overlapped, crops)}
 
 
 def fresh(function, *args):
@@ -216,17 +267,25 @@ def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def report_inference(sizes, repeats):
-    difference = fresh(score_difference, sizes)
+def report_inference(sizes, repeats, name):
+    classes, finishes, target = INFERENCE[name]
+    difference = fresh(score_difference, sizes, name)
     assert difference <= 1e-5, f"the scores differ from MONAI's by {difference}"
-    runs = [[*fresh(inference, sizes, "restride"), *fresh(inference, sizes, "MONAI")] for _ in range(repeats)]
+    runs = [[x for who in ("restride", "MONAI") for x in fresh(inference, sizes, name, who)] for _ in range(repeats)]
     our_time, our_peak, time_, peak = medians(runs)
-    job = f"Inference on {'x'.join(map(str, sizes['volume']))}"
+    job = f"{classes} classes{' and an argmax' * finishes} on {'x'.join(map(str, sizes['volume']))}"
     row(f"{job}: largest difference of scores", f"{difference:.1e}", "MONAI", "", "at most 1e-5")
     ratio = f"{our_time / time_:.2f}"
-    row(f"{job}: time outside the model", f"{our_time:.2f} s", f"MONAI {time_:.2f} s", ratio, "at most 0.35")
-    ratio = f"{our_peak / peak:.2f}"
-    row(f"{job}: peak memory", f"{our_peak / 1e9:.2f} GB", f"MONAI {peak / 1e9:.2f} GB", ratio, "at most 0.25")
+    row(f"{job}: time outside the model", f"{our_time:.2f} s", f"MONAI {time_:.2f} s", ratio, f"at most {target}")
+    ratio, target = f"{our_peak / peak:.2f}", "at most 0.25" if finishes else ""
+    row(f"{job}: peak memory", f"{our_peak / 1e9:.2f} GB", f"MONAI {peak / 1e9:.2f} GB", ratio, target)
+
+
+def report_gaussian(sizes, repeats):
+    several, one, dask = medians(in_folder(gaussian, sizes, repeats))
+    job = f"A Gaussian filter on {(sizes['shard'] * 3.5) ** 2 * 4 / 1e6:.0f} MB of sharded Zarr"
+    row(f"{job}, a worker for each core", f"{several:.2f} s", f"Dask {dask:.2f} s", f"{several / dask:.2f}", "below 1")
+    row(f"{job}, one worker", f"{one:.2f} s", f"Dask {dask:.2f} s", f"{one / dask:.2f}", "")
 
 
 def in_folder(function, *args):
@@ -265,9 +324,9 @@ def report_crops(sizes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="tiny sizes and one run, to see that it works")
-    parser.add_argument("--quick", action="store_true", help="middling sizes and one run; no memory maps or crops")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of which the median is reported")
-    parser.add_argument("--only", choices=["inference", "disk", "overlap", "crops"])
+    parser.add_argument("--quick", action="store_true", help="middling sizes and one run; no memory maps")
+    parser.add_argument("--repeats", type=int, default=2, help="runs of which the median is reported")
+    parser.add_argument("--only", nargs="+", choices=[*RACES, "disk", "overlap", "crops"], default=RACES)
     parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
@@ -277,13 +336,16 @@ def main():
     sizes, repeats = (SMALL, 1) if options.small else (QUICK, 1) if options.quick else (FULL, options.repeats)
     row("job", "restride", "beside", "ratio", "target")
     row(*["---"] * 5)
-    if options.only in (None, "inference"):
-        report_inference(sizes, repeats)
-    if options.only in (None, "disk"):
+    if "gaussian" in options.only:
+        report_gaussian(sizes, repeats)
+    for name in INFERENCE:
+        if name in options.only:
+            report_inference(sizes, repeats, name)
+    if "disk" in options.only:
         report_on_disk(sizes, repeats, ["Zarr"] if options.quick else ["Zarr", "Memory map"])
-    if options.only in (None, "overlap"):
+    if "overlap" in options.only:
         report_overlap(sizes, repeats)
-    if options.only == "crops" or not (options.only or options.quick):
+    if "crops" in options.only:
         report_crops(sizes)
 
 

@@ -255,6 +255,17 @@ def test_each_chunk_is_decoded_once_and_written_once(cramped, chunks):
     assert set(x.uses.values()) == set(out.uses.values()) == {1}
 
 
+def test_a_large_chunk_goes_to_the_temporary_file_once(monkeypatch, tmp_path):
+    saved, save = [], shelf.Shelf._save
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 8000)
+    monkeypatch.setattr(shelf.Shelf, "_save", lambda self, array: saved.append(array.nbytes) or save(self, array))
+    x, out = values(128, 250), Counting(np.zeros((128, 250), np.int16), (64, 64))
+    rs.map_tiles(np.negative, x, (8, 8), out=out)
+    assert_same(out.array, -x)
+    assert set(out.uses.values()) == {1}
+    assert 0 < sum(saved) <= x.nbytes
+
+
 def test_storage_works_while_the_model_runs(cramped):
     ahead, behind = threading.Event(), threading.Event()
 

@@ -83,7 +83,7 @@ def test_random_jobs_resume_to_the_same_bits(cramped, tmp_path, monkeypatch, sca
         counter, options = Failing(model), options | {"batch_size": rng.randint(1, 4)}
         expected = rs.map_tiles(counter, x, **options)
         outs = np.ones_like(expected[0]), Disk(np.ones_like(expected[1]))
-        outs[1].chunks = [rng.randint(1, 9) for _ in x.shape]
+        outs[1].chunks = [rng.randint(1, 12) for _ in x.shape]
         path.unlink(missing_ok=True)
         for limit in (rng.randrange(counter.calls), rng.randrange(counter.calls), None):
             try:

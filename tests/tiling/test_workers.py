@@ -40,7 +40,8 @@ def test_random_cases_merged_stride_by_stride(large_tiles, scale):
         if x.size and rng.random() < 0.3:
             options["where"] = np.random.default_rng(seed).random([x.shape[a] for a in options["axis"]]) < 0.1
             expected = tiled.map_tiles(fn, x, **options)
-        result = rs.map_tiles(fn, x, batch_size=rng.choice([1, 3]), workers=rng.choice([1, 1, 3]), **options)
+        options |= {"batch_size": rng.choice([1, 3]), "workers": rng.choice([1, 1, 3])}
+        result = rs.map_tiles(fn, x, out=np.ones_like(expected), **options)
         assert_same(result, expected, (x.shape, options))
 
     check()
@@ -87,7 +88,7 @@ def test_new_results_share_a_pass_and_reused_ones_do_not(large_tiles, monkeypatc
 
     for model in (lambda batch: batch * batch.max(), reusing):
         passes.clear()
-        result = rs.map_tiles(model, wrap(X), **OPTIONS)
+        result = rs.map_tiles(model, wrap(X), finish=abs, **OPTIONS)
         assert_same(np.asarray(result), tiled.map_tiles(lambda b: b * b.max(), X, **OPTIONS))
         counts.append(len(passes))
     assert counts == [5 * 2 * 6, 5 * 2 * 5 * 2]

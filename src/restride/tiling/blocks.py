@@ -11,8 +11,7 @@ from restride.tiling.layout import Places
 
 # A block of this size stays in the cache from its division until `finish` has read it.
 BLOCK_BYTES = 4 << 20
-# From this size on, a kernel's call costs little beside its work, and blocks are as small as the strides allow.
-_WORTH_A_CALL_BYTES = 512 << 10
+_WORTH_A_CALL_BYTES = 512 << 10  # from here on, calling a kernel costs little beside its work
 _LARGEST_CHUNK_BYTES = 256 << 20
 _MOST_BLOCKS_ACROSS_A_TILE = 3
 
@@ -75,8 +74,6 @@ def block_periods(places: Sequence[Places], cell_bytes: int, chunks: Sequence[in
         chunks = None
     units = chunks or [axis.stride for axis in places]
     least = [_rounded_up(max(axis.extent // _MOST_BLOCKS_ACROSS_A_TILE, 1), unit) for axis, unit in zip(places, units)]
-    if chunks is None and any(axis.overlaps for axis in places) and is_large(places, cell_bytes):
-        return least
     periods = [_rounded_up(places[0].extent, units[0]), *[max(axis.size, 1) for axis in places[1:]]]
     while math.prod(min(period, axis.size) for period, axis in zip(periods, places)) * cell_bytes > BLOCK_BYTES:
         divisible = [at for at, period in enumerate(periods) if period > least[at]]
@@ -87,9 +84,21 @@ def block_periods(places: Sequence[Places], cell_bytes: int, chunks: Sequence[in
     return periods
 
 
-def is_large(places: Sequence[Places], cell_bytes: int) -> bool:
-    """Whether tiles are best merged stride by stride, in the fewest passes, rather than in the fewest calls."""
-    return math.prod(min(axis.stride, axis.size) for axis in places) * cell_bytes >= _WORTH_A_CALL_BYTES
+def stride_periods(places: Sequence[Places], cell_bytes: int) -> list[int] | None:
+    """Blocks of one stride, where tiles cover a few of them whole. They take the fewest passes, in the most calls."""
+    strides = [axis.stride for axis in places]
+    across = [axis.extent / axis.stride for axis in places]
+    are_whole = all(count.is_integer() and count <= _MOST_BLOCKS_ACROSS_A_TILE for count in across) and max(across) > 1
+    return strides if are_whole and math.prod(strides) * cell_bytes >= _WORTH_A_CALL_BYTES else None
+
+
+def periods_inside(places: Sequence[Places], cell_bytes: int, chunks: Sequence[int]) -> list[int] | None:
+    """Blocks that divide a chunk which several rows of tiles cross, and are about a tile thick. None if it is thin."""
+    periods = list(chunks)
+    for position, (axis, chunk) in enumerate(zip(places[:-1], chunks)):
+        thick = range(min(axis.extent, chunk), axis.extent // _MOST_BLOCKS_ACROSS_A_TILE, -1)
+        periods[position] = next((period for period in thick if chunk % period == 0), chunk)
+    return periods if periods != list(chunks) and math.prod(chunks) * cell_bytes <= _LARGEST_CHUNK_BYTES else None
 
 
 def _rounded_up(extent: int, unit: int) -> int:

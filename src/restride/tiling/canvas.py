@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,7 +15,7 @@ from restride._support.reductions import identity_of
 from restride.ops import headroom
 from restride.ops.blending import Blend
 from restride.tiling import shelf, steps
-from restride.tiling.blocks import Blocks, Piece, block_periods, is_large
+from restride.tiling.blocks import Blocks, Piece, block_periods, periods_inside, stride_periods
 from restride.tiling.coverage import Coverage
 from restride.tiling.job import Product
 from restride.tiling.layout import Box, extents_of, replaced, shifted, spread
@@ -23,6 +24,8 @@ from restride.tiling.workspace import Workspace
 from restride.tiling.writing import Writer
 
 _ALL = slice(None)
+# An argmax with the last tiles merged into it is a long kernel, so it is made only for blocks that keep coming.
+_SEARCH_MERGES_AFTER = 24
 
 
 class Canvas:
@@ -32,7 +35,8 @@ class Canvas:
     a last one is merged in the pass that writes the block. Two tiles in a row that cover it share one pass. Rows before
     `start` on the first tiled axis are left alone.
 
-    Small tiles, and those that do not overlap, are merged straight into a new result instead, with one call each.
+    A new result that needs no `finish` is its own totals. Each tile is one pass over it, and a complete block is
+    divided in place.
     """
 
     def __init__(
@@ -67,25 +71,41 @@ class Canvas:
         self._merges = [Step(steps.merged, blend, position) for position in range(len(totals))]
 
         cell_bytes = math.prod(replaced(self._tile, places, [1] * len(places))) * sum(t.dtype.itemsize for t in totals)
-        periods = block_periods(places, cell_bytes, writer.chunks)
+        # Autograd would copy the whole result's gradient for each tile.
+        self._result = writer.new_result if self._dtypes == [product.dtype] and product.is_plain else None
+        if self._result is not None and self._needs_clearing:
+            workspace.update(self._result, ..., Step(steps.filled, tuple(self._result.shape)), *self._identities)
+        periods = self._periods(cell_bytes, start, cleanup)
         starts = [start] + [0] * (len(places) - 1)
         self.blocks = [Blocks(*options, in_place) for options in zip(places, periods, starts)]
         around_a_tile = math.prod(min(axis.extent + period, axis.size) for axis, period in zip(places, periods))
         budget = max(shelf.MEMORY_BYTES, around_a_tile * cell_bytes) if writer.has_out else math.inf
         self._shelf = shelf.Shelf(workspace, budget, cleanup)
 
-        self._result = None
-        is_direct = blend.reduce == "last" or not is_large(places, cell_bytes)
-        if is_direct and self._dtypes == [product.dtype] and product.is_plain:  # autograd would copy it for each
-            self._result = writer.new_result
-        if self._result is not None and self._needs_clearing:
-            workspace.update(self._result, ..., Step(steps.filled, tuple(self._result.shape)), *self._identities)
         last = places[-1]
         self.may_wait = self._result is None and product.is_plain and blend.reduce != "last"
         """Whether a tile that lasts may be left until the next one comes."""
         self.may_wait &= last.extent >= last.stride + periods[-1]
         self._waiting: dict[tuple[int, ...], list[Any]] = {}
         """For some blocks, the terms of the latest tile."""
+        self._searches: Counter[Resolution] = Counter()
+
+    def _periods(self, cell_bytes: int, start: int, cleanup: ExitStack) -> list[int]:
+        places, chunks = self._places, self._writer.chunks
+        if chunks is None:
+            strides = stride_periods(places, cell_bytes) if self._result is None else None
+            return strides or block_periods(places, cell_bytes, None)
+        row_bytes = min(chunks[0], places[0].size) * math.prod(axis.size for axis in places[1:]) * cell_bytes
+        if row_bytes > shelf.MEMORY_BYTES and not start % chunks[0]:
+            inside = periods_inside(places, cell_bytes, chunks)
+            if inside is not None:
+                self._writer.assemble_chunks(cleanup)
+                return inside
+        return block_periods(places, cell_bytes, chunks)
+
+    def complete_after(self, row: int) -> int:
+        """How much of the first tiled axis has been given to `out`, after the tiles with that number on it."""
+        return self._writer.complete_rows(self.blocks[0].complete_after(row))
 
     def add(self, index: Sequence[int], tile: Any, lasts: bool = False) -> None:
         """Merge the tile that is number `index[a]` on each tiled axis. It is None if it did not run.
@@ -108,7 +128,7 @@ class Canvas:
                     self._merge(block, None, earlier)
                 self._merge(block, pieces, terms)
             elif all(piece.is_last for piece in pieces):
-                self._write(block, self._shelf.take(block), earlier + terms)
+                self._write(block, earlier + terms)
                 written.add(block)
             elif lasts and not earlier and not pieces[-1].is_last:
                 self._waiting[block] = terms
@@ -118,7 +138,7 @@ class Canvas:
             self._merge(block, None, terms)
         for block in completed:
             if block not in written:
-                self._write(block, self._shelf.take(block), [])
+                self._write(block, [])
 
     def result(self) -> Any:
         """After the last tile."""
@@ -154,8 +174,14 @@ class Canvas:
             self._workspace.update(total, key, step, before, *terms)
         self._shelf.put(block, totals)
 
-    def _write(self, block: tuple[int, ...], totals: Sequence[Any] | None, terms: Sequence[Any]) -> None:
+    def _write(self, block: tuple[int, ...], terms: Sequence[Any]) -> None:
         box = self._box(block)
+        if terms and self._writer.is_searching:
+            self._searches[resolution := self._resolution(box, len(terms))] += 1
+            if self._searches[resolution] <= _SEARCH_MERGES_AFTER:
+                self._merge(block, None, terms)
+                terms = []
+        totals = self._shelf.take(block)
         operands = [*(totals or self._identities), *terms, *self._weight_of(box)]
         is_blank = totals is None and not terms
         if not self._writer.write(box, self._resolution(box, len(terms)), operands, is_blank):

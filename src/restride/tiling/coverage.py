@@ -15,8 +15,6 @@ from restride.tiling.steps import Step
 from restride.tiling.workspace import Workspace
 
 KEPT_BYTES = 8 << 20
-# NumPy adds this many weights in less time than it takes to call a kernel.
-_FEW_CELLS = 1 << 16
 _SPANS_KEPT = 256
 
 _ALL = slice(None)
@@ -33,9 +31,11 @@ class Coverage:
     def __init__(
         self, workspace: Workspace, places: Sequence[Places], rank: int, weights: Any, dtype: DType, runs: Array | None
     ) -> None:
+        # On the host NumPy adds the weights, in less time than it takes to plan each shape.
+        workspace = Workspace(np.empty(0)) if workspace.is_on_host else workspace
         self._workspace, self._places, self._rank, self._dtype = workspace, places, rank, dtype
-        self._weights, self._runs = weights, runs
-        self._zero, self._one = (workspace.bring(np.full((), value, dtype)) for value in (0, 1))
+        self._weights, self._runs = None if weights is None else workspace.bring(weights), runs
+        self._one = workspace.bring(np.ones((), dtype))
         self._layers = [functools.lru_cache(_SPANS_KEPT)(functools.partial(_layers_on, axis)) for axis in places]
         self._sums: OrderedDict[object, Any] = OrderedDict()
         self._kept_bytes = 0
@@ -63,8 +63,7 @@ class Coverage:
     def _summed(self, extents: Sequence[int], layers: Sequence[Sequence[_Layer]], runs: Array | None) -> Any:
         """Tiles are added in C order, as their values are."""
         shape = spread(self._rank, self._places, extents, 1)
-        total = self._workspace.empty(shape, self._dtype)
-        self._workspace.update(total, ..., Step(steps.filled, shape), self._zero)
+        total = self._workspace.bring(np.zeros(shape, self._dtype))
         tiles = itertools.product(*layers)
         for parts in tiles if runs is None else itertools.compress(tiles, runs.flat):
             key = spread(self._rank, self._places, [slice(low, high) for _, low, high in parts], _ALL)
@@ -74,7 +73,7 @@ class Coverage:
 
     def _add(self, total: Any, key: Box, weight: Any) -> None:
         part = total[key]
-        if self._workspace.is_numpy and part.size <= _FEW_CELLS:
+        if self._workspace.is_on_host:
             np.add(part, weight, out=part)
         else:
             self._workspace.update(total, key, Step(steps.added, tuple(part.shape)), None, weight)

@@ -43,12 +43,9 @@ class Decoded:
             return
         self._fetch(box)
         for page in self._pages(box):
-            key = tuple([cells.start for cells in page])
-            arrays = self._shelf.take(key)
-            assert arrays is not None
+            (values,) = self._shelf.look(tuple([cells.start for cells in page]))
             common = [slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(page, box)]
-            into[_within(common, box)] = arrays[0][_within(common, page)]
-            self._shelf.put(key, arrays)
+            into[_within(common, box)] = values[_within(common, page)]
 
     def pass_to(self, start: int) -> None:
         """No later tile begins before `start` on the first tiled axis."""

@@ -40,16 +40,24 @@ class Shelf:
 
     def take(self, key: Hashable) -> Sequence[Any] | None:
         """Remove the arrays from the shelf."""
+        arrays = self._unshelved(key)
+        self.discard(key)
+        return arrays
+
+    def look(self, key: Hashable) -> Sequence[Any]:
+        """Arrays that will not be changed, and so need not be filed again. They are valid until the next call."""
+        arrays = self._unshelved(key)
+        assert arrays is not None
+        self.put(key, arrays)
+        return arrays
+
+    def _unshelved(self, key: Hashable) -> Sequence[Any] | None:
         if key in self._held:
             arrays, size = self._held.pop(key)
             self._held_bytes -= size
             return arrays
         slots = self._filed.get(key)
-        if slots is None:
-            return None
-        arrays = [self._load(slot) for slot in slots]
-        self.discard(key)
-        return arrays
+        return None if slots is None else [self._load(slot) for slot in slots]
 
     def discard(self, key: Hashable) -> None:
         arrays, size = self._held.pop(key, ((), 0))
@@ -67,7 +75,7 @@ class Shelf:
             if not all(map(self._workspace.is_plain, waiting)):
                 self._budget = math.inf
                 return
-            slots = [self._save(to_host(array)) for array in waiting]
+            slots = self._filed.pop(oldest, None) or [self._save(to_host(array)) for array in waiting]
             self.discard(oldest)
             self._filed[oldest] = slots
 

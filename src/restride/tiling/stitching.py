@@ -216,7 +216,7 @@ class Stitcher:
     def _end_row(self, row: int) -> None:
         """After the last tile with that number on the first tiled axis."""
         firsts, counts = [canvas.blocks[0] for canvas in self._canvases], self._tiles.counts
-        rows = [blocks.complete_after(row) for blocks in firsts]
+        rows = [canvas.complete_after(row) for canvas in self._canvases]
         is_last = row + 1 == counts[0]
         if rows == self._rows and not is_last:
             return

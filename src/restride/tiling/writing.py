@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from restride.arrays.writing import store
 from restride.runtime import placement
 from restride.tiling import files, space, steps
 from restride.tiling.argmax import search_in
+from restride.tiling.assembling import Assembler
 from restride.tiling.background import Lane
 from restride.tiling.job import Product, returned_array
 from restride.tiling.layout import OP, Box, replaced
@@ -64,6 +66,7 @@ class Writer:
         """Where the tiled axes are in the finished result."""
         self._target: Any = None
         self._labels: Labels | None = None
+        self._assembler: Assembler | None = None
         self._unreleased = 0
         self.has_out = out is not None
         self._is_stored = self.has_out and isinstance(adapter(out).view(out), Stored)
@@ -82,11 +85,26 @@ class Writer:
         """The array that will be returned, if blocks would go into it as they are."""
         return None if self.has_out or self._product.finish is not None else self._target
 
+    @property
+    def is_searching(self) -> bool:
+        """Whether `finish` has turned out to be an argmax or an argmin, which is fused."""
+        return self._labels is not None
+
+    def assemble_chunks(self, cleanup: ExitStack) -> None:
+        """Blocks will be parts of `chunks`."""
+        assert self.chunks is not None
+        self._assembler = Assembler(self.chunks, self._sizes, cleanup)
+
+    def complete_rows(self, rows: int) -> int:
+        """How many have gone to `out`, of the `rows` on the first tiled axis whose blocks have all come."""
+        return rows if self._assembler is None else self._assembler.complete_rows(rows)
+
     def write(self, box: Box, resolution: Resolution, operands: Sequence[Any], is_blank: bool) -> bool:
         """`box` has the block's cells on each tiled axis. Says whether the block's totals were kept."""
         finish = None if self._labels else self._product.finish
         outcome = self._labels or (self._dtype if finish is None else self._product.dtype)
         step, is_kept = Step(steps.resolved, resolution, outcome), False
+        written: Box | None = box
         if finish is None and not self.has_out:
             self._workspace.update(self._target, self._key(box), step, *operands)
         elif finish is None and self._workspace.holds(self._target):
@@ -96,13 +114,13 @@ class Writer:
             block = operands[0] if is_kept else self._resolved(resolution, outcome, step, operands)
             if finish is not None:
                 block = self._finished(finish, block, box)
-            self._assign(self._key(box), self._destination.bring(block), may_be_reused=finish is not None)
+            written = self._assign(box, self._destination.bring(block), may_be_reused=finish is not None)
         self._unreleased += math.prod(resolution.shape) * self._product.dtype.itemsize
         if self._unreleased >= _RELEASE_EVERY_BYTES:
             self._unreleased = 0
             release_pages(self._out)
-        if not is_blank:
-            self.latest = self._key(box)
+        if written is not None and not is_blank:
+            self.latest = self._key(written)
         return is_kept
 
     def result(self) -> Any:
@@ -125,14 +143,20 @@ class Writer:
         self._workspace.update(block, ..., step, *operands)
         return block
 
-    def _assign(self, key: Box, block: Any, may_be_reused: bool) -> None:
+    def _assign(self, box: Box, block: Any, may_be_reused: bool) -> Box | None:
+        """The cells that are written now."""
         if describe(block)[1] != self._dtype and self.has_out:
             block, may_be_reused = Step(steps.converted, self._dtype)(block), False
-        if self._is_stored:
-            block = block.copy() if may_be_reused else block
-            self._lane.behind(functools.partial(self._store, key, block), block.nbytes)
-        else:
-            self._target[key] = block
+        if not self._is_stored:
+            self._target[self._key(box)] = block
+            return box
+        block = block.copy() if may_be_reused else block
+        if self._assembler is not None:
+            if (chunk := self._assembler.add(box, block, self.axes)) is None:
+                return None
+            box, block = chunk
+        self._lane.behind(functools.partial(self._store, self._key(box), block), block.nbytes)
+        return box
 
     def _store(self, key: Box, block: Any) -> None:
         try:
