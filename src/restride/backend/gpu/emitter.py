@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from restride._support.reductions import COMBINERS, identity_of
 from restride.backend.gpu import variants as record
 from restride.backend.gpu.arithmetic import c_expression, c_type
-from restride.backend.gpu.variants import GROUP, MASKED_READS, TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, Variant
+from restride.backend.gpu.variants import GROUP, MASKED_READS, TILE_HEIGHT, TILE_WIDTH, VECTOR_BYTES, WARP, Variant
 from restride.plan.model import Expression, Step
 
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
@@ -29,6 +29,9 @@ def kernel_source(bodies: Sequence[Variant], arguments: int) -> str:
         f"const u32 stop = min(first + (u32)R[{record.ROUND_ITEMS}], (u32)R[{record.ITEMS}]);",
     ]
     writers = [_Body(variant) for variant in bodies]
+    if bodies[0].mode == "reduce":  # alone in its kernel, so that its barriers are in no branch
+        (writer,) = writers
+        return "\n".join([*lines, *writer.lines(), "}"])
     tiled = {number: writer for number, writer in enumerate(writers) if writer.variant.mode == "tiled"}
     if tiled:
         widest = max(writer.dtypes[writer.variant.transposed].itemsize for writer in tiled.values())
@@ -88,12 +91,12 @@ class _Body:
     def _field(self, operand: int, field: int) -> int:
         return record.HEADER + operand * record.OPERAND + field
 
-    def _locate(self, item: str) -> list[str]:
-        """Opens a block in which `p<n>` points at each operand's first element for this item."""
+    def _locate(self, item: str, exists: bool = False) -> list[str]:
+        """Opens a block in which `p<n>` points at each operand's first element for this item, if there is one."""
         family, walkers = self.family, range(self.family.walker_count)
         lines = [
             f"u32 rest = {item};",
-            "if (rest < stop) {",
+            "{" if exists else "if (rest < stop) {",
             f"i32 {', '.join(f'w{walker} = 0' for walker in walkers)};",
             f"GLOBAL const i32 *RESTRICT L = R + {family.loops_at};",
             "#pragma unroll 1",
@@ -228,11 +231,22 @@ class _Body:
         return [*lines, "}"]
 
     def _reduce(self) -> list[str]:
-        """One total's terms, in the order that `ReduceStage` describes. `L` stops after the record's loops."""
-        count, operands = self.variant.accumulators, range(1, len(self.family.slots))
+        """One total's terms, in the order that `ReduceStage` describes. `L` stops after the record's loops.
+
+        Every thread must reach each shuffle and barrier, so one past the last total works on that, and stores nothing.
+        """
+        variant, operands = self.variant, range(1, len(self.family.slots))
         moving = [operand for operand in operands if self.family.walkers[operand] is not None]
-        loops, parts = range(self.variant.axes), range(self.lanes)
-        lines = [*self._locate(f"first + group * {GROUP} + thread"), "const i32 end = L - R;"]
+        loops, parts, owners = range(variant.axes), range(self.lanes), GROUP // variant.warps
+        staged = self.lanes * variant.accumulators // variant.team * variant.repeats * GROUP
+        lines = [f"SHARED {self.result} staged[{staged}];"] * (variant.warps > 1)
+        lines += [f"SHUFFLE_SPACE({self.result}, {GROUP + WARP})"] * (variant.team > 1)
+        lines += [
+            f"const i32 owner = thread % {owners}, warp = thread / {owners}, member = owner % {variant.team};",
+            f"const u32 item = first + group * {owners // variant.team} + owner / {variant.team};",
+            *self._locate(f"min(item, (u32)R[{record.ITEMS}] - 1)", exists=True),
+            "const i32 end = L - R;",
+        ]
         lines += [f"GLOBAL char *const origin{operand} = p{operand};" for operand in moving]
         lines += [f"{self.result} total{part} = ((GLOBAL {self.result} *)p0)[{part}];" for part in parts]
         size = 1 + 2 * len(self.family.slots)
@@ -243,34 +257,67 @@ class _Body:
         reads = {read: self._load(read, 0, 0) for read in self.dtypes} | self._addresses(0, 0)
         statements, values = evaluate(self.family.expression, reads, "v")
         term += statements
-        serial = loops[: len(loops) - (count > 1)]
-        lines += [f"for (i32 i{loop} = 0; i{loop} < n{loop}; ++i{loop}) {{" for loop in serial]
-        lines += self._combined_run(term, values) if count > 1 else term
-        lines += [self._combine(f"total{part}", f"held{part}[0]" if count > 1 else values[part]) for part in parts]
-        return [*lines, *["}"] * len(serial), *self._store([f"total{part}" for part in parts], 0, 0), "}"]
+        lines += [f"for (i32 i{loop} = 0; i{loop} < n{loop}; ++i{loop}) {{" for loop in loops[:-1]]
+        if not loops:
+            lines += [*term, *[self._combine(f"total{part}", values[part]) for part in parts]]
+        elif variant.accumulators == 1:
+            lines += self._run([[f"total{part}" for part in parts]], term, values)
+        else:
+            lines += self._run_through_accumulators(term, values)
+        lines += ["}"] * len(loops[:-1])
+        stores = self._store([f"total{part}" for part in parts], 0, 0)
+        return [*lines, "if (item < stop && !warp && !member) {", *stores, "}", "}"]
 
-    def _combined_run(self, term: list[str], values: list[str]) -> list[str]:
-        """The last reducing loop, through accumulators `held<n>` that the unrolled loops keep in registers."""
-        count, loop, parts = self.variant.accumulators, self.variant.axes - 1, range(self.lanes)
+    def _run_through_accumulators(self, term: list[str], values: list[str]) -> list[str]:
+        """Accumulator `member + k * team` is a thread's `held<k>`. The first member ends with the combined run."""
+        team, parts = self.variant.team, range(self.lanes)
+        held = [[f"held{k}_{part}" for part in parts] for k in range(self.variant.accumulators // team)]
+        lines = [f"{self.result} {name} = {self._identity()};" for names in held for name in names]
+        lines += self._run(held, term, values)
+        while half := len(held) // 2:
+            pairs = zip(itertools.chain(*held[:half]), itertools.chain(*held[half:]))
+            lines += itertools.starmap(self._combine, pairs)
+            held = held[:half]
+        lines += [f"for (i32 distance = {team // 2}; distance; distance /= 2) {{", f"{self.result} other;"]
+        for name in held[0]:
+            lines += [f"SHUFFLE_DOWN(other, {name}, distance);", self._combine(name, "other")]
+        return [*lines, "}", *[self._combine(f"total{part}", held[0][part]) for part in parts]]
+
+    def _run(self, held: list[list[str]], term: list[str], values: list[str]) -> list[str]:
+        """The last reducing loop, into `held`. One step gives each accumulator a term, and warps take steps by turns.
+
+        A step past the end, or a term that a step which was moved back has again, counts as the identity. That changes
+        no bit, since a sum starts from +0 and so is never -0.
+        """
+        variant, loop = self.variant, self.variant.axes - 1
+        count, steps = variant.accumulators, variant.warps * variant.repeats
+        names = list(itertools.chain(*held))
+
+        def staged(name: str, step: str) -> str:
+            return f"staged[({names.index(name) * steps} + {step}) * {GROUP // variant.warps} + owner]"
+
+        lines = [f"for (i32 done = 0; done < n{loop}; done += {count * steps}) {{", "#pragma unroll"]
+        lines += [f"for (i32 turn = 0; turn < {variant.repeats}; ++turn) {{"]
+        lines += [f"const i32 step = turn * {variant.warps} + warp, from = done + step * {count};"]
+        for k, own in enumerate(held):
+            lines += ["{", f"const i32 i{loop} = min(from, n{loop} - {count}) + member + {k * variant.team};", *term]
+            for part, (name, value) in enumerate(zip(own, values)):
+                lines.append(f"const {self.result} term{part} = i{loop} >= from ? {value} : {self._identity()};")
+                is_staged = variant.warps > 1
+                lines.append(
+                    f"{staged(name, 'step')} = term{part};" if is_staged else self._combine(name, f"term{part}")
+                )
+            lines.append("}")
+        lines.append("}")
+        if variant.warps > 1:
+            lines += ["BARRIER;", "if (!warp) {", f"for (i32 step = 0; step < {steps}; ++step) {{"]
+            lines += [*[self._combine(name, staged(name, "step")) for name in names], "}", "}", "BARRIER;"]
+        return [*lines, "}"]
+
+    def _identity(self) -> str:
         dtype = self.family.expression[-1].dtype
         bits = int(identity_of(self.variant.reduce, dtype).view(f"u{dtype.itemsize}"))
-        start = c_expression(Step("literal", dtype, (bits,)), (), [])
-
-        def each(stop: int) -> list[str]:
-            return ["#pragma unroll", f"for (i32 k = 0; k < {stop}; ++k) {{"]
-
-        lines = [f"{self.result} held{part}[{count}];" for part in parts]
-        lines += [*each(count), *[f"held{part}[k] = {start};" for part in parts], "}"]
-        lines += [f"for (i32 done = 0; done < n{loop}; done += {count}) {{", *each(count)]
-        lines += [f"const i32 i{loop} = min(done, n{loop} - {count}) + k;", *term, f"if (i{loop} >= done) {{"]
-        lines += [*[self._combine(f"held{part}[k]", values[part]) for part in parts], "}", "}", "}"]
-        while count := count // 2:
-            lines += [
-                *each(count),
-                *[self._combine(f"held{part}[k]", f"held{part}[k + {count}]") for part in parts],
-                "}",
-            ]
-        return lines
+        return c_expression(Step("literal", dtype, (bits,)), (), [])
 
     def _combine(self, total: str, term: str) -> str:
         last = self.family.expression[-1]

@@ -116,7 +116,8 @@ def launch_of(mapped: Sequence[Mapped], spare: Iterable[Variant], buffers: list[
     words: list[int] = []
     for item in mapped:
         loops = item.item_loops()
-        items, per_group = math.prod(count for count, _ in loops), 1 if item.variant.mode == "tiled" else GROUP
+        items = math.prod(count for count, _ in loops)
+        per_group = 1 if item.variant.mode == "tiled" else GROUP // (item.variant.team * item.variant.warps)
         per_round = ceil_div(items, rounds)
         groups = ceil_div(per_round, per_group)
         per_round = groups * per_group if groups >= 16 else per_round  # whole groups keep the accesses aligned

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from restride.plan.model import Expression
 
-GROUP = 256
-"""Threads in a group."""
+GROUP, WARP = 256, 32
+"""Threads in a group, and those among them that can exchange registers."""
 VECTOR_BYTES, SECTOR = 16, 32
 """The widest load or store of one thread, and the bytes that memory moves as a unit."""
 MASKED_READS = 31
@@ -52,7 +52,8 @@ class Family(NamedTuple):
 class Variant(NamedTuple):
     """One body. A thread takes `width` neighbours on the inner loop, at `repeats` places on the repeat loop.
 
-    That is one *item* of a box, except that a tile is one item of a whole group.
+    That is one *item* of a box, except that a tile is one item of a whole group, and a total one item of a `team`
+    of neighbouring threads in each of so many `warps`. Such a thread has `repeats` terms in flight.
 
     - `linear` writes its neighbours as one vector.
     - `planes` loads `repeats` interleaved channels of the read `transposed` as vectors, and writes one to each plane.
@@ -72,6 +73,8 @@ class Variant(NamedTuple):
     repeats: int = 1
     transposed: int = 0
     axes: int = 0
+    team: int = 1
+    warps: int = 1
     steady: tuple[tuple[int | None, int], ...] = ()
     reduce: str = ""
     accumulators: int = 1
