@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import restride as rs
 
-RADIUS, MONTHS = 6, 12
+RADIUS, MONTHS, COLUMNS = 6, 12, 128
 
 
 def smooth(batch):
@@ -27,9 +27,9 @@ def smooth(batch):
 
 with xr.open_dataset(Path(iris_sample_data.path, "ostia_monthly.nc")) as file:
     sea = file["surface_temperature"]
-    # A window wider than the globe passes both its ends, so the wrong cells lie outside it, and are cropped.
-    window = (MONTHS, sea.sizes["longitude"] + 2 * RADIUS)
-    result = rs.map_tiles(smooth, sea, window, axis=("time", "longitude"), mode=("edge", "wrap"))
+    # Tiles go all the way round, and the margin discards their wrong cells, at the date line as anywhere else.
+    tiles = {"window": (MONTHS, COLUMNS), "overlap": (0, 2 * RADIUS), "margin": (0, RADIUS)}
+    result = rs.map_tiles(smooth, sea, axis=("time", "longitude"), mode=("edge", "wrap"), **tiles)
     result.assign_attrs(units=sea.units).to_netcdf("smooth.nc")
 
     around = xr.concat([sea.roll(longitude=shift) for shift in range(-RADIUS, RADIUS + 1)], "shift")

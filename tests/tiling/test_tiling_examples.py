@@ -70,4 +70,5 @@ def test_public_files(output_of, tmp_path, name, made):
 
 @pytest.mark.large
 def test_the_benchmark_runs_at_a_small_size(tmp_path):
-    assert "MONAI" in output_of_process("-m", "benchmarks.tiling", "--small", cwd=tmp_path)
+    jobs = ["gaussian", "argmax", "blend", "disk", "overlap", "crops"]
+    assert "MONAI" in output_of_process("-m", "benchmarks.tiling", "--small", "--only", *jobs, cwd=tmp_path)

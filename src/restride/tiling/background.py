@@ -24,7 +24,7 @@ class Lane:
     slow or large. After a call fails, no later one runs."""
 
     def __init__(self, lock: AbstractContextManager[Any], may_use_thread: bool, cleanup: ExitStack) -> None:
-        self._lock, self._may_use_thread, self._cleanup = lock, may_use_thread, cleanup
+        self.lock, self._may_use_thread, self._cleanup = lock, may_use_thread, cleanup
         self._executor: ThreadPoolExecutor | None = None
         self._pending: deque[tuple[Future[None], int]] = deque()
         self._pending_bytes = self._calls = 0
@@ -89,7 +89,7 @@ class Lane:
         if self._failure is not None:
             raise self._failure
         try:
-            with self._lock:
+            with self.lock:
                 return function(*args)
         except BaseException as error:
             self._failure = error

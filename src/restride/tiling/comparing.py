@@ -67,13 +67,13 @@ def _changed(old: Array, new: Array, overall: Array, dtype: DType, step: float) 
     tolerance = tolerance + _OF_THE_SIZE * np.minimum(overall, _range(foreground, 1) + size)
     if is_inexact(dtype):
         bits = _LAST_BITS if dtype.itemsize > 2 else _LAST_BITS_OF_HALF_FLOATS
-        tolerance += bits * float(ml_dtypes.finfo(dtype).eps) * size
+        tolerance += bits * float(ml_dtypes.finfo(dtype).eps) * size  # type: ignore[no-untyped-call]
     moved = (old != new) & ~(np.isnan(old) & np.isnan(new))
     changed = moved & ~(np.abs(old - new) <= tolerance)
-    allowed = _FLIPPED_CELLS * np.count_nonzero(~np.isnan(foreground))
+    allowed = _FLIPPED_CELLS * int(np.count_nonzero(~np.isnan(foreground)))
     are_labels = np.array_equal(values, np.rint(values), equal_nan=True)
     if not are_labels:  # rounding that flips some cells also moves others a little
-        allowed = min(allowed, np.count_nonzero(moved & ~changed))
+        allowed = min(allowed, int(np.count_nonzero(moved & ~changed)))
     return changed & (np.count_nonzero(changed) > allowed)
 
 

@@ -16,7 +16,7 @@ from restride.tiling.missing import unmasked
 from restride.tiling.subarrays import Subarrays, expanded
 from restride.tiling.tiff import tiff_array
 
-_GROUPS = [("h5py", "Group"), ("zarr", "Group"), ("netCDF4", "Dataset")]
+_GROUPS = [("h5py", "Group"), ("zarr", "Group"), ("netCDF4", "Dataset"), ("xarray", "Dataset")]
 
 
 def array_in(value: Any, cleanup: ExitStack) -> Any:

@@ -82,7 +82,7 @@ def labelled(result: Any, form: Form, product: Product, axes: Sequence[int], job
     if not hasattr(x, "coords"):
         return type(x.to_base_variable())(dims, result)
     stale = [name for name, coordinate in x.coords.items() if not kept.keys() >= set(coordinate.dims)]
-    return type(x)(result, x.drop_vars(stale).isel(kept).coords, dims).rename(x.name)
+    return type(x)(result, x.drop_vars(stale).isel(kept).coords, dims, x.name)
 
 
 def _other_names(extents: dict[int, int], sizes: dict[Any, int], are_in_place: bool) -> dict[int, Any]:

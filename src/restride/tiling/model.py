@@ -100,16 +100,10 @@ class Model:
         nesting = map_leaves(lambda _: True, results)
         may_change_rank = len(job.inputs) > 1 or nesting is not True
         inputs = {key: number for number, key in enumerate(_keys(job.nesting)) if key is not None}
-        forms = []
-        for array, out_axis, key in zip(
-            leaves_of(results), for_each(job.out_axis, nesting, "out_axis"), _keys(nesting)
-        ):
+        out_axes, workspace, forms = for_each(job.out_axis, nesting, "out_axis"), self._workspace, []
+        for array, out_axis, key in zip(leaves_of(results), out_axes, _keys(nesting)):
             form = self._form(given, *describe(array), out_axis, inputs.get(key), may_change_rank)
-            forms.append(
-                form._replace(
-                    is_plain=self._workspace.is_numpy or self._workspace.is_plain(self._workspace.bring(array))
-                )
-            )
+            forms.append(form._replace(is_plain=workspace.is_numpy or workspace.is_plain(workspace.bring(array))))
         self.forms = forms
         self._tiles, self.nesting = [(shape[1:], dtype) for shape, dtype in described], nesting
 

@@ -20,7 +20,7 @@ def reserve_mapped(out: Any) -> None:
         whole: Any = array
         while isinstance(whole, np.ndarray) and not isinstance(whole.base, mmap.mmap):
             whole = whole.base
-        if not isinstance(whole, np.memmap) or whole.mode == "c" or whole.filename is None or not array.size:
+        if not isinstance(whole, np.memmap) or whole.mode in ("r", "c") or whole.filename is None or not array.size:
             continue
         start, stop = (at - address_of(whole) + whole.offset for at in np.lib.array_utils.byte_bounds(array))
         if not os.access(whole.filename, os.W_OK):  # it has been deleted or renamed
@@ -42,6 +42,9 @@ def reserve(file: IO[bytes], start: int, stop: int) -> None:
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # not every file system can
             raise
+    status = os.fstat(file.fileno())
+    if getattr(status, "st_blocks", status.st_size) * 512 >= status.st_size >= stop:  # it has no holes
+        return
     for first in range(start, stop, _COPY_BYTES):
         size = min(_COPY_BYTES, stop - first)
         file.seek(first)

@@ -17,7 +17,7 @@ from restride.tiling.canvas import Canvas
 from restride.tiling.comparing import first_change, range_of, variation
 from restride.tiling.digests import Read, digests_of, on_the_host
 from restride.tiling.job import Product
-from restride.tiling.layout import Box, extents_of, spread
+from restride.tiling.layout import Box, extents_of, shifted, spread
 from restride.tiling.model import Model
 from restride.tiling.tiles import Tiles
 from restride.tiling.workspace import Workspace
@@ -127,8 +127,8 @@ def _boxes(tiles: Tiles, result: Finished, ranges: dict[int, float]) -> list[Box
         whole = _joined(spans)
         values = _tiled_last(_unmasked(result.out[_key(result, whole)], np.nan), result)
         for box in itertools.product(*spans):
-            part = [slice(cells.start - at.start, cells.stop - at.start) for cells, at in zip(box, whole)]
-            scores.append((variation(values[(..., *part)]), math.prod(extents_of(box)), box))
+            part: Any = (..., *[shifted(cells, around.start) for cells, around in zip(box, whole)])
+            scores.append((variation(values[part]), math.prod(extents_of(box)), box))
     ranked = [box for *_, box in sorted(scores, key=lambda score: score[:2], reverse=True)]
     boxes = [ranked[0], _joined(_spans(result, tiles.index(varied[0]))), ranked[len(ranked) // 2]] if ranked else []
     if ranked and max(score for score, *_ in scores) == 0:  # a result that is flat says nothing of where to look

@@ -200,10 +200,11 @@ class Writer:
         return Labels(search[0], search[1] % rank, len(after) == rank, dtype)
 
     def _open(self, shape: tuple[int, ...], dtype: DType) -> None:
-        self._dtype = check_out(self._out, shape, dtype) if self.has_out else dtype
         held = self._labels.dtype if self._labels else dtype
         self._target = self._out if self.has_out else self._workspace.empty(shape, held)
-        self._description, self._destination = (shape, dtype), Workspace(self._target)
+        with self._lane.lock:  # asking `out` for its shape may call the library in which another thread is reading
+            self._dtype = check_out(self._out, shape, dtype) if self.has_out else dtype
+            self._description, self._destination = (shape, dtype), Workspace(self._target)
 
     def _key(self, box: Box) -> Box:
         cells = dict(zip(self.axes, box))
