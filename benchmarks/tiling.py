@@ -325,7 +325,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="tiny sizes and one run, to see that it works")
     parser.add_argument("--quick", action="store_true", help="middling sizes and one run; no memory maps")
-    parser.add_argument("--repeats", type=int, default=2, help="runs of which the median is reported")
+    parser.add_argument("--repeats", type=int, default=1, help="runs of which the median is reported")
     parser.add_argument("--only", nargs="+", choices=[*RACES, "disk", "overlap", "crops"], default=RACES)
     parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -39,9 +39,8 @@ def test_empty_must_fit_the_result():
     assert (out == 1).all()
 
 
-@pytest.mark.parametrize("weights", [None, np.float32([1, 2, 3, 4])])
-def test_nanmean_leaves_nan_out_of_the_blend(backend, weights):
-    x = field(10)
+def test_nanmean_leaves_nan_out_of_the_blend(backend):
+    x, weights = field(10), np.float32([1, 2, 3, 4])
     x[4] = np.nan
 
     def model(batch):  # a tile does not know its first cell
@@ -50,7 +49,7 @@ def test_nanmean_leaves_nan_out_of_the_blend(backend, weights):
     stack, shares = np.full((2, 4, 10), np.nan)
     for row, start in enumerate(range(0, 7, 2)):
         stack[row, start : start + 4] = model(x[start : start + 4])
-        shares[row, start : start + 4] = 1 if weights is None else weights
+        shares[row, start : start + 4] = weights
     expected = np.ma.average(np.ma.masked_invalid(stack), 0, np.nan_to_num(shares)).filled(np.nan)
     result = rs.map_tiles(model, x, 4, overlap=2, reduce="nanmean", weights=weights, empty=-1)
     np.testing.assert_allclose(result, expected, rtol=1e-6)

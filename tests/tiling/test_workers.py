@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 import tiled
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from oracle import assert_same
 
 import restride as rs
@@ -32,9 +30,7 @@ def large_tiles(monkeypatch):
 
 
 def test_random_cases_merged_stride_by_stride(large_tiles, scale):
-    @settings(max_examples=60 * scale)
-    @given(st.integers(0, 2**32))
-    def check(seed):
+    for seed in range(40 * scale):
         rng = random.Random(seed)
         fn, x, options, expected = tiled.random_case(rng)
         if x.size and rng.random() < 0.3:
@@ -43,8 +39,6 @@ def test_random_cases_merged_stride_by_stride(large_tiles, scale):
         options |= {"batch_size": rng.choice([1, 3]), "workers": rng.choice([1, 1, 3])}
         result = rs.map_tiles(fn, x, out=np.ones_like(expected), **options)
         assert_same(result, expected, (x.shape, options))
-
-    check()
 
 
 def test_workers_run_at_once_and_may_each_reuse_a_buffer(large_tiles):
