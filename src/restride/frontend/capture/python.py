@@ -149,6 +149,10 @@ def is_tuple(kind: type) -> bool:
     )
 
 
+def is_collection(value: Any) -> bool:
+    return isinstance(value, tuple | list | dict) or type(value) in ITERATED_FREELY
+
+
 def is_instance_of_python_class(value: Any) -> bool:
     """Such an object holds only what was stored in it, and a store leaves nothing unfinished."""
     return all(base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in type(value).__mro__[:-1])

@@ -15,7 +15,7 @@ from typing import Any
 from bytecode import BinaryOp, Bytecode, Compare, Instr, Label
 from bytecode.instr import UNSET, TryBegin, TryEnd
 
-from restride.frontend.capture import sites
+from restride.frontend.capture import library_sites, sites
 from restride.frontend.capture.flow import NULL_COMES_FIRST, Flow, Handler, Slot, loads_method
 
 _VERSION = sys.version_info[:2]
@@ -47,12 +47,12 @@ _NOT_REWRITTEN = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_
 _WATCHED, _WHOLE = "watched", "plain"
 
 
-def rewritten(code: CodeType) -> CodeType | None:
+def rewritten(code: CodeType, *, is_library: bool = False) -> CodeType | None:
     """None for a coroutine, which hands control to other frames in ways that are not followed."""
     if code.co_flags & _NOT_REWRITTEN:
         return None
     original = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
-    writer = _Writer(Flow(original), is_generator=bool(code.co_flags & inspect.CO_GENERATOR))
+    writer = _Writer(Flow(original), is_generator=bool(code.co_flags & inspect.CO_GENERATOR), is_library=is_library)
     original[:] = writer.write()
     return original.to_code(stacksize=2 * code.co_stacksize + 4, compute_exception_stack_depths=False)
 
@@ -75,7 +75,8 @@ def _operator_of(kind: BinaryOp) -> Any:
 class _Writer:
     """A label is named by its copy of the code and its step. The copy of a loop is named by the loop's first step."""
 
-    def __init__(self, flow: Flow, *, is_generator: bool) -> None:
+    def __init__(self, flow: Flow, *, is_generator: bool, is_library: bool) -> None:
+        self._sites: Any = library_sites if is_library else sites
         self._flow, self._steps, self._is_generator = flow, flow.steps, is_generator
         self._items: list[Any] = []
         self._labels: defaultdict[tuple[object, int], Label] = defaultdict(Label)
@@ -191,7 +192,7 @@ class _Writer:
             self._tell(sites.Unknown())
             self._emit("JUMP_BACKWARD_NO_INTERRUPT", self._labels[_WHOLE, at])
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
-            self._filter(sites.GetAttribute(argument if isinstance(argument, str) else argument[-1]), 1)
+            self._filter(self._sites.GetAttribute(argument if isinstance(argument, str) else argument[-1]), 1)
             self._load_attribute(instruction)
         elif name == "LOAD_SUPER_ATTR":
             self._tell(sites.GetInherited(argument[-1]), 2, 1)
@@ -199,7 +200,7 @@ class _Writer:
         elif name in ("BINARY_SLICE", "STORE_SLICE"):
             self._emit("BUILD_SLICE", 2)
             is_load = name == "BINARY_SLICE"
-            self._filter(sites.GetItem() if is_load else sites.SetItem(is_local=stack[-3] is Slot.LOCAL), 3 - is_load)
+            self._filter(sites.GetItem() if is_load else self._sites.SetItem(is_local=stack[-3] is Slot.LOCAL), 3 - is_load)
             self._emit(*(_SUBSCRIPT if is_load else ("STORE_SUBSCR",)))
         else:
             self._write_site(at, name, argument, stack)
@@ -228,14 +229,14 @@ class _Writer:
         elif name in _UNARY:
             self._filter(sites.Unary(_UNARY[name]), 1)
         elif name == "STORE_SUBSCR":
-            self._filter(sites.SetItem(is_local=stack[-2] is Slot.LOCAL), 3)
+            self._filter(self._sites.SetItem(is_local=stack[-2] is Slot.LOCAL), 3)
         elif name == "STORE_ATTR":
-            self._filter(sites.SetAttribute(argument), 2)
+            self._filter(self._sites.SetAttribute(argument), 2)
         elif name == "STORE_GLOBAL":
             self._filter(sites.SetGlobal(), 1)
         elif name == "STORE_DEREF":
             self._emit(_LOAD_CELL, argument)
-            self._ask(sites.SetCell(), 2)
+            self._ask(self._sites.SetCell(), 2)
         elif name == "GET_ITER":
             self._filter(sites.Iterate(), 1)
         elif name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"):
@@ -247,7 +248,7 @@ class _Writer:
         elif name == "IMPORT_NAME":
             self._tell(sites.Import(argument))
         elif name == "IMPORT_FROM":
-            self._tell(sites.GetAttribute(argument), 1)
+            self._tell(self._sites.GetAttribute(argument), 1)
         elif name in ("BUILD_SET", "BUILD_MAP"):
             step = 1 + (name == "BUILD_MAP")
             for depth in range(step, step * argument + 1, step):
@@ -296,12 +297,12 @@ class _Writer:
         for copied, depth in enumerate(depths):
             self._emit("COPY", depth + copied)
         self._emit("BUILD_TUPLE", len(depths))
-        self._ask(sites.Call(names, is_of_local=stack[-depths[0]] is Slot.METHOD_OF_LOCAL), 1)
+        self._ask(self._sites.Call(names, is_of_local=stack[-depths[0]] is Slot.METHOD_OF_LOCAL), 1)
         self._replace(depths[0])
 
     def _write_unpacked_call(self, stack: tuple[Slot, ...], args_depth: int) -> None:
         depths = [depth for depth in range(args_depth + 2, 0, -1) if stack[-depth] is not Slot.NULL]
-        self._ask_about(sites.CallUnpacked(), *depths)
+        self._ask_about(self._sites.CallUnpacked(), *depths)
         self._emit("UNPACK_SEQUENCE", 2)
         self._replace(depths[0] + 1)
         self._replace(args_depth)

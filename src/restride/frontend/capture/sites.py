@@ -83,6 +83,14 @@ class Capture(ABC):
     def expose(self) -> None:
         """Code that cannot be seen is about to run."""
 
+    def call_from_library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`call`, in the code of a library with holders."""
+        return self.call(function, args, kwargs)
+
+    def set_own_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        """`set_attribute`, in the same code."""
+        return self.set_attribute(owner, name, value)
+
     def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(function, args, kwargs)(*args, **kwargs)
 
@@ -109,7 +117,7 @@ for _name in ("neg", "pos", "invert", "iter"):
     setattr(Ready, f"__{_name}__", list.pop)
 
 
-class _ReadyAttribute(list[Any]):
+class ReadyAttribute(list[Any]):
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
@@ -184,7 +192,7 @@ class GetAttribute:
 
     def __getitem__(self, owner: Any) -> Any:
         result = _capture().get_attribute(owner, self._name)
-        return owner if result is RUN else _ReadyAttribute((result,))
+        return owner if result is RUN else ReadyAttribute((result,))
 
 
 class GetInherited(GetAttribute):
@@ -199,7 +207,7 @@ class SetAttribute:
     def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
         value, owner = operands
         is_done = _capture().set_attribute(owner, self._name, value) is not RUN
-        return _ReadyAttribute() if is_done else owner, value
+        return ReadyAttribute() if is_done else owner, value
 
 
 class SetGlobal:

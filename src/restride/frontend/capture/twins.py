@@ -10,6 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from restride._support.importing import imported
+from restride.frontend.capture import libraries
 
 _IDLE_CALLS = 4
 
@@ -17,21 +18,23 @@ _IDLE_CALLS = 4
 class Twin:
     """`code` is None until it is made, and for good where it cannot be.
 
-    A twin `is_useful` once array work was put off while it ran. `calls` counts its calls until then.
+    A twin `is_useful` once array work was put off while it ran. `calls` counts its calls until then. One that
+    `is_library` belongs to a library with holders, and is judged anew at each call.
     """
 
-    __slots__ = ("__weakref__", "_original", "calls", "code", "is_made", "is_useful", "package")
+    __slots__ = ("__weakref__", "_original", "calls", "code", "is_library", "is_made", "is_useful", "package")
 
     def __init__(self, function: FunctionType) -> None:
         original = function.__code__
         self._original = weakref.ref(original, functools.partial(_by_original.pop, id(original)))
-        self.package = str(function.__globals__.get("__name__")).partition(".")[0]
+        module = function.__globals__.get("__name__")
+        self.package, self.is_library = str(module).partition(".")[0], libraries.has_holders(module)
         self.code: CodeType | None = None
         self.is_made = self.is_useful = False
         self.calls = 0
 
     def make(self) -> None:
-        self.code = imported("restride.frontend.capture.rewriting").rewritten(self._original())
+        self.code = imported("restride.frontend.capture.rewriting").rewritten(self._original(), is_library=self.is_library)
         if self.code is not None:
             _by_rewritten[id(self.code)] = weakref.ref(self)
             weakref.finalize(self.code, _by_rewritten.pop, id(self.code), None)
@@ -76,7 +79,7 @@ def _callers() -> Iterator[Twin]:
 
 def mark_callers_useful() -> None:
     for twin in _callers():
-        twin.is_useful = True
+        twin.is_useful = not twin.is_library
 
 
 def keep_watching_callers() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterable
 from types import (
@@ -14,18 +15,22 @@ from typing import Any
 
 import numpy as np
 
-from restride.frontend.capture import callees, python, twins
+from restride.frontend.capture import callees, libraries, python, twins
+from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.sites import RUN, Ready
 from restride.frontend.containers import leaves_in
 from restride.frontend.deferring.builtins import Builtins
-from restride.frontend.deferring.flushing import COMPILED, NUMPY_CALLABLES, NUMPY_TYPES
+from restride.frontend.deferring.contents import CHUNKED, WORK
+from restride.frontend.deferring.flushing import COMPILED, NUMPY_CALLABLES, NUMPY_TYPES, Flushing
 from restride.frontend.deferring.instructions import QUIET_METHODS
 from restride.frontend.log import pace
+from restride.frontend.numpy.accelerators import accelerated
+from restride.frontend.numpy.contractions import is_weighted_sum, weighted_sum
 from restride.frontend.numpy.functions import Method, method_named
+from restride.frontend.numpy.ruled import ruled
 from restride.frontend.wrappers import Fused
 
 _NUMPY_WRITTEN_ON_ARRAYS = (
-    "numpy.ma",
     "numpy.polynomial",
     "numpy.testing",
     "numpy.matrixlib",
@@ -57,9 +62,40 @@ class Deferring(Builtins):
             result = self._noted(self.numpy.call(Method(function.__name__) if is_method else function, args, kwargs))
         elif self._tensor and kind in COMPILED and _is_pytorchs(function, package):
             result = self._noted(self.torch.call(function, args, kwargs))
+        elif package == "bottleneck":
+            return self._accelerated(function, package, args, kwargs)
         else:
             return self._compiled(function, package, args, kwargs, is_private)
         return function if result is RUN else Ready([result])
+
+    def call_from_library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        kind = type(function)
+        if function is object.__setattr__ and len(args) == 3 and IS_HOLDER[type(args[0])]:
+            return function if self._store(*args) is RUN else Ready([None])
+        if issubclass(kind, type) and libraries.has_holders(function.__module__):
+            is_usual = function.__new__ is object.__new__ and type(function.__init__) is FunctionType
+            if is_usual and not self._judged(function.__init__, (None, *args), kwargs):
+                return function
+        elif function is copy.deepcopy and args[1:] in ((), (None,)) and type(args[0]) is np.ndarray and not kwargs:
+            return Ready([self.invoke(args[0].__deepcopy__, {})])
+        return self.call(function, args, kwargs, True)
+
+    def _accelerated(self, function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        known = accelerated(function, package)
+        if known is None or self._is_idle() and not self._has_large(args):
+            return self._stopped(function, args, kwargs)
+        result = self._noted(self.numpy.call_ruled(known, args, kwargs))
+        return function if result is RUN else Ready([result])
+
+    def _library_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        found = self._judged(function, args, kwargs)
+        if not found:
+            return function
+        is_watched = libraries.is_self_contained(function.__globals__["__name__"], function.__name__)
+        if is_watched and not found & CHUNKED and (found & WORK or self.log.memories):
+            return self._watched(function, args, kwargs)
+        self.expose()
+        return function
 
     def _nested(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Another fused callable is part of this call, unless it has options that this call lacks."""
@@ -78,6 +114,14 @@ class Deferring(Builtins):
         if twin.is_useful and twin.code is not None:
             return twin.of(function)
         package = twin.package
+        if twin.is_library:
+            return self._library_function(function, args, kwargs)
+        if package == "numbagg" and function.__name__ == "__call__":
+            inner = self._accelerated(args[0], package, args[1:], kwargs)
+            return inner if type(inner) is Ready else function
+        if package == "opt_einsum" and function.__name__ == "contract" and not kwargs and is_weighted_sum(args):
+            result = self._noted(self.numpy.call_ruled(ruled(function, weighted_sum), args, kwargs))
+            return function if result is RUN else Ready([result])
         if package == "numpy" and not function.__module__.startswith(_NUMPY_WRITTEN_ON_ARRAYS):
             result = RUN if function in QUIET_METHODS else self._noted(self.numpy.call(function, args, kwargs))
             return function if result is RUN else Ready([result])
@@ -93,6 +137,11 @@ class Deferring(Builtins):
             if function.__code__.co_qualname.startswith("DisableContext."):  # it only hides its function from Dynamo
                 return self.call(function._torchdynamo_orig_callable, args, kwargs)
             return self._stopped(function, args, kwargs)
+        if self.has_holders and libraries.is_self_contained(package):
+            if not self._judged(function, args, kwargs):
+                return function
+            if package == "pandas":
+                return self._stopped(function, args, kwargs)
         is_standard, is_busy = package in sys.stdlib_module_names, self.is_forced or bool(self.log.memories)
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
             is_harmless = package == "random" and (not is_busy or self._is_plain((args[1:], kwargs)))
@@ -103,6 +152,10 @@ class Deferring(Builtins):
             and not self._has_large((*args, *kwargs.values()))
         ):
             return function
+        return self._watched(function, args, kwargs)
+
+    def _watched(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        twin = twins.twin_of(function)
         if not twin.is_made and (
             self.is_forced or self.account.has_funds or (self.log.flat and self.account.has_credit)
         ):
@@ -113,7 +166,8 @@ class Deferring(Builtins):
             twins.keep_watching_callers()
             self.account.is_cut_short |= bool(self.log.flat)
         if twin.code is None:
-            return self._stopped(function, args, kwargs, "is a coroutine, which is not watched")
+            result = Flushing.stop(self, function, args, kwargs, "is a coroutine, which is not watched")
+            return function if result is RUN else Ready([result])
         self._has_unproved_twins = True
         return twin.of(function)
 
@@ -123,7 +177,9 @@ class Deferring(Builtins):
             for _ in range(2):
                 if type(value) in (list, tuple, dict) and value:
                     value = next(iter(value.values() if type(value) is dict else value))
-            if self.numpy.has_large((value,)) or (issubclass(type(value), self._tensor) and self._is_at_work(value)):
+            if self.numpy.has_large((value,)) or (
+                (issubclass(type(value), self._tensor) or IS_HOLDER[type(value)]) and self._is_at_work(value)
+            ):
                 return True
         return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import sys
+import warnings
 import weakref
 from collections.abc import Sequence
 from types import (
@@ -23,11 +24,14 @@ from restride._support.errors import FusionError
 from restride._support.importing import imported
 from restride.frontend.breaks import Break, break_at_caller
 from restride.frontend.capture import python
+from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.python import MISSING
 from restride.frontend.capture.sites import ATOMS, RUN, Capture, Loop
 from restride.frontend.containers import is_container, leaves_in
-from restride.frontend.log import pace, programs
+from restride.frontend.deferring.contents import LATE, NOT_PLAIN, WORK, Contents, data_in
+from restride.frontend.log import pace, partial, programs
 from restride.frontend.log.log import Log
+from restride.frontend.log.memories import Memory
 from restride.frontend.log.replay import Batch
 from restride.frontend.log.turns import Turns
 from restride.frontend.numpy.capture import NumpyCapture
@@ -55,6 +59,11 @@ _ONE_HOLDER = _fewest_references([[]])
 class Flushing(Capture):
     """With `explanations`, each segment is only planned and its lines are run by their library."""
 
+    has_holders = False
+    """Whether the call has met an object of xarray or `numpy.ma`."""
+    has_filtered = False
+    """Whether work may have been put off under filters of warnings that are gone at its flush."""
+
     def __init__(
         self, options: Options, account: pace.Account, *, is_forced: bool, is_explaining: bool = False
     ) -> None:
@@ -76,6 +85,14 @@ class Flushing(Capture):
     def torch(self) -> Any:
         return imported("restride.frontend.torch.capture").TorchCapture(self)
 
+    @functools.cached_property
+    def contents(self) -> Contents:
+        return Contents(self.log, self.numpy.places)
+
+    def finish_memory(self, memory: Memory) -> None:
+        """Other work goes on waiting, where it can."""
+        partial.finish(self.log, memory, self._run)
+
     def expose(self) -> None:
         if self.log.memories:
             self.log.flush()
@@ -92,13 +109,22 @@ class Flushing(Capture):
             self._charge()
             self.account.loss += _CALL_SECONDS
             self.account.close(args, has_lines=self.log.total > 0)
-        self.log = self.numpy = self.torch = self._resuming = None  # type: ignore[assignment]
+        self.log = self.numpy = self.torch = self.contents = self._resuming = None  # type: ignore[assignment]
 
     def _charge(self) -> None:
+        if self.has_holders:
+            self._hooks, self.contents.visits = self._hooks + self.contents.visits // 2, 0
         self.account.loss += self._hooks * _HOOK_SECONDS + (self.log.total - self._charged_lines) * _LINE_SECONDS
         self._hooks, self._charged_lines = 0, self.log.total
 
     def _run(self, batch: Batch) -> None:
+        if self.has_filtered:
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                self._run_batch(batch)
+        else:
+            self._run_batch(batch)
+
+    def _run_batch(self, batch: Batch) -> None:
         settings = current_settings()
         if self._is_strict:
             settings = _repeatable(settings)
@@ -168,6 +194,8 @@ class Flushing(Capture):
                 self.torch.follow(value)
             elif type(value) not in ATOMS and is_container(type(value)):
                 self.follow(leaves_in([value]))
+            elif IS_HOLDER[type(value)]:
+                self.follow([data for data in data_in(value) if type(data) in NUMPY_TYPES])
 
     def _note_mortal(self, value: Any) -> None:
         """For an object with a `__del__`. Dropping it is no instruction, so a log holds it, and the next site looks."""
@@ -192,12 +220,14 @@ class Flushing(Capture):
     def _is_finished(self, value: Any) -> bool:
         if issubclass(type(value), self._tensor) or type(value).__module__ == "torch":
             return self.torch.is_finished(value)
-        return self.numpy.is_finished(value)
+        return self.numpy.is_finished(value) or (self.has_holders and not self.contents.of([value]) & NOT_PLAIN)
 
     def _is_at_work(self, value: Any) -> bool:
         """Whether it is an array on which work would be put off."""
         if type(value) in NUMPY_TYPES:
             return self.numpy.is_at_work(value)
+        if IS_HOLDER[type(value)]:
+            return bool(self.contents.of([value]) & WORK)
         return issubclass(type(value), self._tensor) and self.torch.is_at_work(value)
 
     def _is_plain(self, value: Any) -> bool:
@@ -220,6 +250,8 @@ class Flushing(Capture):
             return not isinstance(value.__self__, (np.ndarray, np.generic, self._tensor))
         if kind in NUMPY_CALLABLES or kind is MethodDescriptorType or kind is WrapperDescriptorType:
             return True
+        if self.has_holders and self.contents.of([value]) & LATE:
+            return False
         return python.is_instance_of_python_class(value) or self._is_finished(value)
 
     def _is_key(self, key: Any) -> bool:

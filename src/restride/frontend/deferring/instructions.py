@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from restride.frontend.capture import python, twins
+from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.python import MISSING
 from restride.frontend.capture.sites import ATOMS, RUN
 from restride.frontend.containers import leaves_in
-from restride.frontend.deferring.flushing import IS_UNSEEN, NUMPY_TYPES, Flushing
+from restride.frontend.deferring.flushing import IS_UNSEEN, NUMPY_TYPES
+from restride.frontend.deferring.protocols import Protocols
 from restride.frontend.numpy.capture import is_view_key
 
 _ndarray = np.ndarray
@@ -26,7 +28,7 @@ _QUIET_MANAGERS = frozenset({np.errstate, contextlib.nullcontext})
 QUIET_METHODS = frozenset({getattr(kind, name) for kind in _QUIET_MANAGERS for name in ("__enter__", "__exit__")})
 
 
-class Instructions(Flushing):
+class Instructions(Protocols):
     def operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
         if self.log.mortals:
             self._bury_mortals()
@@ -36,6 +38,8 @@ class Instructions(Flushing):
         if first in NUMPY_TYPES or (last in NUMPY_TYPES and function is not operator.contains):
             result = self.numpy.operator(function, operands, is_tested)
             return self._noted(result)
+        if IS_HOLDER[first] or (IS_HOLDER[last] and function is not operator.contains):
+            return self._holder_operator(function, operands, is_tested)
         if self._is_idle():
             return RUN
         if function is operator.contains and first in (dict, set, frozenset, collections.OrderedDict):
@@ -57,6 +61,14 @@ class Instructions(Flushing):
             if is_harmless
             else self.stop(function, operands, {}, IS_UNSEEN if function is not operator.iadd else None)
         )
+
+    def _holder_operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
+        if function is operator.contains and self._may_run(python.lookup(type(operands[0]), "__contains__"), *operands):
+            return RUN
+        result = self.stop(function, operands, {}, IS_UNSEEN)
+        if is_tested and result is not RUN:
+            self.test(result)
+        return result
 
     def _noted(self, result: Any) -> Any:
         """After anything that may have added a line."""
@@ -103,6 +115,10 @@ class Instructions(Flushing):
             return self._noted(self.numpy.set_item(owner, key, value))
         if issubclass(kind, self._tensor):
             return self._noted(self.torch.set_item(owner, key, value))
+        if IS_HOLDER[kind] and type(method := python.lookup(kind, "__setitem__")) is FunctionType:
+            self._publish_in(owner, value, is_private)
+            self.invoke(method, owner, key, value)
+            return None
         if self._is_idle():
             return RUN
         if kind not in python.CONTAINERS:
@@ -133,8 +149,10 @@ class Instructions(Flushing):
             self._note_mortal(owner)
         if self._is_idle() or (getter := python.attribute_getter(owner, name)) is None:
             return RUN
+        if IS_HOLDER[kind] and self._is_described(owner, name):
+            return RUN
         if getter is MISSING:
-            self.expose()
+            self._expose_to(owner)
             return RUN
         try:
             return self.invoke(getter.fget, owner) if type(getter) is property else self.invoke(getter, owner, name)
@@ -148,6 +166,11 @@ class Instructions(Flushing):
         if hasattr(type(owner), "__del__"):
             self._note_mortal(owner)
         if not self._is_idle():
+            if IS_HOLDER[type(owner)]:
+                self._publish_in(owner, value, False)
+                return self.set_own_attribute(owner, name, value)
+            if type(owner) is _ndarray:
+                return self._noted(self.numpy.set_attribute(owner, name, value))
             if python.stores_plainly(owner, name):
                 self.publish(value)
             elif (setter := python.property_setter(owner, name)) is not None:
@@ -156,6 +179,10 @@ class Instructions(Flushing):
             else:
                 self.expose()
         return RUN
+
+    def _publish_in(self, holder: Any, value: Any, is_private: bool) -> None:
+        if self.log.memories and not is_private and not self._is_private(holder):
+            self.publish(value)
 
     def publish(self, value: Any, owner: Any = None) -> None:
         """Even a flag may tell another thread that an array is done with. With no thread, only the value matters."""
@@ -179,15 +206,22 @@ class Instructions(Flushing):
                 or python.package_of(method) not in ("builtins", "numpy")
                 or isinstance(value, np.ndarray)
             ):
-                self.expose()
+                self._before_method(method, value)
+
+    def _before_method(self, method: Any, owner: Any) -> None:
+        if not self._may_run(method, owner):
+            if IS_HOLDER[type(owner)] and self._is_at_work(owner):
+                self.note_break(bool, "needs the values, which are not known yet")
+            self.expose()
 
     def read(self, value: Any) -> None:
         if not (self._is_idle() or self._is_plain(value) or type(value) in (FunctionType, BuiltinFunctionType)):
             if any(map(self._is_at_work, leaves_in([value]))):
                 self.note_break("Python", "needs the values, which are not known yet")
-            self.expose()
+            self._expose_to(value)
 
     def enter(self, manager: Any) -> None:
         is_quiet = type(manager) in _QUIET_MANAGERS or (type(manager) is FunctionType and manager in QUIET_METHODS)
+        is_quiet = is_quiet or self._is_quiet_manager(manager)
         if self.log.memories and not is_quiet and not (self._tensor and self.torch.is_quiet(manager)):
             self.expose()

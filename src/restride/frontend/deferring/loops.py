@@ -49,7 +49,7 @@ class Loops(Instructions):
         if type(method) is FunctionType:
             return self.invoke(method, value)
         if not self._gives_items_freely(value):
-            self.expose()
+            self._expose_to(value)
         return RUN
 
     def _gives_items_freely(self, iterable: Any) -> bool:
@@ -66,7 +66,7 @@ class Loops(Instructions):
             iterator = next(python.inner_iterables(iterator) or iter(()), iterator)
         if type(iterator) is GeneratorType and twins.is_rewritten(iterator.gi_code) and not iterator.gi_yieldfrom:
             self._resuming = None if iterator.gi_running else iterator.gi_frame
-        elif self.log.memories and not self._gives_items_freely(iterator):
+        elif self.log.memories and not self._gives_items_freely(iterator) and not self._may_advance(iterator):
             self.log.flush()
 
     def resumes(self, frame: FrameType) -> bool:
@@ -100,7 +100,7 @@ class Loops(Instructions):
             return value
         if type(python.lookup(type(value), "__iter__")) is FunctionType:
             return self._watched_items(self.iterate(value))
-        self.expose()
+        self._expose_to(value)
         return value
 
     def _watched_items(self, iterator: Any) -> Iterator[Any]:

@@ -21,6 +21,7 @@ from restride.frontend.numpy import creation, known, masks, reductions
 from restride.frontend.numpy.attributes import Flags, Flat
 from restride.frontend.numpy.functions import Method, name_of
 from restride.frontend.numpy.inlining import has_python_code, inlined, is_inlined
+from restride.frontend.numpy.ruled import Ruled
 from restride.frontend.numpy.rules import RULES, VIEWS
 from restride.frontend.numpy.values import is_known, known_value, layout_of, tensors_in
 from restride.frontend.tensor import Tensor, call
@@ -59,7 +60,7 @@ def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = 
 
 
 def _fused(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    rule = RULES.get(function)
+    rule = function.rule if type(function) is Ruled else RULES.get(function)
     if rule is not None:
         try:
             return rule(*args, **kwargs)

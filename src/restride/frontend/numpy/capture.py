@@ -6,6 +6,7 @@ Views are NumPy's own, and are taken at once. So is small work, unless it touche
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, MethodWrapperType, ModuleType
 from typing import Any
@@ -17,11 +18,15 @@ from restride.frontend.capture.sites import ATOMS, RUN
 from restride.frontend.log.library import LARGE
 from restride.frontend.numpy import effects, repeats
 from restride.frontend.numpy.allocations import CONVERTERS, FILLINGS, Allocations
+from restride.frontend.numpy.contractions import is_weighted_sum, weighted_sum
 from restride.frontend.numpy.forms import Refusal
 from restride.frontend.numpy.functions import Method
 from restride.frontend.numpy.inlining import has_python_code
 from restride.frontend.numpy.lines import HAS_UNKNOWN_SHAPE, NEEDS_VALUES
 from restride.frontend.numpy.operators import BY_LAST_NUMBER, Operators, is_built_in
+from restride.frontend.numpy.placing import root_of
+from restride.frontend.numpy.questions import is_surely_set
+from restride.frontend.numpy.ruled import Ruled, ruled
 from restride.frontend.numpy.rules import RULES
 from restride.frontend.numpy.subscripts import Subscripts, is_view_key
 from restride.frontend.numpy.survey import (
@@ -60,6 +65,23 @@ class NumpyCapture(Operators, Subscripts, Allocations):
             return self._host.stop(getattr, (x, name), {}, "hands out the array's memory")
         return RUN
 
+    def set_attribute(self, x: Any, name: str, value: Any) -> Any:
+        if name == "shape" and type(value) is tuple and ATOMS.issuperset(map(type, value)):
+            if value == x.shape and not self._log.has_selections:
+                return RUN
+        elif name == "flat" and type(value) in (ndarray, np.bool) and not self._log.has_selections:
+            is_alike = value.dtype == x.dtype and value.shape in ((), x.shape) and x.flags.writeable
+            if is_alike and not np.may_share_memory(x, value):
+                return self.set_item(x, ..., value)
+        self._host.expose()
+        return RUN
+
+    def fill_new(self, array: Any, values: Any) -> None:
+        """For a new array of a subclass."""
+        if self.is_at_work(values):
+            self._new(array)
+        self._host.invoke(operator.setitem, ndarray.view(array, ndarray), ..., values)
+
     def iterates_freely(self, x: Any) -> bool:
         """Whether its items can be taken without a flush, as the views that are its rows can."""
         found = self.survey((x,))
@@ -69,7 +91,8 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         has_decided, self._lines.has_decided = self._lines.has_decided and type(x) is np.bool, False
         if has_decided or self.survey((x,)) & (PENDING | FOLLOWED | FOREIGN):
             self._host.note_break(bool, NEEDS_VALUES.reason or "")
-            self._host.expose()
+            if not has_decided:
+                self._host.expose()
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in _KEEPING_INTEGERS and args and type(args[0]) is np.ndarray and args[0].dtype.kind in "iu":
@@ -104,6 +127,8 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         if function == Method("__deepcopy__") and len(args) == 2:  # the memo is only for arrays of objects
             args = args[0], {}
         found = self.survey(args) | (self.survey(kwargs.values()) if kwargs else 0)
+        if type(function) is MethodWrapperType and (in_place := self._operator_method(function, args)):
+            return self.operator(in_place, (function.__self__, *args), False)
         if type(function) in _BOUND and not self._is_inert_owner(function.__self__):
             return self._host.stop(function, args, kwargs, NOT_FUSED.reason)
         if function == Method("resize") and args and type(args[0]) is ndarray:
@@ -133,6 +158,20 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         if found & (FOREIGN | SELECTION) or not found & WANTED or kwargs.get("out") is not None:
             return self._host.stop(function, args, kwargs, None)
         return self._unless_refused(self._lines.call(function, args, kwargs, by_value=by_value), function, args, kwargs)
+
+    def call_ruled(self, function: Ruled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        found = self.survey((*args, *kwargs.values()))
+        if found & (FOREIGN | SELECTION):
+            return self._host.stop(function, args, kwargs, NOT_FUSED.reason)
+        if self._is_small_work(found):
+            return RUN
+        return self._unless_refused(self._lines.call(function, args, kwargs), function, args, kwargs)
+
+    def _operator_method(self, method: Any, args: tuple[Any, ...]) -> Any:
+        """The operator for a call like `x.__imul__(y)`, or None."""
+        function = getattr(operator, method.__name__, None)
+        is_usual = type(method.__self__) is ndarray and len(args) == 1 and type(args[0]) is ndarray
+        return function if is_usual and function in effects.UFUNC_IN_PLACE else None
 
     def _is_inert_owner(self, owner: Any) -> bool:
         """That of a compiled method. An iterator or a subclass of ndarray leads to memory that no argument shows."""
@@ -231,6 +270,25 @@ class NumpyCapture(Operators, Subscripts, Allocations):
                 args = tuple([np.array(x, dtype) if type(x) in WEAK else x for x in args])
         return self._elementwise(function, args, kwargs.get("out"), found)
 
+    def _contracted(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and self._host.has_holders and is_weighted_sum(args):
+            return self.call_ruled(ruled(function, weighted_sum), args, kwargs)
+        return self._other(found, function, *args, **kwargs)
+
+    def _asked(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """`any` of a whole mask. Between the steps of `numpy.ma`, only what the answer needs is finished."""
+        is_whole = len(args) == 1 and not kwargs and type(args[0]) is ndarray and args[0].dtype == np.bool
+        if not (is_whole and self._host.has_holders):
+            return self._other(found, function, *args, **kwargs)
+        (x,), memory = args, self.places.find(args[0])
+        if memory is not None and memory.is_written:
+            if memory.is_late and memory.hold() is root_of(x) and x.flags.forc and x.size == root_of(x).nbytes:
+                if is_surely_set(self._log.lines(), memory):
+                    return np.True_
+            self._host.finish_memory(memory)
+            self._lines.has_decided = True
+        return RUN
+
     def _unstacked(self, found: int, function: Any, x: Any, /, **kwargs: Any) -> Any:
         return RUN if type(x) in ARRAYS and x.ndim > 1 else NO_BREAK if found & PENDING else RUN
 
@@ -253,5 +311,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(_CHOOSING, NumpyCapture._chosen),
     Method("astype"): NumpyCapture._cast,
     Method("fill"): NumpyCapture._filled,
+    np.einsum: NumpyCapture._contracted,
+    Method("any"): NumpyCapture._asked,
     np.unstack: NumpyCapture._unstacked,
 }

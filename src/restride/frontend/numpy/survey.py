@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import generic
@@ -12,6 +12,7 @@ from numpy import generic
 from restride.frontend.capture.python import DEEPEST
 from restride.frontend.capture.sites import ATOMS, RUN
 from restride.frontend.log.library import LARGE, Host
+from restride.frontend.log.memories import Memory
 from restride.frontend.numpy import repeats
 from restride.frontend.numpy.forms import Refusal
 from restride.frontend.numpy.lines import Lines
@@ -35,10 +36,16 @@ def _is_inert_class(kind: type) -> bool:
     return kind in ATOMS or kind in ARRAYS or kind is object or issubclass(kind, generic | np.dtype)
 
 
+class NumpyHost(Host, Protocol):
+    has_holders: bool
+
+    def finish_memory(self, memory: Memory) -> None: ...
+
+
 class Surveyor:
     """The base of each part of NumPy's capture. Methods give the result, or `RUN` where NumPy is to do the work."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: NumpyHost) -> None:
         self._host, self._log, self._is_forced = host, host.log, host.is_forced
         self.places = Places(host.log, host.is_forced, host.is_explaining)
         self._lines = Lines(host.log, self.places, host.account)
