@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import sys
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 from restride._support.importing import imported
 from restride._support.layout import address_of
 from restride.frontend import containers, results
+from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.sites import active
 from restride.frontend.deferring.calls import Deferring
+from restride.frontend.deferring.contents import variables_in
 from restride.frontend.log.memories import extent_of
 from restride.frontend.log.pace import Account, Pace
 from restride.frontend.numpy.placing import root_of
@@ -89,6 +92,8 @@ class _Copier:
     def __call__(self, value: Any) -> Any:
         if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
             return imported("restride.frontend.torch.arguments").copy_of(value, self._roots)
+        if IS_HOLDER[type(value)] and (variables_in(value) or type(value) is np.ma.MaskedArray):
+            return copy.deepcopy(value)
         if (
             type(value) not in (np.ndarray, np.memmap)
             or not value.flags.writeable
@@ -108,7 +113,7 @@ class _Copier:
             )
         memory, low = self._roots[id(root)]
         offset = address_of(value) - address_of(root) - low
-        copy = np.ndarray(value.shape, value.dtype, memory, offset, value.strides)
+        made = np.ndarray(value.shape, value.dtype, memory, offset, value.strides)
         if value.dtype.kind not in "biufc" or value.any():  # zeros that were never written have no pages, and get none
-            copy[...] = value
-        return copy
+            made[...] = value
+        return made

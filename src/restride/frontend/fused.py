@@ -16,6 +16,7 @@ from restride._support.importing import imported
 from restride._support.system import at_fork
 from restride.arrays import is_foreign
 from restride.frontend import computing, containers, results
+from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.sites import ATOMS
 from restride.frontend.log import pace
 from restride.frontend.options import Options
@@ -63,7 +64,11 @@ class _Calls:
                     result = renewal.renewed([function(*args, **kwargs)], 0, operator.call)
             finally:
                 self._pace.note_plain_call(pace.clock() - start, args)
-        return result if type(result) in usual else computing.with_tensors_computed(result)
+        if type(result) in usual:
+            return result
+        if (not is_usual or IS_HOLDER[type(result)]) and "dask.array" in sys.modules and "xarray" in sys.modules:
+            imported("restride.frontend.chunked").fuse_chains(result, (*args, *kwargs.values()), is_forced)
+        return computing.with_tensors_computed(result)
 
     @targets.hidden_from_dynamo
     def explain(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanation:
@@ -81,6 +86,8 @@ class _Calls:
                     _NO_STAND_IN_OR_TENSOR.add(type(leaf))
             elif issubclass(type(leaf), Tensor) or is_foreign(type(leaf)):
                 return True
+            elif IS_HOLDER[type(leaf)]:  # its data may be Dask's
+                continue
             elif len(_NO_STAND_IN) < _MOST_TYPES and "<locals>" not in type(leaf).__qualname__:
                 _NO_STAND_IN.add(type(leaf))
                 _NO_STAND_IN_OR_TENSOR.add(type(leaf))

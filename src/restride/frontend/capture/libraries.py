@@ -110,6 +110,24 @@ def _is_shallow(given: Arguments) -> bool:
     return given.get("deep") is False and given.get("data") is None
 
 
+def _are_aligned(given: Arguments) -> bool:
+    """Whether the indexes of one name are equal, so that no data will be moved."""
+    objects = given["objects"]
+    if given.get("copy") is not False or type(objects) not in (tuple, list):
+        return False
+    first = dict(given.get("indexes") or {})
+    for each in [inner for outer in objects for inner in (outer.values() if type(outer) is dict else [outer])]:
+        has_indexes = hasattr(type(each), "xindexes")
+        if not has_indexes and isinstance(each, Mapping):
+            return False
+        indexes = each._indexes if hasattr(type(each), "_indexes") else each.xindexes if has_indexes else {}
+        for name, index in indexes.items():
+            other = first.setdefault(name, index)
+            if other is not index and not (type(other) is type(index) and other.equals(index)):
+                return False
+    return True
+
+
 def _keeps_data(given: Arguments) -> bool:
     aligner = given["self"]
     return not getattr(aligner, "copy", True) and not any(getattr(aligner, "reindex", {0: True}).values())
@@ -117,17 +135,22 @@ def _keeps_data(given: Arguments) -> bool:
 
 _CARRIERS = {
     # Questions about types, names and sizes
-    **_carriers("is_duck_array is_dict_like is_duck_dask_array is_chunked_array is_dask_collection", "*value *x"),
-    **_carriers("is_allowed_extension_array get_array_namespace result_type", "*array *values *arrays_and_dtypes"),
+    **_carriers("get_array_namespace result_type", "*values *arrays_and_dtypes"),
+    **_carriers("apply_ufunc.<locals>.<genexpr> apply_variable_ufunc.<locals>.<genexpr>", "*.0"),
+    **_carriers("_check_core_dims join_dict_keys ordered_set_intersection", "*variable_args *objects *all_keys"),
     **_carriers("result_name _all_of_type _first_of_type _get_coords_list", "*objects *args"),
     **_carriers("_unified_dims unified_dim_sizes", "*variables"),
-    **_carriers("AbstractArray.get_axis_num NamedArray.get_axis_num NamedArray._parse_dimensions", "self"),
+    **_carriers("NamedArray.get_axis_num NamedArray._get_axis_num NamedArray._parse_dimensions", "self"),
+    **_carriers("Rolling._mapping_to_list Rolling._get_keep_attrs Coarsen._get_keep_attrs Weighted._check_dim", "self"),
+    **_carriers("_contains_cftime_datetimes _is_numeric_aggregatable_dtype NamedArray._check_shape", "array var self"),
     **_carriers("DataArray.get_axis_num DataArray.__len__ NamedArray.__len__ DataArray._item_key_to_dict", "self"),
     **_carriers("Variable._broadcast_indexes Variable._pad_options_dim_to_index", "self"),
     **_carriers("Dataset._validate_indexers Dataset._get_indexers_coords map_index_queries", "self obj"),
     # Coordinates
     **_carriers("build_output_coords_and_indexes", "*args"),
     **_carriers("Coordinates._merge_raw", "self other"),
+    **_carriers("align deep_align", "*objects", _are_aligned),
+    **_carriers("_assert_prioritized_valid determine_coords", "*grouped *prioritized *list_of_mappings"),
     **_carriers("Aligner.__init__", "*objects"),
     **_carriers("Aligner.find_matching_indexes Aligner.find_matching_unindexed_dims Aligner.align_indexes", "self"),
     **_carriers("Aligner.assert_unindexed_dim_sizes_equal Aligner._get_dim_pos_indexers", "self"),
@@ -166,9 +189,18 @@ _CARRIERS = {
     **_carriers("Variable.isel DataArray.isel Dataset.isel", "self", _selects_views),
     **_carriers("Variable.__getitem__ MaskedArray.__getitem__", "self", _takes_view),
     # numpy.ma
-    **_carriers("getmask getdata get_masked_subclass is_mask", "a m *arrays"),
+    **_carriers("getdata get_masked_subclass", "a *arrays"),
     **_carriers("MaskedArray._update_from MaskedArray._get_data MaskedArray._delegate_binop", "self obj other"),
 }
+
+
+QUESTIONS = frozenset(
+    """is_duck_array is_dict_like is_duck_dask_array is_chunked_array is_dask_collection is_allowed_extension_array
+    get_array_namespace getmask is_mask""".split()  # noqa: SIM905
+)
+"""These only look at the type of an array or a holder."""
+MAKERS = frozenset({"make_mask_none"})
+"""These are given no array, but are watched so that the one that they make is late."""
 
 
 def carrier_of(code: CodeType) -> Carrier | None:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import typing
-from types import ModuleType
+from operator import length_hint
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from restride.frontend.capture import libraries, python, sites
-from restride.frontend.capture.sites import RUN, active
+from restride.frontend.capture.sites import ATOMS, RUN, active
 
 _capture = active.get
 _FREE_CALLS = frozenset(map(id, [*python.LOOKING_AT_NO_ITEM, typing.cast]))
-_BUILT_IN = frozenset({*python.CONTAINERS, *sites.ATOMS, slice})
+_BUILT_IN = frozenset({*python.CONTAINERS, *ATOMS, slice})
+_FREE_METHODS = frozenset({(list, "append"), (dict, "items"), (dict, "keys"), (dict, "values"), (dict, "copy")})
+_IS_KNOWN = libraries.ByType(
+    lambda kind: kind in ATOMS or kind.__module__ == "numpy" or libraries.has_holders(kind.__module__)
+)
+_FEW_TURNS = 8
 
 
 class GetAttribute(sites.GetAttribute):
@@ -43,10 +49,42 @@ class SetCell(sites.SetCell):
         return operands[0]
 
 
+class GetItem(sites.GetItem):
+    def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
+        owner, key = operands
+        return (key, owner) if type(owner) in _BUILT_IN and type(key) in ATOMS else super().__getitem__(operands)
+
+
+class Test(sites.Test):
+    def __getitem__(self, value: Any) -> Any:
+        return value if type(value) in _BUILT_IN else super().__getitem__(value)
+
+
+class Iterate(sites.Iterate):
+    def __getitem__(self, value: Any) -> Any:
+        return value if type(value) in python.ITERATED_FREELY else super().__getitem__(value)
+
+
+class Loop(sites.Loop):
+    def __getitem__(self, iterator: Any) -> bool:
+        is_short = type(iterator) in python.ITERATED_FREELY and length_hint(iterator, _FEW_TURNS) < _FEW_TURNS
+        return not is_short and _capture().turn(self, iterator)
+
+
 class Call(sites.Call):
     def __getitem__(self, operands: tuple[Any, ...]) -> Any:
         function, names = operands[0], self._names
-        if id(function) in _FREE_CALLS:
+        if type(function) is FunctionType:
+            is_question = function.__qualname__ in libraries.QUESTIONS and libraries.has_holders(function.__module__)
+            if is_question and all(map(_IS_KNOWN.__getitem__, map(type, operands[1:]))):
+                return function
+        elif id(function) in _FREE_CALLS or (
+            type(function) is BuiltinFunctionType
+            and (
+                (type(function.__self__), function.__name__) in _FREE_METHODS
+                or (function is len and type(operands[-1]) in _BUILT_IN)
+            )
+        ):
             return function
         if not names:
             return _capture().call_from_library(function, operands[1:], {})

@@ -297,6 +297,11 @@ def reduced(function: Any, items: Any, start: Any) -> Any:
     return start
 
 
+def starmapped(function: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        yield function(*item)
+
+
 def constructed(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = object.__new__(kind)
     if kind.__init__(instance, *args, **kwargs) is not None:

@@ -200,7 +200,7 @@ class _Writer:
         elif name in ("BINARY_SLICE", "STORE_SLICE"):
             self._emit("BUILD_SLICE", 2)
             is_load = name == "BINARY_SLICE"
-            self._filter(sites.GetItem() if is_load else self._sites.SetItem(is_local=stack[-3] is Slot.LOCAL), 3 - is_load)
+            self._filter(self._sites.GetItem() if is_load else self._sites.SetItem(is_local=stack[-3] is Slot.LOCAL), 3 - is_load)
             self._emit(*(_SUBSCRIPT if is_load else ("STORE_SUBSCR",)))
         else:
             self._write_site(at, name, argument, stack)
@@ -209,7 +209,7 @@ class _Writer:
     def _write_site(self, at: int, name: str, argument: Any, stack: tuple[Slot, ...]) -> None:
         if _is_test(name):
             if stack[-1] is not Slot.BOOL:
-                self._filter(sites.Test(), 1)
+                self._filter(self._sites.Test(), 1)
         elif name in _HARMLESS or "JUMP" in name or "_FAST" in name:
             pass
         elif name in _CALLS:
@@ -218,7 +218,7 @@ class _Writer:
         elif name == "CALL_FUNCTION_EX":
             self._write_unpacked_call(stack, 1 + (_VERSION >= (3, 14) or argument & 1))
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and argument.name == "SUBSCR"):
-            self._filter(sites.GetItem(), 2)
+            self._filter(self._sites.GetItem(), 2)
         elif name == "BINARY_OP":
             self._filter(sites.Binary(_operator_of(argument)), 2)
         elif name == "COMPARE_OP":
@@ -238,7 +238,7 @@ class _Writer:
             self._emit(_LOAD_CELL, argument)
             self._ask(self._sites.SetCell(), 2)
         elif name == "GET_ITER":
-            self._filter(sites.Iterate(), 1)
+            self._filter(self._sites.Iterate(), 1)
         elif name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"):
             self._filter(sites.Unpack(), 1)
         elif name in ("DICT_MERGE", "DICT_UPDATE"):
@@ -273,7 +273,7 @@ class _Writer:
 
     def _write_loop_head(self, at: int) -> None:
         has_iterator = self._steps[at].instruction.name == "FOR_ITER"
-        self._ask_about(sites.Loop(), *[1] * has_iterator)
+        self._ask_about(self._sites.Loop(), *[1] * has_iterator)
         if self._is_generator:  # its copy lies behind, and conditional jumps go only forward
             watched = Label()
             self._emit(_JUMP_IF_TRUE.replace("TRUE", "FALSE"), watched)

@@ -174,6 +174,8 @@ class Builtins(Loops):
         return lambda _, /, *rest, **options: function(items, *rest, **options)
 
     def _mapping(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.has_holders and [*map(type, args)] == [zip] and self._gives_items_freely(args[0]):
+            return lambda pairs, /, **more: dict(self._read_keys(pairs), **more)
         return function if all(type(x) in python.MAPPINGS for x in args) else None
 
     def _lazily(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import copy
+import functools
+import itertools
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    GeneratorType,
     MethodDescriptorType,
+    MethodType,
     MethodWrapperType,
 )
 from typing import Any
 
 import numpy as np
 
+from restride._support.importing import imported
 from restride.frontend.capture import callees, libraries, python, twins
 from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.sites import RUN, Ready
@@ -36,7 +42,12 @@ _NUMPY_WRITTEN_ON_ARRAYS = (
     "numpy.matrixlib",
     "numpy.lib._index_tricks",
 )
-_OWN_HELPERS = (python.summed, python.reduced, python.constructed)
+_OWN_HELPERS = (python.summed, python.reduced, python.starmapped, python.constructed)
+_OF_MAPPINGS = frozenset({"keys", "values", "items", "update"})
+_COMPUTING = frozenset(
+    f"{kind}.{name}" for kind in ("DataArray", "Dataset") for name in ("compute", "persist", "to_zarr", "to_netcdf")
+)
+_TAKING_ITEMS = (any, all, tuple, list)
 
 
 class Deferring(Builtins):
@@ -70,6 +81,23 @@ class Deferring(Builtins):
 
     def call_from_library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         kind = type(function)
+        inner = function.__func__ if kind is MethodType else function
+        if type(inner) is FunctionType and libraries.has_holders(inner.__module__) and not self.log.mortals:
+            self._hooks += 1
+            if inner is function:
+                return self._library_function(function, args, kwargs)
+            found = self._library_function(inner, (function.__self__, *args), kwargs)
+            return function if found is inner else found if type(found) is Ready else MethodType(found, function.__self__)
+        if kind is BuiltinFunctionType and type(function.__self__) in (dict, defaultdict):
+            if function.__name__ in _OF_MAPPINGS and all(map(self._gives_only_keys, args)) and not kwargs:
+                return function
+        elif kind is BuiltinFunctionType and type(function.__self__) is set and [*map(type, args)] == [GeneratorType]:
+            return lambda items: function(self._read_items(items, function.__self__))
+        elif function is itertools.starmap:
+            return self.call(python.starmapped, args, kwargs)
+        if len(args) == 1 and type(args[0]) is GeneratorType and any(function is other for other in _TAKING_ITEMS):
+            if not twins.is_rewritten(args[0].gi_code) and self._may_advance(args[0]):
+                return function
         if function is object.__setattr__ and len(args) == 3 and IS_HOLDER[type(args[0])]:
             return function if self._store(*args) is RUN else Ready([None])
         if issubclass(kind, type) and libraries.has_holders(function.__module__):
@@ -88,13 +116,15 @@ class Deferring(Builtins):
         return function if result is RUN else Ready([result])
 
     def _library_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        found = self._judged(function, args, kwargs)
+        found = WORK if function.__name__ in libraries.MAKERS else self._judged(function, args, kwargs)
         if not found:
             return function
         is_watched = libraries.is_self_contained(function.__globals__["__name__"], function.__name__)
         if is_watched and not found & CHUNKED and (found & WORK or self.log.memories):
             return self._watched(function, args, kwargs)
         self.expose()
+        if found & CHUNKED and function.__qualname__ in _COMPUTING and args:
+            return functools.partial(imported("restride.frontend.chunked").on_fused_copy, function, self.is_forced)
         return function
 
     def _nested(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -137,11 +167,10 @@ class Deferring(Builtins):
             if function.__code__.co_qualname.startswith("DisableContext."):  # it only hides its function from Dynamo
                 return self.call(function._torchdynamo_orig_callable, args, kwargs)
             return self._stopped(function, args, kwargs)
-        if self.has_holders and libraries.is_self_contained(package):
-            if not self._judged(function, args, kwargs):
-                return function
-            if package == "pandas":
-                return self._stopped(function, args, kwargs)
+        if self.has_holders and libraries.is_self_contained(package) and not self._judged(function, args, kwargs):
+            return function
+        if self.has_holders and package in ("pandas", "dask"):
+            return self._stopped(function, args, kwargs)
         is_standard, is_busy = package in sys.stdlib_module_names, self.is_forced or bool(self.log.memories)
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
             is_harmless = package == "random" and (not is_busy or self._is_plain((args[1:], kwargs)))

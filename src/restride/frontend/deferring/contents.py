@@ -28,6 +28,7 @@ from typing import Any
 import numpy as np
 
 from restride.frontend.capture import libraries, python
+from restride.frontend.capture.libraries import carrier_of
 from restride.frontend.capture.sites import ATOMS
 from restride.frontend.log.library import LARGE
 from restride.frontend.log.log import Log
@@ -132,13 +133,11 @@ class Contents:
 
     def _calling_iterator(self, iterator: Any, depth: int) -> int:
         """Whoever takes its items runs its function, which may be no carrier."""
-        found = self._parts(iterator, depth)
-        if type(iterator) is GeneratorType:
-            if iterator.gi_frame and FunctionType not in map(type, gc.get_referents(iterator)):
-                return _ANYTHING  # it is running, so its frame cannot be looked into
-            if libraries.carrier_of(iterator.gi_code):
-                return found
-        return found | UNKNOWN * bool(found & WORK)
+        is_generator = type(iterator) is GeneratorType
+        if is_generator and iterator.gi_running:
+            return _ANYTHING
+        found = self.of([part for part in gc.get_referents(iterator) if type(part) is not FrameType], depth)
+        return found if not found & WORK or (is_generator and carrier_of(iterator.gi_code)) else found | UNKNOWN
 
     def _ufunc(self, ufunc: Any, depth: int) -> int:
         return 0 if getattr(np, ufunc.__name__, None) is ufunc else UNKNOWN
@@ -289,6 +288,22 @@ def _way_for(kind: type) -> _Way | None:
 
 _IS_NUMPYS = libraries.ByType(lambda kind: issubclass(kind, np.ndarray | np.generic | list | tuple | dict))
 _WAYS = libraries.ByType(_way_for)
+
+
+def has_large(values: Iterable[Any]) -> bool:
+    """A quick look, which is enough to know that a function must be watched."""
+    for value in values:
+        way = _WAYS[type(value)]
+        if way is Contents._data_array:
+            try:
+                value, way = _slot(value, "_variable"), Contents._variable
+            except AttributeError:  # it is being made
+                continue
+        if way is Contents._variable:
+            value = getattr(value, "_data", None)
+        if type(value) is np.ndarray and value.size >= LARGE:
+            return True
+    return False
 
 
 def data_in(holder: Any) -> list[Any]:

@@ -28,7 +28,7 @@ from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.python import MISSING
 from restride.frontend.capture.sites import ATOMS, RUN, Capture, Loop
 from restride.frontend.containers import is_container, leaves_in
-from restride.frontend.deferring.contents import LATE, NOT_PLAIN, WORK, Contents, data_in
+from restride.frontend.deferring.contents import CHUNKED, LATE, NOT_PLAIN, WORK, Contents, data_in
 from restride.frontend.log import pace, partial, programs
 from restride.frontend.log.log import Log
 from restride.frontend.log.memories import Memory
@@ -227,7 +227,7 @@ class Flushing(Capture):
         if type(value) in NUMPY_TYPES:
             return self.numpy.is_at_work(value)
         if IS_HOLDER[type(value)]:
-            return bool(self.contents.of([value]) & WORK)
+            return bool(self.contents.of([value]) & (WORK | CHUNKED))
         return issubclass(type(value), self._tensor) and self.torch.is_at_work(value)
 
     def _is_plain(self, value: Any) -> bool:

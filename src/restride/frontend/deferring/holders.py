@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, KeysView, Mapping, Sequence
 from types import FunctionType, GeneratorType, MemberDescriptorType
 from typing import Any
 
@@ -29,6 +29,7 @@ from restride.frontend.deferring.contents import (
     SELECTION,
     UNKNOWN,
     WORK,
+    has_large,
 )
 from restride.frontend.deferring.flushing import NUMPY_TYPES, Flushing
 from restride.frontend.numpy import effects
@@ -39,6 +40,7 @@ FILTERING = frozenset(
 )
 _NOT_CARRIED = FRAGILE | UNKNOWN | CHUNKED
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_DICT_KEYS = type({}.keys())
 _DESCRIPTIONS = libraries.ByType(lambda kind: {})
 
 
@@ -61,9 +63,14 @@ class Holders(Flushing):
     def _judged(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
         """What a function of a self-contained module could reach, or 0 if it may run plain."""
         carrier = libraries.carrier_of(function.__code__)
+        self.has_holders = True
         if carrier is None:
-            return self._reached((function, *args, *kwargs.values())) & NOT_PLAIN
-        given, found = libraries.arguments_of(function.__code__, args, kwargs), self._reached((function,))
+            return WORK if has_large(args) else self.contents.of((function, *args, *kwargs.values())) & NOT_PLAIN
+        given, found = libraries.arguments_of(function.__code__, args, kwargs), 0
+        if not libraries.is_self_contained(function.__module__):
+            return UNKNOWN
+        if function.__closure__:
+            found = self.contents.of(function.__closure__)
         for name, value in given.items():
             if type(value) not in ATOMS:
                 found |= (each := self.contents.of((value,)))
@@ -84,6 +91,15 @@ class Holders(Flushing):
         if self.has_holders and type(iterator) is GeneratorType and libraries.carrier_of(iterator.gi_code):
             return not self.contents.of([iterator]) & _NOT_CARRIED
         return self._is_out_of_reach(iterator)
+
+    def _gives_only_keys(self, value: Any) -> bool:
+        """Whether its items are those of a mapping, which holds its values out of their reach."""
+        kind = type(value)
+        if kind is dict or kind is _DICT_KEYS:
+            return self._is_out_of_reach(*value)
+        mapping = value._mapping if kind is KeysView else value
+        is_holder = isinstance(mapping, Mapping) and libraries.has_holders(type(mapping).__module__)
+        return not self.contents.of([mapping]) & _NOT_CARRIED if is_holder else self._is_out_of_reach(value)
 
     def _is_described(self, holder: Any, name: str) -> bool:
         self.has_holders, known = True, _DESCRIPTIONS[type(holder)]

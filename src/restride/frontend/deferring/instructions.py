@@ -104,6 +104,9 @@ class Instructions(Protocols):
             self._is_key(key) and (issubclass(kind, tuple | list | type) or (issubclass(kind, dict) and key in owner))
         ):
             return RUN
+        if self.has_holders and kind is collections.defaultdict and owner.default_factory in (list, dict, set):
+            self.read(key)
+            return RUN
         return self.stop(operator.getitem, (owner, key), {}, IS_UNSEEN)
 
     def set_item(self, owner: Any, key: Any, value: Any, is_private: bool) -> Any:

@@ -24,7 +24,7 @@ from restride.runtime import aligning
 _VIEW, _ASTYPE = Method("view"), Method("astype")
 _IGNORING_SUBCLASSES = frozenset({np.copyto, np.where, np.asarray, np.ascontiguousarray})
 _DISPATCHER = type(np.sum)
-_READING_KEYS = frozenset({set, frozenset, sorted})
+_READING_KEYS = (set, frozenset, sorted)
 
 
 class Protocols(Holders):
@@ -45,6 +45,9 @@ class Protocols(Holders):
                 self._note_filters()
                 return RUN
             if self._is_out_of_reach(function, *args, *kwargs.values()):
+                return RUN
+            reads_keys = type(owner) in (set, frozenset) or any(function is other for other in _READING_KEYS)
+            if reads_keys and self._is_out_of_reach(owner, kwargs) and all(map(self._gives_only_keys, args)):
                 return RUN
         return super().stop(function, args, kwargs, reason, may_raise=may_raise)
 
@@ -101,9 +104,6 @@ class Protocols(Holders):
             keys = [*self.unpack(self.invoke(holder.keys))]
             self.read(keys)
             return {key: self.invoke(operator.getitem, holder, key) for key in keys}
-        if function in _READING_KEYS and type(python.lookup(type(holder), "__iter__")) is FunctionType:
-            self.read(keys := [*self.unpack(holder)])
-            return function(keys)
         return MISSING
 
     def _of_masked(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:

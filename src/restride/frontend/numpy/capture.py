@@ -270,6 +270,10 @@ class NumpyCapture(Operators, Subscripts, Allocations):
                 args = tuple([np.array(x, dtype) if type(x) in WEAK else x for x in args])
         return self._elementwise(function, args, kwargs.get("out"), found)
 
+    def _skipping_nan(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        given = {name: value for name, value in kwargs.items() if value is not None or name not in ("dtype", "out")}
+        return self._other(found, function, *args, **given)
+
     def _contracted(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs and self._host.has_holders and is_weighted_sum(args):
             return self.call_ruled(ruled(function, weighted_sum), args, kwargs)
@@ -311,6 +315,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(_CHOOSING, NumpyCapture._chosen),
     Method("astype"): NumpyCapture._cast,
     Method("fill"): NumpyCapture._filled,
+    **dict.fromkeys((np.nanmean, np.nanvar, np.nanstd), NumpyCapture._skipping_nan),
     np.einsum: NumpyCapture._contracted,
     Method("any"): NumpyCapture._asked,
     np.unstack: NumpyCapture._unstacked,

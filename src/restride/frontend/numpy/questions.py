@@ -39,7 +39,7 @@ def _sources(line: Line, mask: Memory) -> list[tuple[Memory, int, Any]]:
     is_whole = views[-1 if target is None else target] == (mask, 0, mask.layout)
     if not isinstance(form, Call) or not is_whole or any(layout[2] != np.bool for _, _, layout in views):
         return []
-    args, kwargs = form.arguments(views, operation.numbers)
+    args, kwargs = form.arguments(views[: len(operation.operands)], operation.numbers)
     if form.function is operator.setitem:
         return views[1:] if args[1] is ... else []
     return views[:2] if form.function in _UNIONS and len(views) == 3 and len(args) == 2 and "where" not in kwargs else []
