@@ -21,7 +21,13 @@ _SUPPORTING = (
     *("_collections.", "_collections_abc.", "abc.", "copy.", "typing.", "types.", "enum.", "contextlib.", "re."),
     *("datetime.", "numbers.", "inspect.", "packaging.", "numpy.", "pandas.", "cftime."),
 )
-_ACTING_OUTSIDE: tuple[str, ...] = ("xarray.backends.", "xarray.plot.", "xarray.tutorial.", "pandas.io.", "pandas.plotting.")
+_ACTING_OUTSIDE: tuple[str, ...] = (
+    "xarray.backends.",
+    "xarray.plot.",
+    "xarray.tutorial.",
+    "pandas.io.",
+    "pandas.plotting.",
+)
 _ACTING_OUTSIDE += ("numpy.lib._npyio_impl.", "numpy.lib._format_impl.", "numpy.lib.format.", "numpy.ctypeslib.")
 _WRITING_FILES = frozenset({"to_netcdf", "to_zarr", "dump_to_store", "close"})
 _MOST_TYPES = 2048
@@ -128,6 +134,18 @@ def _are_aligned(given: Arguments) -> bool:
     return True
 
 
+def _are_separate(given: Arguments) -> bool:
+    """Whether the variables of a new dataset are aligned, and none is compared with a coordinate or becomes an index."""
+    variables, coords = given.get("data_vars"), given.get("coords")
+    if type(variables) is not dict or not (coords is None or hasattr(type(coords), "xindexes")):
+        return False
+    if not all(type(each).__name__ in ("DataArray", "Variable") for each in variables.values()):
+        return False
+    taken = {name for each in variables.values() for name in (*each.dims, *getattr(each, "_coords", ()))}
+    is_free = taken.isdisjoint(variables) and not any(name in variables for name in coords or ())
+    return is_free and _are_aligned({"objects": [variables, coords], "copy": False})
+
+
 def _keeps_data(given: Arguments) -> bool:
     aligner = given["self"]
     return not getattr(aligner, "copy", True) and not any(getattr(aligner, "reindex", {0: True}).values())
@@ -177,6 +195,7 @@ _CARRIERS = {
     **_carriers("NamedArray.copy DataArray.copy Dataset.copy", "self", _is_shallow),
     **_carriers("DataArray._replace DataArray._replace_maybe_drop_dims", "self variable"),
     **_carriers("DataArray._to_temp_dataset DataArray._from_temp_dataset", "self dataset"),
+    **_carriers("Dataset.__init__", "*data_vars", _are_separate),
     **_carriers("Dataset._construct_direct calculate_dimensions", "*variables"),
     **_carriers(
         "Dataset._replace Dataset._replace_with_new_dims", "self *variables", lambda given: not given.get("inplace")

@@ -200,7 +200,9 @@ class _Writer:
         elif name in ("BINARY_SLICE", "STORE_SLICE"):
             self._emit("BUILD_SLICE", 2)
             is_load = name == "BINARY_SLICE"
-            self._filter(self._sites.GetItem() if is_load else self._sites.SetItem(is_local=stack[-3] is Slot.LOCAL), 3 - is_load)
+            self._filter(
+                self._sites.GetItem() if is_load else self._sites.SetItem(is_local=stack[-3] is Slot.LOCAL), 3 - is_load
+            )
             self._emit(*(_SUBSCRIPT if is_load else ("STORE_SUBSCR",)))
         else:
             self._write_site(at, name, argument, stack)

@@ -34,7 +34,9 @@ class Twin:
         self.calls = 0
 
     def make(self) -> None:
-        self.code = imported("restride.frontend.capture.rewriting").rewritten(self._original(), is_library=self.is_library)
+        self.code = imported("restride.frontend.capture.rewriting").rewritten(
+            self._original(), is_library=self.is_library
+        )
         if self.code is not None:
             _by_rewritten[id(self.code)] = weakref.ref(self)
             weakref.finalize(self.code, _by_rewritten.pop, id(self.code), None)

@@ -87,12 +87,16 @@ class Deferring(Builtins):
             if inner is function:
                 return self._library_function(function, args, kwargs)
             found = self._library_function(inner, (function.__self__, *args), kwargs)
-            return function if found is inner else found if type(found) is Ready else MethodType(found, function.__self__)
+            return (
+                function if found is inner else found if type(found) is Ready else MethodType(found, function.__self__)
+            )
         if kind is BuiltinFunctionType and type(function.__self__) in (dict, defaultdict):
             if function.__name__ in _OF_MAPPINGS and all(map(self._gives_only_keys, args)) and not kwargs:
                 return function
         elif kind is BuiltinFunctionType and type(function.__self__) is set and [*map(type, args)] == [GeneratorType]:
             return lambda items: function(self._read_items(items, function.__self__))
+        elif kind is BuiltinFunctionType and function == dict.fromkeys and [*map(type, args)] == [GeneratorType]:
+            return lambda items: function(self._read_items(items))
         elif function is itertools.starmap:
             return self.call(python.starmapped, args, kwargs)
         if len(args) == 1 and type(args[0]) is GeneratorType and any(function is other for other in _TAKING_ITEMS):

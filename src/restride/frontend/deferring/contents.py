@@ -38,7 +38,7 @@ from restride.frontend.numpy.placing import Places
 
 # An array whose work would be put off or that the log uses, one that the log is to write, and a late one.
 WORK, PENDING, LATE = 1, 2, 4
-# A pending value that even a carrier may read, such as a coordinate or a scalar, and what a mask selects.
+# A pending value that even a carrier may read, such as a coordinate or one with no axes, and what a mask selects.
 FRAGILE, SELECTION = 8, 16
 # Something that may run other code, and a Dask array.
 UNKNOWN, CHUNKED = 32, 64
@@ -84,7 +84,7 @@ class Contents:
             return WORK if array.size >= LARGE or (places.followed and places.is_followed(array)) else 0
         if not memory.is_written:
             return WORK
-        is_fragile = array.dtype.kind not in "biufc" or not isinstance(array, np.ndarray) or memory.is_selection
+        is_fragile = array.dtype.kind not in "biufc" or not array.ndim or memory.is_selection
         return WORK | PENDING | LATE * memory.is_late | FRAGILE * is_fragile | SELECTION * memory.is_selection
 
     def _masked(self, array: Any, depth: int) -> int:
@@ -199,7 +199,11 @@ class Contents:
             return LABELLED | self._parts(dataset, depth)
         found = self.of([variable for name, variable in variables.items() if name not in names], depth) & mask
         found |= _as_labels(self._items(attrs.values(), depth)) if attrs else 0
-        return LABELLED | found | self._coordinates([variables[name] for name in names if name in variables], indexes.values(), depth)
+        return (
+            LABELLED
+            | found
+            | self._coordinates([variables[name] for name in names if name in variables], indexes.values(), depth)
+        )
 
     def _coordinates_of(self, view: Any, depth: int) -> int:
         """An object's `coords`, which keeps its data alive and does nothing with it."""

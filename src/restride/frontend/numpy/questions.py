@@ -42,4 +42,6 @@ def _sources(line: Line, mask: Memory) -> list[tuple[Memory, int, Any]]:
     args, kwargs = form.arguments(views[: len(operation.operands)], operation.numbers)
     if form.function is operator.setitem:
         return views[1:] if args[1] is ... else []
-    return views[:2] if form.function in _UNIONS and len(views) == 3 and len(args) == 2 and "where" not in kwargs else []
+    return (
+        views[:2] if form.function in _UNIONS and len(views) == 3 and len(args) == 2 and "where" not in kwargs else []
+    )
