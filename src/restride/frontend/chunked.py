@@ -1,5 +1,5 @@
-"""xarray on Dask. Both run as they are, and make the graph. Each chain of blockwise layers then becomes one layer, whose
-task is a fused call on real chunks. So labels, chunks and keys stay those of the plain result.
+"""xarray on Dask. Both run as they are, and make the graph. Each chain of blockwise layers then becomes one layer,
+whose task is a fused call on real chunks. So labels, chunks and keys stay those of the plain result.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """What is known of xarray and `numpy.ma`, whose objects are *holders* of arrays, and of the code that they lean on.
 
 They are self-contained: their code reaches no array, and nobody else's code, but through its arguments. And it stores
-nothing where other code looks, but in an attribute of a holder. So a function that is given no array at work runs plain.
-So does a *carrier*, which passes arrays on, or takes views of them, without reading or writing an element.
+nothing where other code looks, but in an attribute of a holder. So a function that is given no array at work runs
+plain. So does a *carrier*, which passes arrays on, or takes views of them, without reading or writing an element.
 
 A function that is not named here is watched, so a version that renames one loses only time.
 """
@@ -21,15 +21,13 @@ _SUPPORTING = (
     *("_collections.", "_collections_abc.", "abc.", "copy.", "typing.", "types.", "enum.", "contextlib.", "re."),
     *("datetime.", "numbers.", "inspect.", "packaging.", "numpy.", "pandas.", "cftime."),
 )
-_ACTING_OUTSIDE: tuple[str, ...] = (
-    "xarray.backends.",
-    "xarray.plot.",
-    "xarray.tutorial.",
-    "pandas.io.",
-    "pandas.plotting.",
+# These use files or screens, or look up names in their caller's frame.
+_ACTING_OUTSIDE = (
+    *("xarray.backends.", "xarray.plot.", "xarray.tutorial.", "pandas.io.", "pandas.plotting."),
+    *("pandas.core.computation.", "numpy.lib._npyio_impl.", "numpy.lib._format_impl.", "numpy.lib.format."),
+    *("numpy.ctypeslib.", "numpy.matrixlib.", "numpy.lib._index_tricks_impl."),
 )
-_ACTING_OUTSIDE += ("numpy.lib._npyio_impl.", "numpy.lib._format_impl.", "numpy.lib.format.", "numpy.ctypeslib.")
-_WRITING_FILES = frozenset({"to_netcdf", "to_zarr", "dump_to_store", "close"})
+_NAMES_ACTING_OUTSIDE = frozenset({"to_netcdf", "to_zarr", "dump_to_store", "close", "eval", "query"})
 _MOST_TYPES = 2048
 
 
@@ -56,7 +54,7 @@ def is_self_contained(module: object, name: str = "") -> bool:
     """For a function or a class of this module."""
     dotted = f"{module}."
     is_known = dotted.startswith(_HOLDING) or dotted.startswith(_SUPPORTING)
-    return is_known and not dotted.startswith(_ACTING_OUTSIDE) and name not in _WRITING_FILES
+    return is_known and not dotted.startswith(_ACTING_OUTSIDE) and name not in _NAMES_ACTING_OUTSIDE
 
 
 IS_HOLDER = ByType(lambda kind: any(has_holders(base.__module__) for base in kind.__mro__))
@@ -135,7 +133,7 @@ def _are_aligned(given: Arguments) -> bool:
 
 
 def _are_separate(given: Arguments) -> bool:
-    """Whether the variables of a new dataset are aligned, and none is compared with a coordinate or becomes an index."""
+    """Whether the variables of a new dataset are aligned, and none is merged with a coordinate or becomes an index."""
     variables, coords = given.get("data_vars"), given.get("coords")
     if type(variables) is not dict or not (coords is None or hasattr(type(coords), "xindexes")):
         return False

@@ -19,10 +19,20 @@ class Twin:
     """`code` is None until it is made, and for good where it cannot be.
 
     A twin `is_useful` once array work was put off while it ran. `calls` counts its calls until then. One that
-    `is_library` belongs to a library with holders, and is judged anew at each call.
+    `is_library` belongs to a library with holders. One that `is_occasional` is judged anew at each call.
     """
 
-    __slots__ = ("__weakref__", "_original", "calls", "code", "is_library", "is_made", "is_useful", "package")
+    __slots__ = (
+        "__weakref__",
+        "_original",
+        "calls",
+        "code",
+        "is_library",
+        "is_made",
+        "is_occasional",
+        "is_useful",
+        "package",
+    )
 
     def __init__(self, function: FunctionType) -> None:
         original = function.__code__
@@ -31,7 +41,7 @@ class Twin:
         self.package, self.is_library = str(module).partition(".")[0], libraries.has_holders(module)
         self.code: CodeType | None = None
         self.is_made = self.is_useful = False
-        self.calls = 0
+        self.calls, self.is_occasional = 0, self.is_library
 
     def make(self) -> None:
         self.code = imported("restride.frontend.capture.rewriting").rewritten(
@@ -81,7 +91,7 @@ def _callers() -> Iterator[Twin]:
 
 def mark_callers_useful() -> None:
     for twin in _callers():
-        twin.is_useful = not twin.is_library
+        twin.is_useful = not twin.is_occasional
 
 
 def keep_watching_callers() -> None:

@@ -263,7 +263,7 @@ _BY_TYPE: dict[type, _Way | None] = {
 
 def _way_for(kind: type) -> _Way | None:
     """None for what holds nothing."""
-    module, bases = kind.__module__, {base.__name__ for base in kind.__mro__}
+    module, bases = str(kind.__module__), {base.__name__ for base in kind.__mro__}
     if kind in _BY_TYPE:
         return _BY_TYPE[kind]
     if issubclass(kind, type):

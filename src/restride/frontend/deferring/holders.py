@@ -67,7 +67,7 @@ class Holders(Flushing):
         if carrier is None:
             return WORK if has_large(args) else self.contents.of((function, *args, *kwargs.values())) & NOT_PLAIN
         given, found = libraries.arguments_of(function.__code__, args, kwargs), 0
-        if not libraries.is_self_contained(function.__module__):
+        if not libraries.is_self_contained(module := function.__globals__.get("__name__")):
             return UNKNOWN
         if function.__closure__:
             found = self.contents.of(function.__closure__)
@@ -76,7 +76,7 @@ class Holders(Flushing):
                 found |= (each := self.contents.of((value,)))
                 is_carried = name in carrier.several or (name in carrier.single and not python.is_collection(value))
                 found |= FRAGILE if each & PENDING and not is_carried else 0
-        other_kind = LABELLED if function.__module__.startswith("numpy") else MASKED
+        other_kind = LABELLED if str(module).startswith("numpy") else MASKED
         is_carried = not found & (_NOT_CARRIED | other_kind) and (carrier.applies is None or carrier.applies(given))
         return 0 if is_carried else found & NOT_PLAIN
 
@@ -164,18 +164,12 @@ class Holders(Flushing):
                 return MISSING if ufunc is None or isinstance(owner, int | float) else self.invoke(ufunc, *operands)
             else:
                 self.expose()
-                return function(*operands) if owner is operands[0] else _checked(method(owner, *others), operands)
+                result = method(owner, *others)
             if result is not NotImplemented:
                 return result
         if function in (operator.eq, operator.ne):
             return (operands[0] is operands[1]) is (function is operator.eq)
-        return _checked(NotImplemented, operands)
-
-
-def _checked(result: Any, operands: Sequence[Any]) -> Any:
-    if result is NotImplemented:
         raise TypeError(f"unsupported operand type(s): {' and '.join(repr(type(x).__name__) for x in operands)}")
-    return result
 
 
 def _is_numeric(value: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import operator
+from collections.abc import Mapping
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -119,7 +120,8 @@ class Instructions(Protocols):
         if issubclass(kind, self._tensor):
             return self._noted(self.torch.set_item(owner, key, value))
         if IS_HOLDER[kind] and type(method := python.lookup(kind, "__setitem__")) is FunctionType:
-            self._publish_in(owner, value, is_private)
+            if not is_private and isinstance(owner, Mapping):
+                self._publish_in(owner, value)
             self.invoke(method, owner, key, value)
             return None
         if self._is_idle():
@@ -170,7 +172,7 @@ class Instructions(Protocols):
             self._note_mortal(owner)
         if not self._is_idle():
             if IS_HOLDER[type(owner)]:
-                self._publish_in(owner, value, False)
+                self._publish_in(owner, value)
                 return self.set_own_attribute(owner, name, value)
             if type(owner) is _ndarray:
                 return self._noted(self.numpy.set_attribute(owner, name, value))
@@ -183,8 +185,8 @@ class Instructions(Protocols):
                 self.expose()
         return RUN
 
-    def _publish_in(self, holder: Any, value: Any, is_private: bool) -> None:
-        if self.log.memories and not is_private and not self._is_private(holder):
+    def _publish_in(self, holder: Any, value: Any) -> None:
+        if self.log.memories and not self._is_private(holder):
             self.publish(value)
 
     def publish(self, value: Any, owner: Any = None) -> None:

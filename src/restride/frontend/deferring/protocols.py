@@ -1,4 +1,4 @@
-"""Compiled code that is given a holder, and would only call the holder's Python. That is called here, and so watched."""
+"""Compiled code that is given a holder, and would only call its Python. That is called from here, and so watched."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from restride.frontend.capture import python
+from restride.frontend.capture import python, twins
 from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.python import MISSING
 from restride.frontend.capture.sites import ATOMS, RUN
@@ -80,6 +80,7 @@ class Protocols(Holders):
         is_dispatched = any(type(python.lookup(type(x), "__array_function__")) is FunctionType for x in args)
         if is_dispatched or function in effects.ACTING_OUTSIDE:
             return MISSING
+        twins.twin_of(written).is_occasional = True
         return self._watched(written, args, kwargs)(*args, **kwargs)
 
     def _ufunc(self, ufunc: np.ufunc, args: tuple[Any, ...], found: int) -> Any:

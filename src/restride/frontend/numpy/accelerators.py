@@ -1,13 +1,14 @@
-"""The functions of Bottleneck and Numbagg that xarray calls in the place of NumPy's, where those are installed."""
+"""The functions of Bottleneck, Numbagg and opt_einsum that xarray calls in the place of NumPy's, if it has them."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
+from restride.frontend.numpy.contractions import is_weighted_sum, weighted_sum
 from restride.frontend.numpy.ruled import Ruled, ruled
 from restride.frontend.numpy.values import as_tensor, in_order
 from restride.frontend.tensor import Tensor
@@ -70,6 +71,10 @@ _RULES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def accelerated(function: Any, package: str) -> Ruled | None:
+def accelerated(function: Any, package: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Ruled | None:
     name = getattr(function, "__name__", "")
-    return ruled(function, _RULES[name]) if name in _RULES and getattr(sys.modules[package], name) is function else None
+    if getattr(sys.modules[package], name, None) is not function:
+        return None
+    if package == "opt_einsum":
+        return ruled(function, weighted_sum) if name == "contract" and not kwargs and is_weighted_sum(args) else None
+    return ruled(function, _RULES[name]) if name in _RULES else None

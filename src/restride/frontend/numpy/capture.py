@@ -286,9 +286,9 @@ class NumpyCapture(Operators, Subscripts, Allocations):
             return self._other(found, function, *args, **kwargs)
         (x,), memory = args, self.places.find(args[0])
         if memory is not None and memory.is_written:
-            if memory.is_late and memory.hold() is root_of(x) and x.flags.forc and x.size == root_of(x).nbytes:
-                if is_surely_set(self._log.lines(), memory):
-                    return np.True_
+            is_all = memory.is_late and x.flags.forc and x.size == root_of(x).nbytes
+            if is_all and is_surely_set(self._log.lines(), memory):
+                return np.True_
             self._host.finish_memory(memory)
             self._lines.has_decided = True
         return RUN

@@ -28,6 +28,7 @@ NO_BREAK = Refusal(None)
 BIG, FOLLOWED, READ, PENDING, SELECTION, FOREIGN = (1 << bit for bit in range(6))
 WANTED = BIG | FOLLOWED | PENDING
 _INERT = (np.dtype, enum.Enum, type(np._NoValue), np.finfo, np.iinfo, np.errstate, np.ndindex)
+_LINES_OF_A_HOLDER = 4  # about, for one operator
 _GENERATORS = ("numpy.random._generator", "numpy.random.mtrand")
 
 
@@ -109,7 +110,8 @@ class Surveyor:
         if not found & PENDING:
             return True
         self.places.small_lines += 1
-        if self.places.small_lines > repeats.MOST_SMALL_LINES and not self._is_forced and not found & SELECTION:
+        most = repeats.MOST_SMALL_LINES * (_LINES_OF_A_HOLDER if self._host.has_holders else 1)
+        if self.places.small_lines > most and not self._is_forced and not found & SELECTION:
             self.places.small_lines = 0
             self._host.expose()
             return True
