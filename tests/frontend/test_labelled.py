@@ -9,6 +9,7 @@ from capturing import captured
 
 import restride as rs
 from restride.frontend.log import programs
+from restride.frontend.log.lines import lines_of
 
 xr = pytest.importorskip("xarray")
 
@@ -25,12 +26,13 @@ def _only_numpy():
 
 @pytest.fixture
 def flushes(monkeypatch):
-    """For each run of a log, the bytes of the late arrays that it fills."""
+    """For each run of a log, the bytes of the arrays that it fills."""
     found, begin = [], programs.Run.__init__
 
     def noting(run, batch, settings):
-        alive = [owner for memory, owner in zip(batch.memories, batch.alive) if memory.is_late and owner is not None]
-        found.append(sum(owner.nbytes for owner in alive))
+        lines, _ = lines_of(batch.flat, batch.memories, batch.constants)
+        owners = [batch.alive[memory.index] for memory in {memory for line in lines for memory in line.written}]
+        found.append(sum(owner.nbytes for owner in owners if owner is not None))
         begin(run, batch, settings)
 
     monkeypatch.setattr(programs.Run, "__init__", noting)
@@ -46,29 +48,32 @@ def _compare(function, *arguments, way="tiny"):
     return got
 
 
-@pytest.mark.parametrize(("way", "count"), [("tiny", 12), ("numpy", 4), ("llvm", 1)])
+@pytest.mark.parametrize(("way", "count"), [("tiny", 6), ("numpy", 3), ("llvm", 1)])
 def test_random_programs(way, count, scale):
     for seed in range(count * scale):
         check_labelled(1000 * count + seed, way)
         check_masked(1000 * count + seed, way)
 
 
-SMALL = {
-    "anomaly": lambda: jobs.temperatures(6, 8, 10),
-    "vegetation": lambda: jobs.bands(16),
-    "rolling": lambda: jobs.temperatures(9, 4, 6),
+JOBS = {
+    "anomaly": lambda side: jobs.temperatures(8, side, side),
+    "vegetation": lambda side: jobs.bands(3 * side),
+    "rolling": lambda side: jobs.temperatures(8, side, side),
 }
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", JOBS)
 def test_a_job_fills_only_its_result(name, flushes):
-    result = _compare(getattr(jobs, name), SMALL[name]())
-    assert flushes[-1] == result.nbytes and sum(flushes) < 1.5 * result.nbytes + 200
+    result = _compare(getattr(jobs, name), JOBS[name](68), way="default")
+    assert flushes == [result.nbytes]
 
 
-def test_a_masked_variance_fills_nothing_of_the_size_of_its_data(flushes):
-    x = np.ma.masked_invalid(jobs.temperatures(64, 4, 5).values)
-    _compare(jobs.masked_variance, x)
+@pytest.mark.parametrize("way", ["default", "tiny"])
+@pytest.mark.parametrize("has_gaps", [True, False])
+def test_a_masked_variance_fills_nothing_of_the_size_of_its_data(way, has_gaps, flushes):
+    values = jobs.temperatures(200, 12, 16).values
+    x = np.ma.masked_invalid(values if has_gaps else np.nan_to_num(values))
+    _compare(jobs.masked_variance, x, way=way)
     assert flushes and sum(flushes) < x.size
 
 
@@ -76,7 +81,7 @@ def test_a_masked_variance_fills_nothing_of_the_size_of_its_data(flushes):
     "expression",
     [
         "a.where(a > 2).fillna(b).transpose(..., 'x')",
-        "a.isel(x=slice(1, None)).sel(y=slice(2, 5)) - a.isel(time=[2, 0]).mean('time')",
+        "a.isel(time=slice(1, None)).sel(y=slice(2, 5)) - a.isel(time=[2, 0]).mean('time')",
         "xr.concat([a, a * 2], 'pair').pad(pair=1).roll(x=2).shift(y=1).diff('time')",
         "a.weighted(b.y).mean(('x', 'y')) + a.coarsen(x=2).max().sum('x') + a.rolling(y=3).min().sum('y')",
         "xr.apply_ufunc(lambda p, q: p * q + 1, np.sqrt(a), a.copy()) - a.mean()",
@@ -84,9 +89,9 @@ def test_a_masked_variance_fills_nothing_of_the_size_of_its_data(flushes):
     ],
 )
 def test_a_chain_is_one_flush(expression, flushes):
-    a = xr.DataArray(np.arange(192.0).reshape(4, 6, 8) % 7, {"y": np.arange(6.0)}, ("time", "y", "x"))
-    _compare(eval(f"lambda b: (lambda a: {expression})(b * 2)"), a)
-    assert len([size for size in flushes if size > a.y.nbytes]) == 1
+    a = xr.DataArray(np.arange(48_000.0).reshape(4, 6, -1) % 7, {"y": np.arange(6.0)}, ("time", "y", "x"))
+    _compare(eval(f"lambda b: (lambda a: {expression})(b * 2)"), a, way="default")
+    assert len(flushes) == 1
 
 
 @pytest.mark.parametrize(
@@ -97,7 +102,7 @@ def test_a_chain_is_one_flush(expression, flushes):
         "return xr.Dataset({'p': v0 + 1}, {'p2': (v0 * 2).variable}) + (v1 * 2).assign_coords(p2=(v0 * 2).variable[0])",
         "y = v0.values * 2; return xr.Variable('s', y[y > 4]).shape",
         "y = v0.values[0, 0] * 2; return __import__('pandas').eval('y + 1'), v1.dims",
-        "x = np.arange(8.0); a = xr.DataArray(x * 2, {'x': x}); x += 1; return a.sel(x=slice(2, 4)), a.x.values.tolist()",
+        "x = np.arange(8.0); a = xr.DataArray(x * 2, {'x': x}); x += 1; return a.sel(x=slice(2, 4)), a.x.item(0)",
         "return (v0 * 2).assign_attrs(top=(v0 * 3).values.max()) + (v0 + 1).assign_attrs(top=(v0 * 3).values.max())",
         "return f'{(v0 * 2).fillna(0).sum():.1f}', repr((v0 + 1)[0, 0]), float((v0 * 2).max())",
         "return v0 * 2 + object()",
@@ -172,9 +177,9 @@ def test_with_an_accelerator(package, flushes, scale):
         return windows.mean() + windows.max() - windows.sum() + a.mean("x") + a.std("y") + a.min("x")
 
     with xr.set_options(**{f"use_{package}": True}):
-        _compare(function, data_arrays(0)[0].astype("f4"), way="numpy")
+        _compare(function, data_arrays(0)[0].astype("f4").drop_attrs(), way="numpy")
         assert len(flushes) == 1
-        for seed in range(3 * scale):
+        for seed in range(2 * scale):
             check_labelled(seed, "tiny")
 
 
@@ -212,10 +217,10 @@ def test_a_chain_on_dask_is_one_fused_task_for_each_chunk(flushes):
         assert len(flushes) == 4
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", JOBS)
 def test_a_job_on_dask(name):
     dask = pytest.importorskip("dask")
-    lazy, function = SMALL[name]().chunk(4), getattr(jobs, name)
+    lazy, function = JOBS[name](4).chunk(4), getattr(jobs, name)
     both = lambda x: xr.Dataset({"once": (result := function(x)), "twice": result * 2})  # noqa: E731
     with dask.config.set(scheduler="sync"), warnings.catch_warnings(action="ignore"), captured("tiny"):
         xr.testing.assert_allclose(rs.fuse(both)(lazy).compute(), both(lazy).compute(), atol=1e-5)

@@ -53,7 +53,8 @@ np.sqrt(A - 2.37) | np.ma.log(A - 1.37) | np.maximum(A, B) | np.ma.exp(A / 99) |
 (A > 2.37) * 1.0 | ((A > 1.37) & (B < 6.37)).astype('f4') | np.ma.where(A > 2.37, A, B) | np.ma.masked_less(A, 1.37)
 np.ma.masked_where(B > 6.37, A) | np.ma.masked_invalid(A) | np.ma.masked_where(A > 99, A * 2) | np.ma.array(A.data * 2)
 np.ma.array(A.filled(0) + 1, mask=B.data > 5.37, fill_value=-7) | np.ma.MaskedArray(A * 2, hard_mask=True) | A.copy()
-A.astype('f4') | A[::-1] | A[..., ::-1] | A.T.T | A[[1, 0, *range(2, len(A))]] | A.clip(1, 5) | A.ravel().reshape(A.shape)
+A.astype('f4') | A[::-1] | A[..., ::-1] | A.T.T | A[[1, 0, *range(2, len(A))]] | A.clip(1, 5)
+A.ravel().reshape(A.shape) | A - A.mean(1, keepdims=True) * B | np.ma.array(A.data + 1, mask=False) * B.data
 np.ma.concatenate([A[:2], B[2:]]) | np.ma.stack([A, B]).sum(0) | np.roll(A, K, 0) | np.ma.array(np.asarray(A) + 1)
 A - A.mean(0) | A - A.mean() | A + A.var(0) | A + A.std(-1, keepdims=True) | A + A.sum(0) | A + A.max(0) | A + A.min()
 A + A.count(0) | A + np.mean(B, axis=0) | A + np.var(B, 0, ddof=1) | A.cumsum(0) | A.anom(0) | np.ma.fix_invalid(A)

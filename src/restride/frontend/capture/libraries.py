@@ -81,6 +81,8 @@ class Carrier(NamedTuple):
     single: frozenset[str]
     several: frozenset[str]
     applies: Callable[[Arguments], bool] | None
+    handles_arrays: bool = False
+    """Whether it takes an array out of its holder, or is given a bare one."""
 
 
 def _carriers(names: str, parameters: str, applies: Callable[[Arguments], bool] | None = None) -> dict[str, Carrier]:
@@ -149,7 +151,7 @@ def _keeps_data(given: Arguments) -> bool:
     return not getattr(aligner, "copy", True) and not any(getattr(aligner, "reindex", {0: True}).values())
 
 
-_CARRIERS = {
+_OF_LABELS = {
     # Questions about types, names and sizes
     **_carriers("get_array_namespace result_type", "*values *arrays_and_dtypes"),
     **_carriers("apply_ufunc.<locals>.<genexpr> apply_variable_ufunc.<locals>.<genexpr>", "*.0"),
@@ -172,6 +174,8 @@ _CARRIERS = {
     **_carriers("Aligner.assert_unindexed_dim_sizes_equal Aligner._get_dim_pos_indexers", "self"),
     **_carriers("Aligner._get_indexes_and_vars", "self obj"),
     **_carriers("Aligner.reindex_all", "self", _keeps_data),
+    **_carriers("DataArray._replace DataArray._replace_maybe_drop_dims", "self variable"),
+    **_carriers("DataArray._to_temp_dataset DataArray._from_temp_dataset", "self dataset"),
     # Holders as mappings
     **_carriers("Mapping.items Mapping.keys Mapping.values MappingView.__len__ KeysView.__contains__", "self"),
     **_carriers("ItemsView.__iter__ KeysView.__iter__ ValuesView.__iter__", "self"),
@@ -185,14 +189,14 @@ _CARRIERS = {
     **_carriers("Dataset.__getitem__ DataArray.__getitem__", "self", lambda given: type(given.get("key")) is str),
     **_carriers("AttrAccessMixin.__setattr__", "self", lambda given: given.get("name") != "coords"),
     **_carriers("NamedArray.attrs Variable.encoding DataArray.attrs DataArray.name Dataset.attrs", "self"),
+}
+_OF_ARRAYS = {
     # Taking the data out, and putting it in new holders
     **_carriers("Variable.data Variable.values DataArray.data DataArray.values", "self", lambda given: len(given) < 2),
     **_carriers("as_compatible_data as_indexable Variable.__init__ NamedArray.__init__", "data array"),
     **_carriers("DataArray.__init__ from_array", "data"),
     **_carriers("Variable._replace Variable.to_base_variable", "self data", _is_base_variable),
     **_carriers("NamedArray.copy DataArray.copy Dataset.copy", "self", _is_shallow),
-    **_carriers("DataArray._replace DataArray._replace_maybe_drop_dims", "self variable"),
-    **_carriers("DataArray._to_temp_dataset DataArray._from_temp_dataset", "self dataset"),
     **_carriers("Dataset.__init__", "*data_vars", _are_separate),
     **_carriers("Dataset._construct_direct calculate_dimensions", "*variables"),
     **_carriers(
@@ -209,7 +213,7 @@ _CARRIERS = {
     **_carriers("getdata get_masked_subclass", "a *arrays"),
     **_carriers("MaskedArray._update_from MaskedArray._get_data MaskedArray._delegate_binop", "self obj other"),
 }
-
+_CARRIERS = _OF_LABELS | {name: each._replace(handles_arrays=True) for name, each in _OF_ARRAYS.items()}
 
 QUESTIONS = frozenset(
     """is_duck_array is_dict_like is_duck_dask_array is_chunked_array is_dask_collection is_allowed_extension_array

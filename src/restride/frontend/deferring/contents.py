@@ -38,12 +38,14 @@ from restride.frontend.numpy.placing import Places
 
 # An array whose work would be put off or that the log uses, one that the log is to write, and a late one.
 WORK, PENDING, LATE = 1, 2, 4
-# A pending value that even a carrier may read, such as a coordinate or one with no axes, and what a mask selects.
+# A pending value that even a carrier may read, such as a coordinate or a scalar, and what a mask selects.
 FRAGILE, SELECTION = 8, 16
 # Something that may run other code, and a Dask array.
 UNKNOWN, CHUNKED = 32, 64
 # Which kinds of holder there are.
 LABELLED, MASKED = 128, 256
+# A pending array with no axes, which an empty subscript reads.
+SINGLE = 512
 NOT_PLAIN = WORK | UNKNOWN | CHUNKED
 _ANYTHING = WORK | PENDING | LATE | FRAGILE | UNKNOWN
 
@@ -84,8 +86,9 @@ class Contents:
             return WORK if array.size >= LARGE or (places.followed and places.is_followed(array)) else 0
         if not memory.is_written:
             return WORK
-        is_fragile = array.dtype.kind not in "biufc" or not array.ndim or memory.is_selection
-        return WORK | PENDING | LATE * memory.is_late | FRAGILE * is_fragile | SELECTION * memory.is_selection
+        is_fragile = array.dtype.kind not in "biufc" or isinstance(array, np.generic) or memory.is_selection
+        found = WORK | PENDING | LATE * memory.is_late | SINGLE * (not array.ndim)
+        return found | FRAGILE * is_fragile | SELECTION * memory.is_selection
 
     def _masked(self, array: Any, depth: int) -> int:
         state = vars(array)

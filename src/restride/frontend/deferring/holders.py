@@ -27,6 +27,7 @@ from restride.frontend.deferring.contents import (
     NOT_PLAIN,
     PENDING,
     SELECTION,
+    SINGLE,
     UNKNOWN,
     WORK,
     has_large,
@@ -77,7 +78,8 @@ class Holders(Flushing):
                 is_carried = name in carrier.several or (name in carrier.single and not python.is_collection(value))
                 found |= FRAGILE if each & PENDING and not is_carried else 0
         other_kind = LABELLED if str(module).startswith("numpy") else MASKED
-        is_carried = not found & (_NOT_CARRIED | other_kind) and (carrier.applies is None or carrier.applies(given))
+        refused = _NOT_CARRIED | other_kind | SINGLE * carrier.handles_arrays
+        is_carried = not found & refused and (carrier.applies is None or carrier.applies(given))
         return 0 if is_carried else found & NOT_PLAIN
 
     def _may_run(self, method: Any, *args: Any) -> bool:

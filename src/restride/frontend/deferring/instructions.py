@@ -50,9 +50,7 @@ class Instructions(Protocols):
                 operands
             )
         elif function in (operator.eq, operator.ne, operator.contains):
-            is_harmless = python.is_plain(
-                operands, lambda leaf: python.lookup(type(leaf), "__eq__") is object.__eq__ or self._is_finished(leaf)
-            )
+            is_harmless = python.is_plain(operands, self._is_compared_freely)
         else:
             is_harmless = self._is_plain(operands)
         if is_harmless and first in python.CONTAINERS and first is not tuple and function.__name__[0] == "i":
@@ -63,10 +61,14 @@ class Instructions(Protocols):
             else self.stop(function, operands, {}, IS_UNSEEN if function is not operator.iadd else None)
         )
 
+    def _is_compared_freely(self, value: Any) -> bool:
+        by_identity = type(value) is BuiltinFunctionType or python.lookup(type(value), "__eq__") is object.__eq__
+        return by_identity or self._is_finished(value)
+
     def _holder_operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
-        if function is operator.contains and self._may_run(python.lookup(type(operands[0]), "__contains__"), *operands):
-            return RUN
-        result = self.stop(function, operands, {}, IS_UNSEEN)
+        method = python.lookup(type(operands[0]), "__contains__") if function is operator.contains else None
+        is_watched = type(method) is FunctionType
+        result = self.invoke(method, *operands) if is_watched else self.stop(function, operands, {}, IS_UNSEEN)
         if is_tested and result is not RUN:
             self.test(result)
         return result

@@ -25,7 +25,7 @@ from restride.frontend.numpy.inlining import has_python_code
 from restride.frontend.numpy.lines import HAS_UNKNOWN_SHAPE, NEEDS_VALUES
 from restride.frontend.numpy.operators import BY_LAST_NUMBER, Operators, is_built_in
 from restride.frontend.numpy.placing import root_of
-from restride.frontend.numpy.questions import is_surely_set
+from restride.frontend.numpy.questions import AnySet
 from restride.frontend.numpy.ruled import Ruled, ruled
 from restride.frontend.numpy.rules import RULES
 from restride.frontend.numpy.subscripts import Subscripts, is_view_key
@@ -284,13 +284,17 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         is_whole = len(args) == 1 and not kwargs and type(args[0]) is ndarray and args[0].dtype == np.bool
         if not (is_whole and self._host.has_holders):
             return self._other(found, function, *args, **kwargs)
-        (x,), memory = args, self.places.find(args[0])
-        if memory is not None and memory.is_written:
-            is_all = memory.is_late and x.flags.forc and x.size == root_of(x).nbytes
-            if is_all and is_surely_set(self._log.lines(), memory):
-                return np.True_
+        (x,), has_tried_part = args, False
+        while (memory := self.places.find(x)) is not None and memory.is_written:
+            if memory.is_late and x.flags.forc and x.size == root_of(x).nbytes:
+                question = AnySet(self._log.lines(), memory)
+                if question.answer is not None:
+                    return np.bool(question.answer)
+                smaller = [each for each in question.parts if math.prod(each.layout[0]) < x.size and each.is_weak]
+                if not has_tried_part:
+                    memory = next((each for each in smaller if each.hold() is not None), memory)
             self._host.finish_memory(memory)
-            self._lines.has_decided = True
+            self._lines.has_decided = has_tried_part = True
         return RUN
 
     def _unstacked(self, found: int, function: Any, x: Any, /, **kwargs: Any) -> Any:

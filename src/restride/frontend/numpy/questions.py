@@ -13,27 +13,45 @@ from restride.frontend.log.memories import Memory
 from restride.frontend.numpy.forms import Call
 
 _UNIONS = frozenset({np.logical_or, np.bitwise_or, np.add})
+_DEEPEST = 32
 
 
-def is_surely_set(lines: Sequence[Line], memory: Memory) -> bool:
-    """Whether, after these lines, a late mask is a union or a copy of one that is finished and has a cell set."""
-    waiting, seen = [(memory, len(lines))], set()
-    while waiting:
-        mask, end = waiting.pop()
-        at = next((at for at in reversed(range(end)) if mask in lines[at].written), None)
-        if at is None or at in seen:
-            continue
-        seen.add(at)
-        for source, offset, layout in _sources(lines[at], mask):
+class AnySet:
+    """A mask that is a union or a copy of others has a cell set if one of them has. Finished ones are just looked at.
+
+    `answer` is None where that does not settle it. `parts` then has late masks from which it was made, outermost first.
+    """
+
+    def __init__(self, lines: Sequence[Line], mask: Memory) -> None:
+        self._lines = lines
+        self._known: dict[int, bool | None] = {}
+        self.parts: list[Memory] = []
+        self.answer = self._before(len(lines), mask, 0)
+
+    def _before(self, end: int, mask: Memory, depth: int) -> bool | None:
+        at = next((at for at in reversed(range(end)) if mask in self._lines[at].written), None)
+        if at is None or depth > _DEEPEST:
+            return None
+        if at not in self._known:
+            self._known[at] = self._made_by(at, mask, depth)
+        return self._known[at]
+
+    def _made_by(self, at: int, mask: Memory, depth: int) -> bool | None:
+        sources = _sources(self._lines[at], mask)
+        is_settled = bool(sources)
+        for source, offset, layout in sorted(sources, key=lambda view: view[0].is_written):
+            found = None if source.is_written else bool(source.array(offset, layout).any())
             if source.is_late and (offset, layout) == (0, source.layout):
-                waiting.append((source, at))
-            elif not source.is_written and source.array(offset, layout).any():
+                self.parts.append(source)
+                found = self._before(at, source, depth + 1)
+            if found:
                 return True
-    return False
+            is_settled &= found is not None
+        return False if is_settled else None
 
 
 def _sources(line: Line, mask: Memory) -> list[tuple[Memory, int, Any]]:
-    """The operands of which each set cell sets one of the mask."""
+    """The operands of which the line makes the mask the union, if it does."""
     operation, form, target = line.operation, line.operation.form, line.operation.form.target
     views = [*zip(line.memories, line.offsets, operation.layouts)]
     is_whole = views[-1 if target is None else target] == (mask, 0, mask.layout)
