@@ -66,6 +66,8 @@ class Iterate(sites.Iterate):
 
 
 class Loop(sites.Loop):
+    is_in_library = True
+
     def __getitem__(self, iterator: Any) -> bool:
         is_short = type(iterator) in python.ITERATED_FREELY and length_hint(iterator, _FEW_TURNS) < _FEW_TURNS
         return not is_short and _capture().turn(self, iterator)

@@ -306,6 +306,8 @@ class Unknown:
 
 
 class Loop:
+    is_in_library = False
+
     def __getitem__(self, iterator: Any) -> bool:
         return _capture().turn(self, iterator)
 

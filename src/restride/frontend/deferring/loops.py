@@ -20,6 +20,7 @@ from restride.frontend.deferring.instructions import Instructions
 from restride.frontend.log.turns import Turns
 
 _IDLE_TURNS, _IDLE_TURNS_WITH_WORK = 8, 64
+_LINES_IN_LIBRARY = 256  # before which a loop of xarray's, mostly over variables, is part of one chain
 
 
 class Watched:
@@ -87,7 +88,8 @@ class Loops(Instructions):
         ):
             self.expose()
             return True
-        if turns.is_time_to_cut(log, python.items_left(iterator)):
+        may_cut = not loop.is_in_library or log.count >= _LINES_IN_LIBRARY
+        if may_cut and turns.is_time_to_cut(log, python.items_left(iterator)):
             log.flush()
         if iterator is not None and type(iterator) not in python.ITERATED_FREELY:
             self._before_next(iterator)
