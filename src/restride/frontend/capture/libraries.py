@@ -61,7 +61,7 @@ IS_HOLDER = ByType(lambda kind: any(has_holders(base.__module__) for base in kin
 
 _DESCRIBING = frozenset(
     """dims shape ndim dtype size sizes nbytes attrs encoding name variable variables coords xindexes data_vars
-    mask baseclass hardmask""".split()  # noqa: SIM905
+    num_inputs num_outputs all_core_dims mask baseclass hardmask""".split()  # noqa: SIM905
 )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import warnings
 from collections import defaultdict
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from restride._support.importing import imported
 from restride.frontend.capture import libraries, python, twins
 from restride.frontend.capture.libraries import IS_HOLDER
-from restride.frontend.capture.sites import RUN, Ready
+from restride.frontend.capture.sites import ATOMS, RUN, Ready
 from restride.frontend.deferring.builtins import Builtins
 from restride.frontend.deferring.contents import CHUNKED, WORK
 from restride.frontend.numpy.accelerators import accelerated
@@ -56,6 +57,8 @@ class LibraryCalls(Builtins):
             make: Any = function
             is_usual = make.__new__ is object.__new__ and type(make.__init__) is FunctionType
             return function if is_usual and not self._judged(make.__init__, (None, *args), kwargs) else None
+        if function is np.errstate or function is warnings.catch_warnings:
+            return function if ATOMS.issuperset(map(type, (*args, *kwargs.values()))) else None
         if kwargs or (not args and type(function) is not BuiltinFunctionType):
             return None
         owner = function.__self__ if type(function) is BuiltinFunctionType else None
@@ -66,6 +69,8 @@ class LibraryCalls(Builtins):
                 return lambda items: function(self._read_items(items, owner))
             is_plain = id(function) in _TAKING_ITEMS and not twins.is_rewritten(args[0].gi_code)
             return function if is_plain and self._may_advance(args[0]) else None
+        if function is getattr and len(args) > 1 and IS_HOLDER[type(args[0])] and type(args[1]) is str:
+            return function if self._is_described(args[0], args[1]) else None
         if function is itertools.starmap:
             return self.call(python.starmapped, args, kwargs)
         if function is object.__setattr__ and len(args) == 3 and IS_HOLDER[type(args[0])]:
