@@ -1,7 +1,9 @@
 """xarray and `numpy.ma` under `fuse`: their own results, with the array work beneath them in one flush."""
 
+import gc
 import threading
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from restride.frontend.log.lines import lines_of
 
 xr = pytest.importorskip("xarray")
 
-from labelled import assert_alike, check, check_labelled, check_masked, data_arrays, masked_arrays  # noqa: E402
+from labelled import assert_alike, check, check_chunked, check_labelled, check_masked, data_arrays, masked_arrays  # noqa: E402
 
 from benchmarks import labelled as jobs  # noqa: E402
 
@@ -155,6 +157,21 @@ def test_warnings_that_xarray_silences_stay_silent():
     assert heard == []
 
 
+def test_nothing_is_kept_alive():
+    arguments = [data_arrays(0)[0].copy(), masked_arrays(0)[0].copy()]
+    with captured("tiny"):
+        results = rs.fuse(lambda a, m: ((a * 2).rolling(x=2).mean(), (m / 2).var(0)))(*arguments)
+    references = [
+        weakref.ref(each)
+        for holder in (*arguments, *results)
+        for each in (holder, holder.data.base)
+        if each is not None
+    ]
+    del arguments, results
+    gc.collect()
+    assert not any(reference() is not None for reference in references)
+
+
 def test_strict_and_explain():
     a = data_arrays(0)[0]
     assert_alike(rs.fuse(lambda a: (a * 2).fillna(1), strict=True)(a), (a * 2).fillna(1))
@@ -209,6 +226,7 @@ def test_a_chain_on_dask_is_one_fused_task_for_each_chunk(flushes):
     bands = jobs.bands(8).chunk(y=4)
     got, expected = rs.fuse(jobs.enhanced_index)(bands), jobs.enhanced_index(bands)
     assert got.chunks == expected.chunks and not flushes
+    assert rs.fuse(lambda bands: bands.red)(bands).data is bands.red.data
     assert len(got.data.dask) - len(bands.__dask_graph__()) == 2
     with dask.config.set(scheduler="sync"), captured("tiny"):
         assert_alike(got.compute(), expected.compute())
@@ -224,6 +242,12 @@ def test_a_job_on_dask(name):
     both = lambda x: xr.Dataset({"once": (result := function(x)), "twice": result * 2})  # noqa: E731
     with dask.config.set(scheduler="sync"), warnings.catch_warnings(action="ignore"), captured("tiny"):
         xr.testing.assert_allclose(rs.fuse(both)(lazy).compute(), both(lazy).compute(), atol=1e-5)
+
+
+def test_random_programs_on_dask(scale):
+    pytest.importorskip("dask")
+    for seed in range(2 * scale):
+        check_chunked(seed)
 
 
 @pytest.mark.large

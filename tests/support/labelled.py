@@ -199,5 +199,20 @@ def check_labelled(seed, way):
     check(program(seed, data_arrays, LABELLED, LABELLED_WRITES), data_arrays, seed, way)
 
 
+def check_chunked(seed):
+    """The graph is made by the plain code on both sides, so only what it computes is compared."""
+    lines = program(seed, data_arrays, LABELLED, "kept.append(A * 2)")
+    function = _function(lines)
+
+    def computed(call):
+        arguments = [each.chunk(4) for each in data_arrays(seed)]
+        return [(each.chunks, each.compute(scheduler="sync")) for each in call(*arguments, [])]
+
+    expected = _outcome(computed, [function])
+    with captured("tiny"):
+        got = _outcome(computed, [rs.fuse(function)])
+    assert_alike(got, expected)
+
+
 def check_masked(seed, way):
     check(program(seed, masked_arrays, MASKED, MASKED_WRITES), masked_arrays, seed, way)

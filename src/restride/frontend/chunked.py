@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import dask.array
-from dask._task_spec import Alias, DataNode, Task, TaskRef, _execute_subgraph
+from dask._task_spec import Alias, DataNode, Task, TaskRef
 from dask.blockwise import Blockwise, optimize_blockwise
 from dask.highlevelgraph import HighLevelGraph
 
@@ -55,7 +55,7 @@ class Chain:
         if not isinstance(node, Task):
             self._constants.insert(0, node.value if isinstance(node, DataNode) else node)
             return -len(self._constants)
-        if node.func is _execute_subgraph:
+        if getattr(node.func, "__name__", None) == "_execute_subgraph":  # tasks that Dask has joined
             graph, output, keys, *given = node.args
             inner = {key: self._place(each, scope) for key, each in zip(keys, given)}
             needs = {key: sorted(task.dependencies & graph.keys(), key=str) for key, task in graph.items()}
@@ -99,7 +99,8 @@ def _chunked_variables(values: Iterable[Any]) -> list[Any]:
 
 def _is_chain(layer: Any) -> bool:
     """One that reads a file is left alone, and so is one that is fused already."""
-    return type(layer) is Blockwise and not layer.io_deps and type(getattr(layer.task, "func", None)) is not Chain
+    task = getattr(layer, "task", None)
+    return type(layer) is Blockwise and not layer.io_deps and isinstance(task, Task) and type(task.func) is not Chain
 
 
 def _fused(layer: Any, is_forced: bool) -> Any:
@@ -111,11 +112,10 @@ def _fused(layer: Any, is_forced: bool) -> Any:
 
 def fuse_chains(result: Any, arguments: Iterable[Any], is_forced: bool) -> None:
     """Gives each variable in the result an equal array with a fused graph. What the arguments had stays as it is."""
-    variables = _chunked_variables([result])
+    given = {name for each in _chunked_variables(arguments) for name in each._data.dask.layers}
+    variables = [each for each in _chunked_variables([result]) if each._data.name not in given]
     if not variables:
         return
-    given = {name for each in _chunked_variables(arguments) for name in each._data.dask.layers}
-    variables = [each for each in variables if each._data.name not in given]
     graph = HighLevelGraph.merge(*[each._data.dask for each in variables])
     kept = {name for name, layer in graph.layers.items() if name in given or not _is_chain(layer)}
     chains = _without(graph, kept)

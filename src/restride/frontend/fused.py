@@ -16,7 +16,7 @@ from restride._support.importing import imported
 from restride._support.system import at_fork
 from restride.arrays import is_foreign
 from restride.frontend import computing, containers, results
-from restride.frontend.capture.libraries import IS_HOLDER
+from restride.frontend.capture.libraries import IS_HOLDER, may_be_chunked
 from restride.frontend.capture.sites import ATOMS
 from restride.frontend.log import pace
 from restride.frontend.options import Options
@@ -66,7 +66,7 @@ class _Calls:
                 self._pace.note_plain_call(pace.clock() - start, args)
         if type(result) in usual:
             return result
-        if (not is_usual or IS_HOLDER[type(result)]) and "dask.array" in sys.modules and "xarray" in sys.modules:
+        if (not is_usual or IS_HOLDER[type(result)]) and may_be_chunked():
             imported("restride.frontend.chunked").fuse_chains(result, (*args, *kwargs.values()), is_forced)
         return computing.with_tensors_computed(result)
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
@@ -55,6 +56,11 @@ def is_self_contained(module: object, name: str = "") -> bool:
     dotted = f"{module}."
     is_known = dotted.startswith(_HOLDING) or dotted.startswith(_SUPPORTING)
     return is_known and not dotted.startswith(_ACTING_OUTSIDE) and name not in _NAMES_ACTING_OUTSIDE
+
+
+def may_be_chunked() -> bool:
+    """Whether xarray is loaded, and a version of Dask whose tasks can be read."""
+    return "dask._task_spec" in sys.modules and "dask.array" in sys.modules and "xarray" in sys.modules
 
 
 IS_HOLDER = ByType(lambda kind: any(has_holders(base.__module__) for base in kind.__mro__))

@@ -36,7 +36,7 @@ class LibraryCalls(Builtins):
         if is_watched and not found & CHUNKED and (found & WORK or self.log.memories):
             return self._watched(function, args, kwargs)
         self.expose()
-        if found & CHUNKED and function.__qualname__ in _COMPUTING and args:
+        if found & CHUNKED and function.__qualname__ in _COMPUTING and args and libraries.may_be_chunked():
             return functools.partial(imported("restride.frontend.chunked").on_fused_copy, function, self.is_forced)
         return function
 
