@@ -133,7 +133,7 @@ def fuse_chains(result: Any, arguments: Iterable[Any], is_forced: bool) -> None:
 
 def _without(graph: Any, names: set[str]) -> Any:
     """The graph with empty layers of these names, into which nothing can be fused."""
-    layers = {name: {} if name in names else layer for name, layer in graph.layers.items()}
+    layers: dict[str, Any] = {name: {} if name in names else layer for name, layer in graph.layers.items()}
     return HighLevelGraph(layers, graph.dependencies)
 
 

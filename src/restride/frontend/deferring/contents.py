@@ -248,8 +248,9 @@ _BY_NAME: dict[str, _Way | None] = {
     "PandasIndexingAdapter": Contents._index_holder,
     "MaskedConstant": None,
 }
+_ATOMS_AND_MARKS: frozenset[Any] = ATOMS | {object}
 _BY_TYPE: dict[type, _Way | None] = {
-    **dict.fromkeys((*ATOMS, object)),
+    **dict.fromkeys(_ATOMS_AND_MARKS),
     **dict.fromkeys((np.ndarray, np.memmap), Contents._array),
     **dict.fromkeys((list, tuple, set, frozenset, collections.deque), Contents._items),
     **dict.fromkeys((BuiltinFunctionType, MethodWrapperType), Contents._compiled),

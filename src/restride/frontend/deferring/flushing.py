@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import gc
 import sys
-import warnings
 import weakref
 from collections.abc import Sequence
 from types import (
@@ -62,7 +61,7 @@ class Flushing(Capture):
     has_holders = False
     """Whether the call has met an object of xarray or `numpy.ma`."""
     has_filtered = False
-    """Whether work may have been put off under filters of warnings that are gone at its flush."""
+    """Whether work may be put off under filters of warnings that are gone at its flush."""
 
     def __init__(
         self, options: Options, account: pace.Account, *, is_forced: bool, is_explaining: bool = False
@@ -118,13 +117,6 @@ class Flushing(Capture):
         self._hooks, self._charged_lines = 0, self.log.total
 
     def _run(self, batch: Batch) -> None:
-        if self.has_filtered:
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                self._run_batch(batch)
-        else:
-            self._run_batch(batch)
-
-    def _run_batch(self, batch: Batch) -> None:
         settings = current_settings()
         if self._is_strict:
             settings = _repeatable(settings)

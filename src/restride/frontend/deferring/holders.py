@@ -41,7 +41,7 @@ FILTERING = frozenset(
 )
 _NOT_CARRIED = FRAGILE | UNKNOWN | CHUNKED
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_DICT_KEYS = type({}.keys())
+_DICT_KEYS: Any = type({}.keys())
 _DESCRIPTIONS = libraries.ByType(lambda kind: {})
 
 

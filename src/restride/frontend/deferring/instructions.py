@@ -159,7 +159,7 @@ class Instructions(Protocols):
         if IS_HOLDER[kind] and self._is_described(owner, name):
             return RUN
         if getter is MISSING:
-            self._expose_to(owner)
+            self.expose() if kind is ModuleType else self._expose_to(owner, python.lookup(kind, name))
             return RUN
         try:
             return self.invoke(getter.fget, owner) if type(getter) is property else self.invoke(getter, owner, name)

@@ -26,7 +26,7 @@ from restride.frontend.numpy.lines import HAS_UNKNOWN_SHAPE, NEEDS_VALUES
 from restride.frontend.numpy.operators import BY_LAST_NUMBER, Operators, is_built_in
 from restride.frontend.numpy.placing import root_of
 from restride.frontend.numpy.questions import AnySet
-from restride.frontend.numpy.ruled import Ruled, ruled
+from restride.frontend.numpy.ruled import Ruled, ruled, silenced
 from restride.frontend.numpy.rules import RULES
 from restride.frontend.numpy.subscripts import Subscripts, is_view_key
 from restride.frontend.numpy.survey import (
@@ -107,6 +107,8 @@ class NumpyCapture(Operators, Subscripts, Allocations):
             and ATOMS.issuperset(map(type, kwargs.values()))
         ):
             return RUN
+        if self._host.has_filtered and function in _SKIPPING_NAN:
+            return self._call(function, args, kwargs)
         takes_numbers = type(function) is np.ufunc or function in _CHOOSING
         if function in BY_LAST_NUMBER and args:
             takes_numbers = not is_built_in(function, args[-1])
@@ -272,7 +274,9 @@ class NumpyCapture(Operators, Subscripts, Allocations):
 
     def _skipping_nan(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = {name: value for name, value in kwargs.items() if value is not None or name not in ("dtype", "out")}
-        return self._other(found, function, *args, **given)
+        if not self._host.has_filtered or "out" in given or len(args) > 2 or function not in RULES:
+            return self._other(found, function, *args, **given)
+        return RUN if self._is_small_work(found) else self._lines.call(silenced(function), args, given)
 
     def _contracted(self, found: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs and self._host.has_holders and is_weighted_sum(args):
@@ -308,6 +312,7 @@ def _is_made_of_python(ufunc: np.ufunc) -> bool:
 _BOUND = (BuiltinFunctionType, MethodWrapperType)
 _CHOOSING = frozenset({np.where, np.clip, Method("clip")})
 _OUTER = frozenset({np.outer, *[function for function in RULES if getattr(function, "__name__", "") == "outer"]})
+_SKIPPING_NAN = frozenset({np.nanmean, np.nanvar, np.nanstd, np.nanmin, np.nanmax})
 _NEVER_LINES = effects.VIEWING | effects.DESCRIBING
 _NEVER_REPEATED = frozenset({*FILLINGS, np.full, np.full_like, np.copyto})
 _ELEMENTWISE = (*_CHOOSING, Method("astype"))
@@ -317,10 +322,9 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(CONVERTERS, NumpyCapture._converted),
     **dict.fromkeys((np.reshape, np.ravel, Method("reshape"), Method("ravel")), NumpyCapture._reshaped),
     **dict.fromkeys(_CHOOSING, NumpyCapture._chosen),
+    **dict.fromkeys(_SKIPPING_NAN, NumpyCapture._skipping_nan),
     Method("astype"): NumpyCapture._cast,
     Method("fill"): NumpyCapture._filled,
-    **dict.fromkeys((np.nanmean, np.nanvar, np.nanstd), NumpyCapture._skipping_nan),
-    np.einsum: NumpyCapture._contracted,
-    Method("any"): NumpyCapture._asked,
     np.unstack: NumpyCapture._unstacked,
 }
+_SPECIAL[np.einsum], _SPECIAL[Method("any")] = NumpyCapture._contracted, NumpyCapture._asked

@@ -1,6 +1,8 @@
 """Calls that are fused by a rule from outside the table of NumPy's own."""
 
 import functools
+import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,4 +18,16 @@ class Ruled:
         return self._function(*args, **kwargs)
 
 
+class _Silenced(Ruled):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return self._function(*args, **kwargs)
+
+
 ruled = functools.cache(Ruled)
+
+
+@functools.cache
+def silenced(function: Callable[..., Any]) -> Ruled:
+    """One of NumPy's that calls `warnings.warn`, for a line that runs after its filters of warnings are gone."""
+    return _Silenced(function, operator.call)

@@ -39,6 +39,7 @@ def _is_inert_class(kind: type) -> bool:
 
 class NumpyHost(Host, Protocol):
     has_holders: bool
+    has_filtered: bool
 
     def finish_memory(self, memory: Memory) -> None: ...
 
