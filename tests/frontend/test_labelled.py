@@ -149,12 +149,12 @@ def test_another_thread_finds_finished_arrays_and_costs_no_flush(flushes):
     np.testing.assert_array_equal(seen[0], a * 2)
 
 
-def test_warnings_that_xarray_silences_stay_silent():
+def test_warnings_that_xarray_silences_stay_silent(flushes):
     a = xr.DataArray(np.full((4, 4), np.nan), dims=("t", "x"))
     with warnings.catch_warnings(record=True) as heard, captured("tiny"):
         warnings.simplefilter("always")
         assert rs.fuse(lambda a: (a * 2).mean("t"))(a).isnull().all()
-    assert heard == []
+    assert heard == [] and len(flushes) == 1
 
 
 def test_nothing_is_kept_alive():

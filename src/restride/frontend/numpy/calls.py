@@ -60,7 +60,7 @@ def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = 
 
 
 def _fused(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    rule = function.rule if type(function) is Ruled else RULES.get(function)
+    rule = function.rule if isinstance(function, Ruled) else RULES.get(function)
     if rule is not None:
         try:
             return rule(*args, **kwargs)
