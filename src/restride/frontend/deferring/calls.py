@@ -14,27 +14,27 @@ from typing import Any
 
 import numpy as np
 
-from restride.frontend.capture import callees, python, twins
+from restride.frontend.capture import callees, libraries, python, twins
+from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.sites import RUN, Ready
 from restride.frontend.containers import leaves_in
-from restride.frontend.deferring.builtins import Builtins
-from restride.frontend.deferring.flushing import COMPILED, NUMPY_CALLABLES, NUMPY_TYPES
+from restride.frontend.deferring.flushing import COMPILED, NUMPY_CALLABLES, NUMPY_TYPES, Flushing
 from restride.frontend.deferring.instructions import QUIET_METHODS
+from restride.frontend.deferring.library_calls import LibraryCalls
 from restride.frontend.log import pace
 from restride.frontend.numpy.functions import Method, method_named
 from restride.frontend.wrappers import Fused
 
 _NUMPY_WRITTEN_ON_ARRAYS = (
-    "numpy.ma",
     "numpy.polynomial",
     "numpy.testing",
     "numpy.matrixlib",
     "numpy.lib._index_tricks",
 )
-_OWN_HELPERS = (python.summed, python.reduced, python.constructed)
+_OWN_HELPERS = (python.summed, python.reduced, python.starmapped, python.constructed)
 
 
-class Deferring(Builtins):
+class Deferring(LibraryCalls):
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_private: bool = False) -> Any:
         if self.log.mortals:
             self._bury_mortals()
@@ -57,6 +57,8 @@ class Deferring(Builtins):
             result = self._noted(self.numpy.call(Method(function.__name__) if is_method else function, args, kwargs))
         elif self._tensor and kind in COMPILED and _is_pytorchs(function, package):
             result = self._noted(self.torch.call(function, args, kwargs))
+        elif package == "bottleneck":
+            return self._accelerated(function, package, args, kwargs) or self._stopped(function, args, kwargs)
         else:
             return self._compiled(function, package, args, kwargs, is_private)
         return function if result is RUN else Ready([result])
@@ -78,6 +80,10 @@ class Deferring(Builtins):
         if twin.is_useful and twin.code is not None:
             return twin.of(function)
         package = twin.package
+        if twin.is_library:
+            return self._library_function(function, args, kwargs)
+        if package in ("numbagg", "opt_einsum") and (found := self._accelerated(function, package, args, kwargs)):
+            return found
         if package == "numpy" and not function.__module__.startswith(_NUMPY_WRITTEN_ON_ARRAYS):
             result = RUN if function in QUIET_METHODS else self._noted(self.numpy.call(function, args, kwargs))
             return function if result is RUN else Ready([result])
@@ -93,6 +99,10 @@ class Deferring(Builtins):
             if function.__code__.co_qualname.startswith("DisableContext."):  # it only hides its function from Dynamo
                 return self.call(function._torchdynamo_orig_callable, args, kwargs)
             return self._stopped(function, args, kwargs)
+        if self.has_holders and libraries.is_self_contained(package) and not self._judged(function, args, kwargs):
+            return function
+        if package == "pandas" or (package == "dask" and self.has_holders):
+            return self._stopped(function, args, kwargs)
         is_standard, is_busy = package in sys.stdlib_module_names, self.is_forced or bool(self.log.memories)
         if is_standard and package not in python.WATCHED_IN_STANDARD_LIBRARY:
             is_harmless = package == "random" and (not is_busy or self._is_plain((args[1:], kwargs)))
@@ -103,6 +113,10 @@ class Deferring(Builtins):
             and not self._has_large((*args, *kwargs.values()))
         ):
             return function
+        return self._watched(function, args, kwargs)
+
+    def _watched(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        twin = twins.twin_of(function)
         if not twin.is_made and (
             self.is_forced or self.account.has_funds or (self.log.flat and self.account.has_credit)
         ):
@@ -113,7 +127,8 @@ class Deferring(Builtins):
             twins.keep_watching_callers()
             self.account.is_cut_short |= bool(self.log.flat)
         if twin.code is None:
-            return self._stopped(function, args, kwargs, "is a coroutine, which is not watched")
+            result = Flushing.stop(self, function, args, kwargs, "is a coroutine, which is not watched")
+            return function if result is RUN else Ready([result])
         self._has_unproved_twins = True
         return twin.of(function)
 
@@ -123,7 +138,9 @@ class Deferring(Builtins):
             for _ in range(2):
                 if type(value) in (list, tuple, dict) and value:
                     value = next(iter(value.values() if type(value) is dict else value))
-            if self.numpy.has_large((value,)) or (issubclass(type(value), self._tensor) and self._is_at_work(value)):
+            if self.numpy.has_large((value,)) or (
+                (issubclass(type(value), self._tensor) or IS_HOLDER[type(value)]) and self._is_at_work(value)
+            ):
                 return True
         return False
 

@@ -20,6 +20,7 @@ from restride.frontend.deferring.instructions import Instructions
 from restride.frontend.log.turns import Turns
 
 _IDLE_TURNS, _IDLE_TURNS_WITH_WORK = 8, 64
+_LINES_IN_LIBRARY = 256  # before which a loop of xarray's, mostly over variables, is part of one chain
 
 
 class Watched:
@@ -49,7 +50,7 @@ class Loops(Instructions):
         if type(method) is FunctionType:
             return self.invoke(method, value)
         if not self._gives_items_freely(value):
-            self.expose()
+            self._expose_to(value)
         return RUN
 
     def _gives_items_freely(self, iterable: Any) -> bool:
@@ -66,7 +67,7 @@ class Loops(Instructions):
             iterator = next(python.inner_iterables(iterator) or iter(()), iterator)
         if type(iterator) is GeneratorType and twins.is_rewritten(iterator.gi_code) and not iterator.gi_yieldfrom:
             self._resuming = None if iterator.gi_running else iterator.gi_frame
-        elif self.log.memories and not self._gives_items_freely(iterator):
+        elif self.log.memories and not self._gives_items_freely(iterator) and not self._may_advance(iterator):
             self.log.flush()
 
     def resumes(self, frame: FrameType) -> bool:
@@ -87,7 +88,8 @@ class Loops(Instructions):
         ):
             self.expose()
             return True
-        if turns.is_time_to_cut(log, python.items_left(iterator)):
+        may_cut = not loop.is_in_library or log.count >= _LINES_IN_LIBRARY
+        if may_cut and turns.is_time_to_cut(log, python.items_left(iterator)):
             log.flush()
         if iterator is not None and type(iterator) not in python.ITERATED_FREELY:
             self._before_next(iterator)
@@ -100,7 +102,7 @@ class Loops(Instructions):
             return value
         if type(python.lookup(type(value), "__iter__")) is FunctionType:
             return self._watched_items(self.iterate(value))
-        self.expose()
+        self._expose_to(value)
         return value
 
     def _watched_items(self, iterator: Any) -> Iterator[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import generic
@@ -12,6 +12,7 @@ from numpy import generic
 from restride.frontend.capture.python import DEEPEST
 from restride.frontend.capture.sites import ATOMS, RUN
 from restride.frontend.log.library import LARGE, Host
+from restride.frontend.log.memories import Memory
 from restride.frontend.numpy import repeats
 from restride.frontend.numpy.forms import Refusal
 from restride.frontend.numpy.lines import Lines
@@ -27,6 +28,7 @@ NO_BREAK = Refusal(None)
 BIG, FOLLOWED, READ, PENDING, SELECTION, FOREIGN = (1 << bit for bit in range(6))
 WANTED = BIG | FOLLOWED | PENDING
 _INERT = (np.dtype, enum.Enum, type(np._NoValue), np.finfo, np.iinfo, np.errstate, np.ndindex)
+_LINES_OF_A_HOLDER = 4  # about, for one operator
 _GENERATORS = ("numpy.random._generator", "numpy.random.mtrand")
 
 
@@ -35,10 +37,17 @@ def _is_inert_class(kind: type) -> bool:
     return kind in ATOMS or kind in ARRAYS or kind is object or issubclass(kind, generic | np.dtype)
 
 
+class NumpyHost(Host, Protocol):
+    has_holders: bool
+    has_filtered: bool
+
+    def finish_memory(self, memory: Memory) -> None: ...
+
+
 class Surveyor:
     """The base of each part of NumPy's capture. Methods give the result, or `RUN` where NumPy is to do the work."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: NumpyHost) -> None:
         self._host, self._log, self._is_forced = host, host.log, host.is_forced
         self.places = Places(host.log, host.is_forced, host.is_explaining)
         self._lines = Lines(host.log, self.places, host.account)
@@ -102,7 +111,8 @@ class Surveyor:
         if not found & PENDING:
             return True
         self.places.small_lines += 1
-        if self.places.small_lines > repeats.MOST_SMALL_LINES and not self._is_forced and not found & SELECTION:
+        most = repeats.MOST_SMALL_LINES * (_LINES_OF_A_HOLDER if self._host.has_holders else 1)
+        if self.places.small_lines > most and not self._is_forced and not found & SELECTION:
             self.places.small_lines = 0
             self._host.expose()
             return True
