@@ -169,6 +169,8 @@ class Account:
 def _bytes_of(value: Any) -> int:
     if type(value) is np.ndarray:
         return value.nbytes
+    if str(type(value).__module__).startswith(("xarray.core.data", "numpy.ma")):
+        return getattr(value, "nbytes", 0)
     torch: Any = sys.modules.get("torch")
     if not issubclass(type(value), getattr(torch, "Tensor", ())):
         return 0
