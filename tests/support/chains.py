@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import filter_oracle
 import ml_dtypes
 import numpy as np
 import oracle
@@ -22,6 +23,7 @@ WORDS = [*map(np.dtype, ("U3", "S5", "datetime64[s]", "i2,u1,f4"))]
 REFERENCES = [np.dtype(object), np.dtypes.StringDType()]
 
 LARGEST = 60_000
+MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
 class Step(NamedTuple):
@@ -230,6 +232,44 @@ def resize(rng, x):
     )
 
 
+def _holds_small_whole_numbers(x):
+    """Then a filter's sums are exact, in any order."""
+    if not _is_number(x.dtype) or x.dtype.kind in "bc" or 0 in x.shape:
+        return False
+    wide = x.astype(np.float64)
+    return bool(((abs(wide) < 2**15) & (wide == np.rint(wide))).all())
+
+
+def correlate(rng, x):
+    if not _holds_small_whole_numbers(x) or x.dtype.kind not in "iu":  # a sum of zeros may have either sign
+        return None
+    axes, mode = _axes(rng, x, 2), rng.choice(MODES)
+    weights = values(rng, [rng.randint(1, 4) for _ in axes], np.dtype("float32"), whole=True) / 4
+    options = {"axis": axes, "mode": mode, "fill": _fill(rng, x)}
+    return Step(
+        f"correlate({weights.tolist()}, {options})",
+        lambda x: rs.correlate(x, weights, **options),
+        lambda x: filter_oracle.correlate(x, weights, **options),
+    )
+
+
+def warp(rng, x):
+    """Positions are quarters of a cell, so no product rounds."""
+    if 0 in x.shape:
+        return None
+    axes, is_exact = _axes(rng, x, 2), x.dtype.kind in "iu" and _holds_small_whole_numbers(x)
+    matrix = np.eye(len(axes) + 1, dtype=np.float32)
+    matrix[:-1] += values(rng, matrix[:-1].shape, matrix.dtype, whole=True) / 4
+    size = [rng.randint(1, x.shape[axis] + 3) for axis in axes]
+    options = {"axis": axes, "mode": rng.choice(MODES), "fill": _fill(rng, x)}
+    options["method"] = rng.choice(["nearest", "linear"]) if is_exact else "nearest"
+    return Step(
+        f"warp({matrix.tolist()}, {size}, {options})",
+        lambda x: rs.warp(x, matrix, size, **options),
+        lambda x: filter_oracle.warp(x, filter_oracle.positions(matrix, size), **options),
+    )
+
+
 def roll(rng, x):
     axes = _axes(rng, x, 2)
     return (
@@ -378,6 +418,7 @@ def scan(rng, x, linear=False):
 
 MOVES = [index, index, transpose, transpose, reshape, regroup, pad, pad, unfold, roll, flip, repeat, join, take, crops]
 ALL = [*MOVES, fold, fold, paste, cast, cast, arithmetic, arithmetic, exact, exact, reduction, resize, scan]
+ALL += [correlate, warp]
 LINEAR = [
     *MOVES,
     *(lambda rng, x, step=step: step(rng, x, linear=True) for step in (fold, fold, paste, arithmetic, scan)),

@@ -27,6 +27,7 @@ def lift(
     operation: Callable[..., Any],
     *,
     indices: str | None = None,
+    varying: str | None = None,
     joins: bool = False,
     as_parts: Callable[[Any], Any] | None = None,
     without_plan: Unplanned | None = None,
@@ -34,14 +35,14 @@ def lift(
     """Make a function of nodes take arrays, and compute now, or take any tensor, and return a tensor.
 
     The first argument is the data; with `joins` it is a sequence, which `as_parts` may turn into arrays in its own way.
-    `indices` names a further argument whose values change from call to call. Other small NumPy arrays are static,
-    like the lists that they stand for.
+    `indices` names a further argument whose values change from call to call, and `varying` one that may be a tuple of
+    such arrays. Other small NumPy arrays are static, like the lists that they stand for.
     Where no backend is named, `without_plan` is offered each call first, and gives the result or None.
     """
     fused = Traced(functools.partial(call, operation))
     signature = inspect.signature(operation)
     data, *others = signature.parameters
-    converters = {data: (as_parts or _each_as_data) if joins else _as_data, indices: _as_indices}
+    converters = {data: (as_parts or _each_as_data) if joins else _as_data, indices: _as_indices, varying: _as_factors}
     prepare = [converters.get(name, _as_option) for name in (data, *others)]
 
     returns_several = str(signature.return_annotation).startswith(("list", "tuple"))
@@ -97,6 +98,11 @@ def _as_indices(value: Any) -> Any:
     return array.astype(np.int64) if array is not value and not array.size else array
 
 
+def _as_factors(value: Any) -> Any:
+    is_several = type(value) is tuple and not all(map(np.isscalar, value))
+    return tuple(map(_as_data, value)) if is_several else _as_data(value)
+
+
 def _integers_on_host(value: Any) -> Any:
     """Another library's positions as a NumPy view, so that the result is of the data's library and not of theirs."""
     library = None if type(value) is int else library_of(value)
@@ -123,6 +129,7 @@ clip = lift(ops.clip)
 collate = lift(ops.collate, joins=True, as_parts=collating.with_lists_as_arrays, without_plan=collating.collate)
 concatenate = lift(ops.concatenate, joins=True, without_plan=joining(np.concatenate))
 copy = lift(ops.copy, without_plan=moving(equivalents.copy))
+correlate = lift(ops.correlate, varying="weights")
 crops = lift(ops.crops, indices="starts")
 expand_dims = lift(ops.expand_dims, without_plan=moving(equivalents.expand_dims))
 flip = lift(ops.flip, without_plan=moving(equivalents.flip))
@@ -146,3 +153,4 @@ tile = lift(ops.tile, without_plan=moving(equivalents.tile))
 transpose = lift(ops.transpose, without_plan=moving(equivalents.transpose))
 unfold = lift(ops.unfold)
 unstack = lift(ops.unstack, without_plan=moving(equivalents.unstack))
+warp = lift(ops.warp, indices="mapping")

@@ -3,6 +3,7 @@
 from restride.ops.arithmetic import astype, clip, copy, detach, imag, nan_to_num, real, rint, round, view, where
 from restride.ops.assignment import assign
 from restride.ops.collating import collate
+from restride.ops.filtering import correlate
 from restride.ops.gather import crops, take
 from restride.ops.indexing import flip, slice
 from restride.ops.joining import array_split, concatenate, repeat, roll, split, stack, tile, unstack
@@ -15,6 +16,7 @@ from restride.ops.selection import getitem, take_along_axis
 from restride.ops.shaping import broadcast_to, expand_dims, moveaxis, reshape, squeeze, swapaxes, transpose
 from restride.ops.strides import diagonal, strided
 from restride.ops.ufuncs import UFUNCS, UnsupportedError, ufunc
+from restride.ops.warping import warp
 from restride.ops.windows import sliding_window_view, unfold
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "collate",
     "concatenate",
     "copy",
+    "correlate",
     "crops",
     "detach",
     "diagonal",
@@ -73,5 +76,6 @@ __all__ = [
     "unstack",
     "var",
     "view",
+    "warp",
     "where",
 ]

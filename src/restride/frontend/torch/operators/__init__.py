@@ -3,12 +3,14 @@
 from restride.frontend.torch.operators import (
     activations,
     arithmetic,
+    convolution,
     creation,
     losses,
     movement,
     pooling,
     reductions,
     resizing,
+    sampling,
 )
 from restride.frontend.torch.operators.table import (
     Call,
@@ -28,6 +30,7 @@ __all__ = [
     "activations",
     "arithmetic",
     "converted",
+    "convolution",
     "creation",
     "extents",
     "losses",
@@ -36,4 +39,5 @@ __all__ = [
     "reductions",
     "resizing",
     "rule_of",
+    "sampling",
 ]
