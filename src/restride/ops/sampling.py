@@ -65,11 +65,10 @@ class Sampler:
         return shared(node) if self._has_many_channels or node.shape != self._grid else node
 
     def filled(self, value: Term, conditions: Sequence[Term | None], fill: Node) -> Term:
-        """`value` where all the conditions hold."""
-        given = [self.spread(condition) for condition in conditions if condition is not None]
-        if not given:
-            return value
-        return functools.reduce(operator.and_, given).apply("where", value, Term(broadcast(fill, self.shape)))
+        """`value` where all the conditions hold. A choice for each costs less than joining them."""
+        for condition in filter(None, conditions):
+            value = self.spread(condition).apply("where", value, Term(broadcast(fill, self.shape)))
+        return value
 
     def value(self, taps: Sequence[Tap], fill: Node) -> Term:
         """That of one tap on each axis, in the dtype of `fill`."""
@@ -126,7 +125,7 @@ def as_cell(whole: Term, extent: Extent) -> Term:
 
 
 def is_inside(cell: Term, extent: Extent) -> Term:
-    return (cell > -1) & (cell < number(extent, cell))
+    return cell.apply("maximum", 0).apply("minimum", number(extent - 1, cell)).equals(cell)
 
 
 def period_of(extent: Extent, mode: str) -> Extent:

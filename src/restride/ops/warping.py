@@ -55,7 +55,7 @@ def warp(
         sampler, dtype = Sampler(x, axes, grid), working_dtype(x.dtype)
         lines = [_Line(*each, method, dtype) for each in zip(positions, [x.shape[axis] for axis in axes], modes)]
         if method == "nearest":
-            tap_of_each = [Tap(line.taps[0].cell, None, line.is_near) for line in lines]
+            tap_of_each = [Tap(line.taps[0].cell, None, line.taps[0].inside or line.is_near) for line in lines]
             return sampler.placed(sampler.value(tap_of_each, value).node)
         blend = _of_floats if is_float(x.dtype) else _of_integers
         return sampler.placed(blend(sampler, lines, cast(value, dtype)).node)
@@ -108,11 +108,8 @@ class _Line:
         position = position + 0.5 if method == "nearest" else position
         if mode in ("constant", "edge"):
             low, high = position.like(-max(offsets[-1], 1)), number(extent - offsets[0], position)
-            if mode == "edge":
-                self.is_near = position.equals(position)
-            else:
-                self.is_near = (position > low if offsets[-1] else ~(position < 0)) & (position < high)
-            position = sampling.clamped(position, low, high)
+            given, position = position, sampling.clamped(position, low, high)
+            self.is_near = given.equals(given if mode == "edge" else position)
         else:
             period = number(sampling.period_of(extent, mode), position)
             position = position - (position / period).apply("floor") * period

@@ -18,6 +18,8 @@ Index: TypeAlias = tuple[int, ...]
 Bases: TypeAlias = dict[int, str]
 """The pointer of each operand that is a base."""
 
+_WORD = 4  # bytes
+
 
 class Frame:
     """What a kernel reads from its call, once. Only bases have pointers, and other operands lie at fixed distances."""
@@ -72,6 +74,7 @@ class Elements:
         self.load = functools.cache(self._load)
         self._row_pointer = functools.cache(self._step_to_row)
         self._columns = functools.cache(self._transposed)
+        self._channels, self._has_neighbours = functools.cache(self._pick_channels), beyond > 0
 
     def _place(self, index: Index) -> Place:
         row = tuple([0 if stride is not None else at for at, stride in zip(index, self.known)])
@@ -117,20 +120,55 @@ class Elements:
         squares = [self._columns(rows[at : at + length], start, width) for at in range(0, len(rows), length)]
         return self._code.concatenate([columns[positions[0] - start] for columns in squares])
 
-    def pick(self, indices: Sequence[Index], distances: str, kind: str) -> Vector:
-        """The elements that lie some bytes from `indices`. `distances` points at one integer of `kind` for each.
+    def pick(self, indices: Sequence[Index], distances: Vector, shift: int = 0) -> Vector:
+        """The elements that lie `shift` elements and then some bytes from `indices`.
 
         Gather instructions are no faster than this on any processor, and on some they are several times slower.
         """
-        code, result = self._code, Vector("poison", len(indices), element_type(self.dtype))
-        for lane, index in enumerate(indices):
+        places = [(row, position + shift) for row, position in map(self.places.__getitem__, indices)]
+        if len(set(places)) > 1 or self.known[0] != 0:
+            return self._picked(distances, [places], element_type(self.dtype))[0]
+        return self._channels(distances)[places[0]]
+
+    def _pick_channels(self, distances: Vector) -> dict[Place, Vector]:
+        """Every element that the tile has at these distances, such as a pixel's channels. Each distance is read once."""
+        (row, span), *other_rows = self.spans.items()
+        if not other_rows and self._kernel.picks_words and self.dtype.itemsize == 1 and 1 < len(span) <= _WORD:
+            words, code = self._words(distances, (row, span.start), len(span)), self._code
+            moved = [code.let(f"lshr {words}, splat (i32 {8 * byte})") for byte in range(len(span))]
+            parts = [code.let(f"trunc {words.type} {each} to <{words.length} x i8>") for each in moved]
+            return {(row, position): Vector(part, words.length, "i8") for position, part in zip(span, parts)}
+        places = [(row, position) for row, span in self.spans.items() for position in span]
+        places = places if self._has_neighbours else [*dict.fromkeys(self.places.values())]
+        columns = [[place] * distances.length for place in places]
+        return dict(zip(places, self._picked(distances, columns, element_type(self.dtype))))
+
+    def _words(self, distances: Vector, first: Place, count: int) -> Vector:
+        """Words whose low `count` bytes begin at these distances. The spare bytes lie within the operand too."""
+        code, spare, kind = self._code, _WORD - count, distances.type
+        if not spare:
+            return self._picked(distances, [[first] * distances.length], "i32")[0]
+        is_far = f"<{distances.length} x i1> {code.let(f'icmp sge {distances}, splat (i32 {spare})')}"
+        back = code.let(f"select {is_far}, {kind} splat (i32 {spare}), {kind} zeroinitializer")
+        earlier = distances._replace(name=code.let(f"sub {distances}, {back}"))
+        (words,) = self._picked(earlier, [[first] * distances.length], "i32")
+        return words._replace(name=code.let(f"lshr {words}, {code.let(f'shl {kind} {back}, splat (i32 3)')}"))
+
+    def _picked(self, distances: Vector, columns: Sequence[Sequence[Place]], element: str) -> list[Vector]:
+        """A vector for each column. Loading the distances back from the stack is cheaper than extracting them."""
+        code, kind, address = self._code, distances.element, functools.cache(self.address)
+        slot = code.allocate(distances.type, LINE)
+        code.do(f"store volatile {distances}, ptr {slot}")
+        results = [Vector("poison", distances.length, element)] * len(columns)
+        for lane, places in enumerate(zip(*columns)):
             distance = code.let(
-                f"load volatile {kind}, ptr {code.let(f'getelementptr {kind}, ptr {distances}, i64 {lane}')}"
+                f"load volatile {kind}, ptr {code.let(f'getelementptr {kind}, ptr {slot}, i64 {lane}')}"
             )
-            address = code.let(f"getelementptr i8, ptr {self.address(*self.places[index])}, {kind} {distance}")
-            value = code.let(f"load {result.element}, ptr {address}, align 1")
-            result = result._replace(name=code.let(f"insertelement {result}, {result.element} {value}, i32 {lane}"))
-        return result
+            for at, (place, result) in enumerate(zip(places, results)):
+                pointer = code.let(f"getelementptr i8, ptr {address(*place)}, {kind} {distance}")
+                value = code.let(f"load {element}, ptr {pointer}, align 1")
+                results[at] = result._replace(name=code.let(f"insertelement {result}, {element} {value}, i32 {lane}"))
+        return results
 
     def _transposed(self, rows: tuple[Index, ...], start: int, width: int) -> list[Vector]:
         """Up to a lane's worth of columns from `start`, each as a vector over `rows`."""

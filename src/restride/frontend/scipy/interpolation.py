@@ -59,7 +59,8 @@ class _Warp(Routine):
         position, valid = _brought_inside(position, extent, self.mode)
         start = (position if self.order else position + 0.5).apply("floor")
         near = start.only(start < _BEYOND_INTEGERS) if self.mode == NEAREST else start
-        first = sampling.as_cell(sampling.clamped(near, -2, number(extent, start)), extent)
+        near = near if self.mode == CONSTANT else sampling.clamped(near, -2, number(extent, start))
+        first = sampling.as_cell(near, extent)
         before = start.like(1) - (position - start)
         taps = [Tap(first, before), Tap(first + 1, before.like(1) - before)] if self.order else [Tap(first)]
         if self.mode == GRID_CONSTANT:
@@ -77,9 +78,10 @@ def _brought_inside(position: Term, extent: Extent, mode: int) -> tuple[Term, Te
     if mode in (NEAREST, GRID_CONSTANT):
         return position, None
     size, last = number(extent, position), number(extent - 1, position)
-    is_before, is_after = position < 0, position > last
     if mode == CONSTANT:
-        return position, position.like(0).apply("less_equal", position) & position.apply("less_equal", last)
+        inside = sampling.clamped(position, 0, last)
+        return inside, inside.equals(position)
+    is_before, is_after = position < 0, position > last
     if extent == 1:
         return position.unless(is_before | is_after), position.equals(position)
     period = number({WRAP: extent - 1, GRID_WRAP: extent, REFLECT: 2 * extent, MIRROR: 2 * extent - 2}[mode], position)
