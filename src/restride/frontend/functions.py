@@ -35,8 +35,8 @@ def lift(
     """Make a function of nodes take arrays, and compute now, or take any tensor, and return a tensor.
 
     The first argument is the data; with `joins` it is a sequence, which `as_parts` may turn into arrays in its own way.
-    `indices` names a further argument whose values change from call to call, and `varying` one that may be a tuple of
-    such arrays. Other small NumPy arrays are static, like the lists that they stand for.
+    `indices` names a further argument whose values change from call to call, and `varying` one of any numbers, which
+    may be a tuple of arrays. Other small NumPy arrays are static, like the lists that they stand for.
     Where no backend is named, `without_plan` is offered each call first, and gives the result or None.
     """
     fused = Traced(functools.partial(call, operation))
@@ -75,10 +75,20 @@ def lift(
         """The positions of the arguments whose small arrays are static, counting keywords last."""
         return [at for at, name in enumerate([*[data, *others][: len(args)], *kwargs]) if name not in converters]
 
+    def with_arrays(args: tuple[Any, ...], kwargs: dict[str, Any], is_plain: Callable[[Any], bool]) -> Any:
+        """The arguments, with the one that is `varying` as arrays if it is plain data, so that no key has its values."""
+
+        def converted(name: str, value: Any) -> Any:
+            return _as_factors(value) if name == varying and type(value) in (list, tuple) and is_plain(value) else value
+
+        positional = (*map(converted, (data, *others), args), *args[len(prepare) :])
+        return positional, {name: converted(name, value) for name, value in kwargs.items()}
+
     parameters = [item.replace(annotation=inspect.Parameter.empty) for item in signature.parameters.values()]
     keyword = [] if returns_several else [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
     function.__signature__ = inspect.Signature([*parameters, *keyword])  # type: ignore[attr-defined]
     function.tables_among = tables_among  # type: ignore[attr-defined]
+    function.with_arrays = with_arrays if varying else None  # type: ignore[attr-defined]
     function.__module__ = operation.__module__ if "dialects" in operation.__module__ else "restride"
     return function
 
@@ -153,4 +163,4 @@ tile = lift(ops.tile, without_plan=moving(equivalents.tile))
 transpose = lift(ops.transpose, without_plan=moving(equivalents.transpose))
 unfold = lift(ops.unfold)
 unstack = lift(ops.unstack, without_plan=moving(equivalents.unstack))
-warp = lift(ops.warp, indices="mapping")
+warp = lift(ops.warp, varying="mapping")

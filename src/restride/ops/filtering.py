@@ -133,7 +133,7 @@ def entry(table: Node, position: int, shape: Shape) -> Term:
 class Runs:
     """Runs of cells along one axis, each combined into one value. Long runs are made of stored shorter ones.
 
-    So the work grows with the logarithm of the length. Runs `may_overlap` where a cell may count twice, as in a minimum.
+    So the work grows with the logarithm of the length. Runs `may_overlap` in a minimum or a maximum.
     """
 
     def __init__(self, padded: Node, axis: int, combine: Combine, *, may_overlap: bool, radix: int = _RADIX) -> None:

@@ -13,6 +13,7 @@ from restride.graph.movement import sliced
 from restride.ops import sampling
 from restride.ops.arguments import choice, fill_operand, for_each_axis, integers, operand
 from restride.ops.filtering import by_parts, check_numbers, entry, named_axes, working_dtype
+from restride.ops.joining import stack
 from restride.ops.padding import modes_for
 from restride.ops.sampling import Sampler, Tap, number
 
@@ -39,7 +40,8 @@ def warp(
     choice(method, [*_OFFSETS], "warp", "method")
     if method != "nearest":
         check_numbers(x, "warp")
-    x, axes, positions = _positions(x, operand(mapping), size, axis)
+    mapping = stack([*map(operand, mapping)]) if isinstance(mapping, tuple) and mapping else operand(mapping)
+    x, axes, positions = _positions(x, mapping, size, axis)
     modes, grid = modes_for(mode, len(axes), "warp"), positions[0].node.shape
     if len(_OFFSETS[method]) ** len(axes) > _MOST_TAPS:
         raise ShapeError(f"warp: {method} on {len(axes)} axes would read more than {_MOST_TAPS} cells for each result")

@@ -131,7 +131,7 @@ class Elements:
         return self._channels(distances)[places[0]]
 
     def _pick_channels(self, distances: Vector) -> dict[Place, Vector]:
-        """Every element that the tile has at these distances, such as a pixel's channels. Each distance is read once."""
+        """All that the tile has at these distances, such as a pixel's channels. Each distance is read once."""
         (row, span), *other_rows = self.spans.items()
         if not other_rows and self._kernel.picks_words and self.dtype.itemsize == 1 and 1 < len(span) <= _WORD:
             words, code = self._words(distances, (row, span.start), len(span)), self._code

@@ -126,13 +126,19 @@ class NdimageCapture:
         return self._numpy._unless_refused(result, function, args, kwargs)
 
     def _put_off(self, function: Any, args: tuple[Any, ...], **options: Any) -> Any:
+        result = self._line(function, args, options)
+        if type(result) is Refusal:
+            self._magnitudes.forget()
+        return result
+
+    def _line(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         read = getattr(self, f"_read_{function.__name__}", None)
         if read is None:
             return NOT_FUSED
-        if self._numpy._is_small_work(self._numpy.survey(args) & ~READ | PENDING * bool(self._host.log.memories)):
+        if self._numpy._is_small_work(self._numpy.survey(args) | PENDING):
             return NO_BREAK
         arrays = [each for each in args if isinstance(each, np.ndarray)]
-        if not all(each.size and each.ndim for each in arrays[:1]) or not all(each.size for each in arrays):
+        if not all(each.size and each.ndim for each in arrays):
             return NO_BREAK
         try:
             if not all(type(each) is np.ndarray and _is_supported(each.dtype) for each in arrays):

@@ -99,7 +99,7 @@ class MeanOnAxis(_OnAxis):
 
 
 def _extreme(dtype: np.dtype[Any], *, is_minimum: bool, keeps_first: bool = False) -> Combine:
-    """The lesser or the greater of two. If neither is, as for equal values or NaN, the second unless it `keeps_first`."""
+    """The lesser or the greater of two. With a tie or NaN it is the second, unless it `keeps_first`."""
     if dtype.kind != "f":
         return lambda a, b: a.apply("minimum" if is_minimum else "maximum", b)
 

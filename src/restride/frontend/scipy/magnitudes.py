@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from restride._support.dtypes import Array, DType
+from restride._support.layout import address_of
+from restride.frontend.log.library import LARGE
 from restride.frontend.log.lines import Line
 from restride.frontend.log.log import Log
 from restride.frontend.log.memories import Memory
@@ -25,6 +27,7 @@ Ends: TypeAlias = tuple[float, float]
 """The least and the greatest value. Both are finite, or else nothing is known."""
 
 _UNKNOWN: Ends = -math.inf, math.inf
+_LONGEST_CHAIN = 32  # lines
 # While no operand passes through zero, each of these has its least and its greatest value at a corner.
 _AT_CORNERS = frozenset(
     {
@@ -58,12 +61,12 @@ class Magnitudes:
             if memory is self._log.memory_of(root_of(array)) and self._of_late(array, memory) != _UNKNOWN:
                 return True
             self._log.flush()
-        return self._of_finished(array) != _UNKNOWN
-
-    def _of_finished(self, array: Array) -> Ends:
-        """What is found is kept for as long as the log is, since no write can then go unseen."""
         self._follow_log()
-        return self._measured(array)
+        return self._measured(array) != _UNKNOWN
+
+    def forget(self) -> None:
+        """What is found holds only while the log has a line that reads the array, since no write then goes unseen."""
+        self._known = {}
 
     def _follow_log(self) -> None:
         if self._memories is not self._log.memories:
@@ -72,8 +75,8 @@ class Magnitudes:
     def _measured(self, array: Array) -> Ends:
         if array.dtype.kind != "f" or not array.size:
             return _whole(array.dtype)
-        key = array.__array_interface__["data"][0], layout_of(array)
-        if key not in self._known:
+        key = address_of(array), layout_of(array)
+        if key not in self._known or array.size < LARGE:  # of a small one, a line may hold a copy
             self._known[key] = _ends([array.min(), array.max()])
         return self._known[key]
 
@@ -82,22 +85,22 @@ class Magnitudes:
         self._lines = self._log.lines()
         try:
             with np.errstate(all="ignore"):
-                offset = array.__array_interface__["data"][0] - memory.address
+                offset = address_of(array) - memory.address
                 return self._before(len(self._lines), memory, offset, layout_of(array))
         finally:
             self._lines = []
 
-    def _before(self, position: int, memory: Memory, offset: int, layout: Layout) -> Ends:
+    def _before(self, position: int, memory: Memory, offset: int, layout: Layout, depth: int = 0) -> Ends:
         """Those of a view, as the line at `position` finds it."""
         if layout[2].kind != "f":
             return _whole(layout[2])
-        if layout[2] != memory.layout[2] or memory.is_shared or memory.is_selection:
+        if layout[2] != memory.layout[2] or memory.is_shared or memory.is_selection or depth > _LONGEST_CHAIN:
             return _UNKNOWN
         found: list[float] = []
         for at in reversed(range(position)):
             line = self._lines[at]
             if memory in line.written:
-                found += self._of_line(at)
+                found += self._of_line(at, depth + 1)
                 operation = line.operation
                 place = -1 if operation.form.target is None else operation.form.target
                 if operation.layouts[place][2] != layout[2]:
@@ -106,19 +109,21 @@ class Magnitudes:
                     return _ends(found)
         return _ends([*found, *((0, 0) if memory.is_late else self._measured(memory.array(offset, layout)))])
 
-    def _of_line(self, position: int) -> Ends:
+    def _of_line(self, position: int, depth: int) -> Ends:
         if position not in self._known:
             operation, memories, offsets = self._lines[position]
             routine = getattr(operation.form, "function", None)
             views = [*zip(memories, offsets, operation.operands)]
             if isinstance(routine, Routine):
-                given = [(0, 0) if at == 1 else self._before(position, *view) for at, view in enumerate(views)]
+                given = [(0, 0) if at == 1 else self._before(position, *view, depth) for at, view in enumerate(views)]
                 largest = math.inf if _UNKNOWN in given else routine.largest([max(-low, high) for low, high in given])
                 self._known[position] = _ends(np.array([-2 * largest, 2 * largest], views[1][2][2]))
             else:
                 sources, results, _ = operation.graph
                 order = walk(results)
-                found = {node: self._before(position, *view) for node, view in zip(sources, views) if node in order}
+                found = {
+                    node: self._before(position, *view, depth) for node, view in zip(sources, views) if node in order
+                }
                 for node in order:
                     found[node] = found.get(node) or _of_node(node, [found[each] for each in node.operands])
                 self._known[position] = _ends([end for node in results for end in found[node]])
