@@ -76,7 +76,7 @@ def lift(
         return [at for at, name in enumerate([*[data, *others][: len(args)], *kwargs]) if name not in converters]
 
     def with_arrays(args: tuple[Any, ...], kwargs: dict[str, Any], is_plain: Callable[[Any], bool]) -> Any:
-        """The arguments, with the one that is `varying` as arrays if it is plain data, so that no key has its values."""
+        """The arguments, with plain data for `varying` as arrays, so that no key has its values."""
 
         def converted(name: str, value: Any) -> Any:
             return _as_factors(value) if name == varying and type(value) in (list, tuple) and is_plain(value) else value

@@ -204,7 +204,7 @@ class Extreme(_Windowed):
     is_minimum: bool
 
     def run(self, x: Any, out: Any, /, *others: Any) -> None:
-        fill, heights = (*others, None)[:2]
+        fill, heights = others[0], others[1] if others[1:] else None
         self.function(x, self.cells, heights, out, self.mode, float(fill), self.origins, self.is_minimum)
 
     def result(self, x: Node, out: Node, /, *others: Any) -> Node:
@@ -233,7 +233,7 @@ class Erode(_Windowed):
     has_centre: bool
 
     def run(self, x: Any, out: Any, /, *others: Any) -> None:
-        border, mask = (*others, None)[:2]
+        border, mask = others[0], others[1] if others[1:] else None
         self.function(x, self.cells, mask, out, int(border), self.origins, self.inverts, self.has_centre, 0)
 
     def result(self, x: Node, out: Node, /, *others: Any) -> Node:

@@ -121,7 +121,7 @@ class Magnitudes:
             else:
                 sources, results, _ = operation.graph
                 order = walk(results)
-                found = {
+                found: dict[Node, Ends] = {
                     node: self._before(position, *view, depth) for node, view in zip(sources, views) if node in order
                 }
                 for node in order:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from restride._support.dtypes import FLOAT32, FLOAT64
+from restride._support.dtypes import FLOAT32, FLOAT64, INT64
 from restride.frontend.torch.operators.table import Call, UnsupportedError, extents, rule
 from restride.graph import Node, broadcast, full, reshape
 from restride.graph.elementwise import Term
@@ -29,7 +29,7 @@ def _multiply_add(a: Term, b: Term, c: Term) -> Term:
 def _grid_sample(call: Call, x: Node, grid: Node, method: int, padding: int, align_corners: bool) -> Node:
     _check(x)
     *shape, count = extents(grid)
-    taps = [[Tap(sampling.as_cell(sampling.counting(tuple(shape), 0, sampling.INT64), shape[0]))]]
+    taps = [[Tap(sampling.as_cell(sampling.counting(tuple(shape), 0, INT64), shape[0]))]]
     for axis, extent in enumerate(extents(x)[2:], 1):
         unit = Term(reshape(sliced(grid, count + 1, count - axis, 1), shape)) + 1
         half = number(extent - align_corners, unit) * 0.5
@@ -59,7 +59,7 @@ class _Axis:
             return [self._tap(position.apply("rint"), None)]
         start = position.apply("floor")
         fraction, first = position - start, self._cell(start)
-        cells, weights = (first, first + 1), (fraction.like(1) - fraction, fraction)
+        cells, weights = [first, first + 1], [fraction.like(1) - fraction, fraction]
         inside = [sampling.is_inside(cell, self._extent) for cell in cells]
         return [*map(Tap, cells, map(Term.only, weights, inside) if self._in_volume else weights, inside)]
 
