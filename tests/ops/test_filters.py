@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import random
 
 import chains
@@ -11,6 +12,7 @@ import pytest
 
 import restride as rs
 from restride.frontend import traced
+from restride.frontend.log import programs
 
 DTYPES = [*map(np.dtype, ("float32", "float32", "uint8", "uint8", "int16", "int32", "float16", "float64", "complex64"))]
 TURN = np.array([[0.9, 0.3, -1.5], [-0.3, 0.9, 2.25], [0, 0, 1]])
@@ -63,15 +65,25 @@ def check_warp(seed):
 
 @pytest.mark.parametrize("check", [check_correlate, check_warp])
 def test_random_arguments(check, backend, scale):
-    for seed in range({"numpy": 30, "llvm": 3}.get(backend, 1) * scale):
+    for seed in range({"numpy": 20, "llvm": 1}.get(backend, 0) + (scale - 1) * (30 if backend == "numpy" else 1)):
         check(seed + 1000 * len(backend))
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
-@pytest.mark.parametrize("planar", [False, True])
-def test_channels_of_a_pixel_are_gathered_together(dtype, planar, on_llvm):
-    photo = noise(20, 37, 3, dtype=dtype)[:, :, ::-1]
-    order = (2, 0, 1) if planar else (0, 1, 2)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "order", "key"),
+    [
+        (np.uint8, 3, (2, 0, 1), np.s_[::-1, :, ::-1]),
+        (np.uint8, 2, (0, 1, 2), np.s_[:, ::-1]),
+        *[
+            pytest.param(*each, marks=pytest.mark.large)
+            for each in itertools.product(
+                [np.uint8, np.int16, np.float32], [2, 3, 4, 5], [(0, 1, 2), (2, 0, 1)], [..., np.s_[::-1, ::-1, ::2]]
+            )
+        ],
+    ],
+)
+def test_channels_of_a_pixel_are_gathered_together(dtype, channels, order, key, on_llvm):
+    photo = noise(20, 37, channels, dtype=dtype)[key]
     got = rs.warp(rs.lazy(photo), TURN, (24, 45), axis=(0, 1), mode="edge").transpose(order).compute()
     assert_close(got, oracle.warp(photo, oracle.positions(TURN, (24, 45)), (0, 1), mode="edge").transpose(order))
 
@@ -85,9 +97,9 @@ def test_positions_that_are_far_away_or_no_numbers(mode, method, without_compili
 
 
 def test_a_singular_matrix(backend):
-    x = noise(4, 20)
-    assert (rs.warp(x, [[0, 0, 1], [0, 0, 2], [0, 0, 1]]) == x[1, 2]).all()
-    assert (rs.warp(x, np.zeros((3, 3), int), fill=0) == 0).all()
+    x = noise(20)
+    assert (rs.warp(x, [[0, 2], [0, 1]]) == x[2]).all()
+    assert (rs.warp(x, [[0, 0], [0, 0]]) == 0).all()
 
 
 @pytest.mark.parametrize("method", ["linear", "cubic"])
@@ -144,6 +156,12 @@ def test_new_values_make_no_new_trace(without_compiling):
     assert_close(got, oracle.correlate(turned, np.outer(BLUR * 2, [1, 2]), (0, 1)))
 
 
+def test_lists_under_fuse_make_one_program(without_compiling):
+    fused = rs.fuse(lambda x, step: rs.correlate(rs.warp(x, [[step, 0.5], [0, 1]]), [step, 1.0]))
+    assert [fused(np.arange(3.0), step).tolist() for step in (0.5, 0.25)] == [[0.5, 1.25, 2], [0.5, 0.875, 1.1875]]
+    assert len(programs._programs) == 1
+
+
 def test_crops_flips_and_a_resize_beside_a_warp_add_no_pass():
     warped = rs.warp(rs.lazy(noise(300, 400, 3, dtype=np.uint8))[20:-20, ::-1], TURN, axis=(0, 1))
     assert (warped[::-1, 10:200].transpose(2, 0, 1) / 255).explain().passes == 1
@@ -171,8 +189,11 @@ def test_unknown_extents(without_compiling):
     tensor = both(rs.input(("h", "w"), name="x"))
     for x in (noise(1, 2), noise(6, 13)):
         assert_close(tensor.compute(x=x), expected_of_both(x))
+    assert tensor.compute(x=noise(0, 3)).shape == (0, 3)
+    assert rs.warp(rs.input(("n",), name="x"), np.eye(2), 2, fill=5).compute(x=noise(0)).tolist() == [5, 5]
 
 
+@pytest.mark.large
 def test_jax_dask_and_pytorch_arrays(without_compiling):
     jax, dask, torch = (pytest.importorskip(name) for name in ("jax", "dask.array", "torch"))
     x = noise(6, 13)

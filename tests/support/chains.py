@@ -255,7 +255,7 @@ def correlate(rng, x):
 
 def warp(rng, x):
     """Positions are quarters of a cell, so no product rounds."""
-    if 0 in x.shape:
+    if 0 in x.shape or not _is_number(x.dtype):
         return None
     axes, is_exact = _axes(rng, x, 2), x.dtype.kind in "iu" and _holds_small_whole_numbers(x)
     matrix = np.eye(len(axes) + 1, dtype=np.float32)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from restride._support.dtypes import FLOAT32, FLOAT64, DType, is_float, is_number, native
 from restride._support.errors import ShapeError
-from restride.graph import Node, Reduce, Shape, apply, broadcast, cast, dims, reshape
+from restride.graph import Dim, Node, Reduce, Shape, apply, broadcast, cast, dims, reshape
 from restride.graph.elementwise import Term
 from restride.graph.hints import shared
 from restride.graph.movement import sliced
@@ -111,8 +111,9 @@ def by_parts(linear: Callable[[Node, Node], Node], x: Node, fill: Node, *, is_ne
 
 def extended(x: Node, margins: Mapping[int, tuple[int, int]], modes: Sequence[str], fill: Node) -> Node:
     """`x` with the margins that a window needs on some axes. `fill` has no axes."""
-    for (axis, widths), mode in zip(margins.items(), modes):
-        x = pad_axis(x, axis, widths, mode, (fill, fill), "correlate")
+    for (axis, given), mode in zip(margins.items(), modes):
+        widths = [width * dims.minimum(x.shape[axis], 1) for width in given]  # an empty axis has no window
+        x = pad_axis(x, axis, widths if isinstance(x.shape[axis], Dim) else given, mode, (fill, fill), "correlate")
     window = [before + 1 + after for before, after in margins.values()]
     return x if math.prod(window) <= _MOST_BOXES and max(window) <= _WIDEST_IN_PLACE else shared(x)
 

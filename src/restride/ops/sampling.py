@@ -95,8 +95,8 @@ def number(value: Extent, like: Term) -> Term:
     """An extent, known or not, with the shape and the dtype of a term."""
     if not isinstance(value, Dim):
         return Term(full(like.node.shape, like.dtype, value))
-    last = reshape(movement.sliced(Iota((), value + 1), 0, value, 1), ())
-    return Term(broadcast(shared(cast(last, like.dtype)), like.node.shape))
+    following = Term(reshape(movement.sliced(Iota((), value + 2), 0, value + 1, 1), ()))  # `value` may be -1
+    return Term(broadcast(shared((following - 1).cast(like.dtype).node), like.node.shape))
 
 
 def counting(grid: Shape, axis: int, dtype: DType) -> Term:
@@ -129,7 +129,7 @@ def is_inside(cell: Term, extent: Extent) -> Term:
 
 
 def period_of(extent: Extent, mode: str) -> Extent:
-    return extent if mode == "wrap" else 2 * extent if mode == "symmetric" else dims.maximum(2 * extent - 2, 1)
+    return dims.maximum(extent if mode == "wrap" else 2 * extent if mode == "symmetric" else 2 * extent - 2, 1)
 
 
 def folded(cell: Term, extent: Extent, mode: str) -> Term:

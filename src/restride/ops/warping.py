@@ -14,7 +14,7 @@ from restride.ops import sampling
 from restride.ops.arguments import choice, fill_operand, for_each_axis, integers, operand
 from restride.ops.filtering import by_parts, check_numbers, entry, named_axes, working_dtype
 from restride.ops.joining import stack
-from restride.ops.padding import modes_for
+from restride.ops.padding import modes_for, pad_axis
 from restride.ops.sampling import Sampler, Tap, number
 
 _OFFSETS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
@@ -46,16 +46,17 @@ def warp(
     if len(_OFFSETS[method]) ** len(axes) > _MOST_TAPS:
         raise ShapeError(f"warp: {method} on {len(axes)} axes would read more than {_MOST_TAPS} cells for each result")
     value = fill_operand(fill, x.dtype, "warp")
-    is_empty = [x.shape[axis] == 0 for axis in axes]
-    if 0 in grid or (any(is_empty) and all(mode == "constant" for mode, empty in zip(modes, is_empty) if empty)):
-        sampler = Sampler(x, axes, grid)
-        return sampler.placed(broadcast(value, sampler.shape))
-    for axis in axes:
-        x = require(x, dims.less(0, x.shape[axis]), "warp: axis {} is empty, so it has no cell to read", axis)
+    extents, has_no_result = [x.shape[axis] for axis in axes], dims.equal(dims.product(grid), 0)
+    for axis, extent, each in zip(axes, extents, modes):
+        if each != "constant":
+            rule = "warp: axis {} is empty, so mode {!r} has nothing to extend it with"
+            x = require(x, dims.either(dims.less(0, extent), has_no_result), rule, axis, each)
+        if dims.less(0, extent) != 1:  # a gather needs a cell to read
+            x = pad_axis(x, axis, (0, dims.equal(extent, 0)), "constant", (value, value), "warp")
 
     def sampled(x: Node, value: Node) -> Node:
         sampler, dtype = Sampler(x, axes, grid), working_dtype(x.dtype)
-        lines = [_Line(*each, method, dtype) for each in zip(positions, [x.shape[axis] for axis in axes], modes)]
+        lines = [_Line(*each, method, dtype) for each in zip(positions, extents, modes)]
         if method == "nearest":
             tap_of_each = [Tap(line.taps[0].cell, None, line.taps[0].inside or line.is_near) for line in lines]
             return sampler.placed(sampler.value(tap_of_each, value).node)

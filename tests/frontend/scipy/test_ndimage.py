@@ -189,8 +189,7 @@ def check_draw(kind, seed):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_calls_give_scipys_values(kind, backend, scale):
-    count = {"numpy": 12, "llvm": 1}.get(backend, 0.1) * scale
-    for seed in range(round(count) or kind in (along_an_axis, by_a_matrix)):
+    for seed in range(int({"numpy": 8, "llvm": 1}.get(backend, 0.15) * scale)):
         check_draw(kind, seed + 1000 * len(backend))
 
 

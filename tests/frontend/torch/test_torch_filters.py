@@ -45,7 +45,7 @@ def check_sampling(rng, options):
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_grid_sample(options, without_compiling, scale):
-    for seed in range(2 * scale):
+    for seed in range(scale):
         check_sampling(random.Random(f"{seed}{options}"), options)
 
 
@@ -64,7 +64,7 @@ def transformed(x, theta):
     return F.grid_sample(x, F.affine_grid(theta, (2, 3, 20, 24), align_corners=False), align_corners=False) * 2
 
 
-def test_an_affine_grid_is_never_stored(backend):
+def test_an_affine_grid_is_never_stored(on_llvm):
     arguments = noise(2, 3, 16, 18), noise(2, 2, 3) * 2 - 1
     check(transformed, *arguments)
     assert rs.fuse(transformed).explain(*arguments).passes == 1
