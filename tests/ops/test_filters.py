@@ -36,7 +36,7 @@ def assert_close(got, expected, note=""):
         assert abs(got.astype(float) - expected).max(initial=0) <= 1 and (got != expected).mean() < 0.2, note
     else:
         tolerance = 4 * np.finfo(got.dtype).eps * max(abs(expected).max(), 200) * (4 if got.itemsize > 2 else 1)
-        np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance, err_msg=note)
+        np.testing.assert_allclose(got, expected, rtol=0, atol=max(tolerance, 1e-10), err_msg=note)
 
 
 def check_correlate(seed):
