@@ -146,6 +146,12 @@ def test_bad_arguments(call, error, message):
         call(noise(4, 5))
 
 
+def test_out_may_be_the_input(on_llvm):
+    x = np.arange(40.0)
+    assert rs.warp(x, [[-1, 39], [0, 1]], method="nearest", out=x).tolist() == [*range(39, -1, -1)]
+    assert rs.correlate(x, [1, 0], out=x).tolist() == [0, *range(39, 0, -1)]
+
+
 def test_new_values_make_no_new_trace(without_compiling):
     x = noise(6, 7)
     for scale in (1, 2):

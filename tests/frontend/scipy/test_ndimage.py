@@ -176,14 +176,14 @@ def assert_like(got, expected, note=""):
         np.testing.assert_array_equal(got, expected, err_msg=note)
 
 
-def check_draw(kind, seed):
+def check_draw(kind, seed, strict=True):
     rng = random.Random(seed)
     name, x, arguments, options = kind(rng)
-    if (held := as_users_hold_it(rng, x)).dtype.isnative:
+    if (held := as_users_hold_it(rng, x)).dtype.isnative and (strict or all(held.strides)):
         x = held
     with warnings.catch_warnings(action="ignore"):
         expected = getattr(ndimage, name)(x.copy(), *arguments, **options)  # SciPy misreads one broadcast value
-        got = rs.fuse(lambda x: getattr(ndimage, name)(x, *arguments, **options), strict=True)(x)
+        got = rs.fuse(lambda x: getattr(ndimage, name)(x, *arguments, **options), strict=strict)(x)
     assert_like(got, expected, f"seed {seed}: {name} of {x.dtype}{x.shape}, {arguments}, {options}")
 
 
@@ -191,6 +191,13 @@ def check_draw(kind, seed):
 def test_random_calls_give_scipys_values(kind, backend, scale):
     for seed in range(int({"numpy": 8, "llvm": 1}.get(backend, 0.15) * scale)):
         check_draw(kind, seed + 1000 * len(backend))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_scipy_runs_the_lines_of_a_cold_program(kind, scale):
+    for seed in range(3 * scale):
+        with captured("tiny"):
+            check_draw(kind, seed, strict=False)
 
 
 def noise(*shape):
