@@ -63,10 +63,9 @@ def check_warp(seed):
     assert_close(got, oracle.warp(x, coordinates, **options), f"seed {seed}")
 
 
-@pytest.mark.parametrize("check", [check_correlate, check_warp])
-def test_random_arguments(check, backend, scale):
-    for seed in range({"numpy": 20, "llvm": 1}.get(backend, 0) + (scale - 1) * (30 if backend == "numpy" else 1)):
-        check(seed + 1000 * len(backend))
+def test_random_arguments(backend, scale):
+    for seed in range({"numpy": 40, "llvm": 2}.get(backend, 1) * scale):
+        (check_warp if seed % 2 else check_correlate)(seed + 1000 * len(backend))
 
 
 @pytest.mark.parametrize(

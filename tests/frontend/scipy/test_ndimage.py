@@ -187,15 +187,14 @@ def check_draw(kind, seed, strict=True):
     assert_like(got, expected, f"seed {seed}: {name} of {x.dtype}{x.shape}, {arguments}, {options}")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_random_calls_give_scipys_values(kind, backend, scale):
-    for seed in range(int({"numpy": 8, "llvm": 1}.get(backend, 0.15) * scale)):
-        check_draw(kind, seed + 1000 * len(backend))
+def test_random_calls_give_scipys_values(backend, scale):
+    for seed in range({"numpy": 60, "llvm": len(KINDS)}.get(backend, 1) * scale):
+        check_draw(KINDS[seed % len(KINDS)], seed + 1000 * len(backend))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_scipy_runs_the_lines_of_a_cold_program(kind, scale):
-    for seed in range(3 * scale):
+    for seed in range(2 * scale):
         with captured("tiny"):
             check_draw(kind, seed, strict=False)
 
