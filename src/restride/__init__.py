@@ -12,6 +12,7 @@ from restride.frontend.functions import (
     collate,
     concatenate,
     copy,
+    correlate,
     crops,
     expand_dims,
     flip,
@@ -35,6 +36,7 @@ from restride.frontend.functions import (
     transpose,
     unfold,
     unstack,
+    warp,
 )
 from restride.frontend.fused import fuse
 from restride.frontend.gradient import vjp
@@ -76,6 +78,7 @@ __all__ = [
     "concatenate",
     "config",
     "copy",
+    "correlate",
     "crops",
     "expand_dims",
     "flip",
@@ -104,4 +107,5 @@ __all__ = [
     "unfold",
     "unstack",
     "vjp",
+    "warp",
 ]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from restride._support.cache import value_key
 from restride._support.symbolic import all_fixed
 from restride.graph.filters import Filter
+from restride.graph.hints import Shared
 from restride.graph.movement import Broadcast, Reduce, Reshape, Slice
 from restride.graph.node import Iota, Node, Source, walk
 from restride.graph.resampling import Resample, Resized
@@ -16,6 +17,7 @@ _SIZES: dict[type[Node], tuple[str, ...]] = {
     Source: ("extents",),
     Iota: ("count",),
     Reshape: ("extents",),
+    Shared: ("extents",),
     Broadcast: ("extents",),
     Reduce: ("extents",),
     Slice: ("start", "count"),

@@ -17,6 +17,7 @@ from restride._support.layout import dense_strides, is_dense
 from restride._support.reductions import REDUCTION_BY, total_dtype
 from restride._support.symbolic import cells, length_of
 from restride.graph import Cast, Concat, Crops, Fold, Iota, Map, Node, Paste, Reduce, Resample, Scan, Source, walk
+from restride.graph.hints import Shared
 from restride.graph.resampling import without_resampling
 from restride.plan import limits, regions, reuse, scanning
 from restride.plan.aliasing import Alias
@@ -205,6 +206,8 @@ class _Planner:
             return self._store(node, pieces, "what reads it does not take each total once, in order")
         if node in self._apart:
             return self._store(node, pieces, "its terms would make the expression that reads it too long")
+        if isinstance(node, Shared) and (role := reuse.role_if_shared(node, pieces)):
+            return self._store(node, pieces, "each element is used several times", role)
         if node in self._costs and (role := reuse.role_if_stored(node, self._costs[node], pieces)):
             return self._store(node, pieces, "it is costly, and each element is used several times", role)
         if node in self._repeat_costs and reuse.is_repeated_too_often(node, self._repeat_costs[node], pieces):
@@ -293,7 +296,9 @@ class _Planner:
         copies = [
             piece for piece in pieces if like.dtype == node.dtype and self._only_copies(piece, math.prod(shape), node)
         ]
-        if copies and (len(reads) == 1 or (isinstance(node, Map | Cast | Concat) and self._is_free_result(copies[0]))):
+        if copies and (
+            len(reads) == 1 or (isinstance(node, Map | Cast | Concat | Shared) and self._is_free_result(copies[0]))
+        ):
             # The stage that would copy the new buffer gives up its own instead, and the others read that.
             draft = copies[0].draft
             self._drafts.remove(draft)
@@ -321,7 +326,7 @@ class _Planner:
             a.output == piece.draft.buffer for a in self._setting.aliases
         ):
             return False
-        whole = math.prod(piece.extents) == size == math.prod(buffer.shape) and not any(piece.tags) and not piece.steps
+        whole = not any(piece.tags) and not piece.steps and math.prod(piece.extents) == size == math.prod(buffer.shape)
         return whole and all(
             n == 1 or a == b for n, a, b in zip((0, *piece.extents), piece.rows[DEST], piece.rows[RESULT])
         )

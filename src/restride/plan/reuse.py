@@ -24,6 +24,7 @@ from restride.graph import (
     Unfold,
     rebuild,
 )
+from restride.graph.hints import Shared
 from restride.graph.scalars import SCALARS
 from restride.plan import regions
 from restride.plan.bound import shape_of, term_count
@@ -62,7 +63,7 @@ def element_costs(order: Sequence[Node]) -> dict[Node, int]:
     for node in order:
         if isinstance(node, Reduce) and term_count(node) > 1:
             costs[node] = _COSTLY
-        elif isinstance(node, (Map, Cast, Reshape, Slice, Transpose, Reduce)):
+        elif isinstance(node, (Map, Cast, Reshape, Slice, Transpose, Reduce)) and type(node) is not Shared:
             own = 0 if not isinstance(node, Map) else _COSTLY if SCALARS[node.op].costly else 1
             own = _DIVISION if isinstance(node, Map) and node.op in ("divide", "sqrt") else own
             if cost := min(own + sum([costs.get(operand, 0) for operand in node.operands]), _COSTLY):
@@ -88,7 +89,7 @@ def repeat_costs(order: Sequence[Node]) -> dict[Node, int]:
         elif isinstance(node, Slice) or (isinstance(node, Reduce) and term_count(node) <= MAX_TERMS):
             copies = range(example(term_count(node)) if isinstance(node, Reduce) else 1)
             found = frozenset([(node, copy, step) for copy in copies for step in below[0]])
-        elif isinstance(node, Concat | Reshape | Transpose | Unfold):
+        elif isinstance(node, Concat | Reshape | Transpose | Unfold) and type(node) is not Shared:
             found = max(below, key=len)
         else:
             found = frozenset() if isinstance(node, Broadcast) else frozenset([node])
@@ -186,6 +187,15 @@ def role_if_stored(node: Node, cost: int, pieces: Sequence[Piece]) -> Role | Non
     if evaluations >= _MANY_USES * needed and (cost == _COSTLY or evaluations >= _MANY_USES**2 * needed):
         return "small"
     return "temporary" if cost == _COSTLY and evaluations > 2 * needed else None
+
+
+def role_if_shared(node: Shared, pieces: Sequence[Piece]) -> Role | None:
+    """The same for a node that asks to be computed once. It is small if a single read repeats it many times."""
+    reads = [(piece, slot) for piece in pieces for slot in piece.reads_of(node)]
+    with unguarded():
+        counts = [example(_evaluations(piece, slot, 0)) for piece, slot in reads]
+        needed = math.prod([example(length_of(each)) for each in regions.hull(shape_of(node), reads)])
+    return None if 2 * sum(counts) <= 3 * needed else "small" if max(counts) >= _MANY_USES * needed else "temporary"
 
 
 def _evaluations(piece: Piece, slot: int, cost: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from restride._support.dtypes import Array
 from restride.graph import Concat, Crops, Node, Paste, Reshape, walk
+from restride.graph.hints import Samples
 from restride.graph.movement import sliced
 from restride.plan.bound import all_known, shape_of
 from restride.plan.limits import is_computable
@@ -41,6 +42,8 @@ def is_elementwise_gather(node: Node) -> bool:
     if not isinstance(node, Crops) or set(node.window) != {1}:
         return False
     count, *each = shape_of(node)
+    if isinstance(node, Samples):  # only a long run of adjacent elements makes up for a table
+        count, each = _MANY_INDICES, each[max(node.axes) :]
     if count < _MANY_INDICES or not 0 < math.prod(each) <= _FEW_ELEMENTS:
         return False
     return all(is_computable(value.dtype) for value in (node, *walk([node.operands[1]])))

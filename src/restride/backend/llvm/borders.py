@@ -17,7 +17,7 @@ _LONGEST = 400  # steps
 
 def with_borders_apart(boxes: list[Box]) -> tuple[list[Box], list[Box]]:
     """The boxes that are worth kernels of their own, and the others, written out."""
-    if len(boxes) < 3 or max(len(box.reads) for box in boxes) < WIDE_STENCIL:
+    if len(boxes) <= 3 or max(len(box.reads) for box in boxes) < WIDE_STENCIL:
         return boxes, []
     thin = among_borders([math.prod(box.extents) for box in boxes])
     written_out = [_written_out(box) if is_thin else None for box, is_thin in zip(boxes, thin)]

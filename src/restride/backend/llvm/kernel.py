@@ -107,13 +107,17 @@ class _TileBody:
         self._invariant: set[int] = set()  # reads that are the same all along the row, and loaded before it
         self._neighbours = kernel.neighbours or [(read, 0) for read in range(len(kernel.lookups) - 1)]
         self._addressed: dict[int, Elements] = {}
+        self._known: dict[object, Vector] = {}  # values that the channels of a gather have in common
         # For each further destination: addresses, their vectors, and the size of an element.
         self._stores: defaultdict[int, list[tuple[str, Vector, int]]] = defaultdict(list)
         for op, dtype, (read,) in [step for step in kernel.expression if step.op in LEAVES]:
-            if op == "address":
-                self._addressed[read] = Elements(frame, read + 1, frame.pointer(bases, read + 1), dtype, indices)
-                continue
             if self._neighbours[read][0] != read:
+                continue
+            beyond = max([distance for first, distance in kernel.neighbours if first == read], default=0)
+            if op == "address":
+                self._addressed[read] = Elements(
+                    frame, read + 1, frame.pointer(bases, read + 1), dtype, indices, beyond
+                )
                 continue
             if kernel.strides[read + 1][kernel.transposes] == 0 and not kernel.lookups[read + 1]:
                 self._invariant.add(read)
@@ -121,7 +125,6 @@ class _TileBody:
                     pointer = frame.pointer(row.starts, read + 1)
             else:
                 pointer = frame.pointer(bases, read + 1)
-            beyond = max([distance for first, distance in kernel.neighbours if first == read], default=0)
             self._reads[read] = Elements(frame, read + 1, pointer, dtype, indices, beyond)
         self._width = kernel.vector_bytes // min(each.dtype.itemsize for each in (self._dest, *self._reads.values()))
 
@@ -186,10 +189,12 @@ class _TileBody:
         """The value of each lane of the expression."""
         values: list[Vector] = []
         expression = self._kernel.expression
-        in_memory = functools.cache(self._in_memory)
-        for step in expression:
+        for position, step in enumerate(expression):
             op, args = step.op, step.args
-            if op == "read":
+            key = self._key(position, values, part) if self._addressed else None
+            if key in self._known:
+                values.append(self._known[key])
+            elif op == "read":
                 values.append(read(args[0]))
             elif op == "literal":
                 values.append(literal(self._code, step, len(part)))
@@ -198,22 +203,27 @@ class _TileBody:
             elif op == "address":
                 values.append(Vector("poison", len(part), "ptr"))
             elif op in ("gather", "store"):
-                (position,), value = expression[args[0]].args, values[args[1]]
+                (position, shift), value = self._neighbours[expression[args[0]].args[0]], values[args[1]]
                 elements = self._addressed[position]
                 if op == "store":
                     address = elements.address(*elements.places[part[0]])
                     self._stores[position].append((address, value, step.dtype.itemsize))
-                values.append(value if op == "store" else elements.pick(part, in_memory(value), value.element))
+                values.append(value if op == "store" else elements.pick(part, value, shift))
             else:
                 operands = [values[arg] for arg in args]
                 values.append(compute(self._code, op, step.dtype, expression[args[-1]].dtype, operands))
+            if key is not None:
+                self._known[key] = values[-1]
         return values[-1:]
 
-    def _in_memory(self, vector: Vector) -> str:
-        """Loading a vector's elements back from the stack is cheaper than extracting them."""
-        slot = self._code.allocate(vector.type, LINE)
-        self._code.do(f"store volatile {vector}, ptr {slot}")
-        return slot
+    def _key(self, position: int, values: Sequence[Vector], part: Sequence[Index]) -> object:
+        """Equal wherever in the tile a step has the same value. None for one that is not worth keeping."""
+        op, _, args = self._kernel.expression[position]
+        if op == "read":
+            return position, *map(self._reads[self._neighbours[args[0]][0]].places.__getitem__, part)
+        if op in ("address", "gather", "store", "interleave"):
+            return None
+        return position, len(part), *[values[arg] for arg in args if op != "literal"]
 
     def _read(self, read: int, indices: Sequence[Index]) -> Vector:
         read, shift = self._neighbours[read]

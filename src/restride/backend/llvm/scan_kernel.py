@@ -10,7 +10,6 @@ from restride.backend.llvm.arithmetic import compute, element_type, literal
 from restride.backend.llvm.ir import Function, Variable, Vector, module
 from restride.backend.llvm.operands import Bases, Elements, Frame, Index
 from restride.backend.llvm.shuffles import LANE_BYTES, transpose
-from restride.backend.llvm.target import LINE
 from restride.backend.llvm.tiles import Kernel
 from restride.plan.model import LEAVES
 
@@ -196,10 +195,7 @@ class _Tile:
             elif op == "literal":
                 values[at] = literal(code, step, len(indices))
             elif op == "gather":
-                distances = values[args[1]]
-                slot = code.allocate(distances.type, LINE)
-                code.do(f"store volatile {distances}, ptr {slot}")
-                values[at] = self._operands[expression[args[0]].args[0] + 1].pick(indices, slot, distances.element)
+                values[at] = self._operands[expression[args[0]].args[0] + 1].pick(indices, values[args[1]])
             elif op != "address":
                 values[at] = compute(code, op, dtype, expression[args[-1]].dtype, [values[arg] for arg in args])
         return values

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from restride.backend.llvm.ir import WORD
+from restride.backend.llvm.picking import gathered_planes, gathered_together, picks_words
 from restride.backend.llvm.shuffles import LANE_BYTES, floor_power_of_two
 from restride.backend.llvm.target import LINE
 from restride.plan.boxes import main_read
@@ -60,6 +61,8 @@ class Kernel(NamedTuple):
     """The reads that prefetch, where not all do."""
     scan: tuple[int, ...] = ()
     """In a scan stage: which of the tile's loops is scanned, and then the reads that are the parts of the total."""
+    picks_words: bool = False
+    """Whether a gather may load the bytes of a pixel as one word, because its operand has room for that."""
 
     @property
     def run_bytes(self) -> int:
@@ -115,6 +118,7 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
         and inner not in looked_up
         and dest[inner - 1] == run * extents[inner]
         and _is_short(extents[inner], run, element)
+        and run // element * extents[inner] * sum(any(read.strides) for read in box.reads) <= _MAX_SHUFFLED
     ):
         unrolled.append(inner)
         inner, run = inner - 1, run * extents[inner]
@@ -129,6 +133,8 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
         shape = _follow_source(
             box, shape, [loop for loop in range(inner) if dest[loop] and loop not in looked_up], exact
         )
+        if shape.outer is None and not shape.unrolled:
+            shape = shape._replace(unrolled=gathered_planes(box, inner))
         if shape.outer is None and not shape.unrolled and _computes_on_spans(box, inner):
             shape = shape._replace(length=min(length, vector_bytes // narrowest))
             tile = _tile(box, shape, vector_bytes, exact=exact, spread=True)
@@ -146,7 +152,12 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
     while math.prod(shape.extents(box)) > most and shape.length > 1:
         shape = shape._replace(length=shape.length // 2)
     tile = _tile(box, shape, vector_bytes, in_run=unrolled, exact=exact)
-    return tile if shape.outer is not None else tile._replace(kernel=_with_neighbours(tile.kernel, box, inner))
+    if shape.outer is not None:
+        return tile
+    kernel = _with_neighbours(tile.kernel, box, inner)
+    if any(step.op == "gather" for step in box.expression):
+        kernel = kernel._replace(neighbours=gathered_together(box, kernel.neighbours), picks_words=picks_words(box))
+    return tile._replace(kernel=kernel)
 
 
 def _with_neighbours(kernel: Kernel, box: Box, inner: int) -> Kernel:

@@ -48,6 +48,8 @@ class Deferring(LibraryCalls):
             result = self._noted(self.numpy.call(method_named(function.__name__), (function.__self__, *args), kwargs))
         elif kind is BuiltinFunctionType and issubclass(type(function.__self__), self._tensor):
             result = self._noted(self.torch.call(function, args, kwargs))
+        elif kind is BuiltinFunctionType and function.__module__ == "scipy.ndimage._nd_image":
+            result = self._noted(self.ndimage.call(function, args, kwargs))
         elif issubclass(kind, Fused):
             return self._nested(function, args, kwargs)
         elif (found := callees.through(self, function, args, kwargs)) is not None:
@@ -77,6 +79,12 @@ class Deferring(LibraryCalls):
 
     def _python_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         twin = twins.twin_of(function)
+        if twin.package == "scipy" and function.__module__.startswith("scipy.ndimage"):
+            return self.ndimage.entered(function, args, kwargs, self._watched)
+        return self._watched(function, args, kwargs, twin)
+
+    def _watched(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], twin: Any = None) -> Any:
+        twin = twin or twins.twin_of(function)
         if twin.is_useful and twin.code is not None:
             return twin.of(function)
         package = twin.package
@@ -93,6 +101,9 @@ class Deferring(LibraryCalls):
             if any(issubclass(type(leaf), self._tensor) for leaf in leaves_in(args[:1])):
                 result = self._noted(self.torch.call_ours(function, args, kwargs))
             else:
+                args, kwargs = (
+                    function.with_arrays(args, kwargs, self._is_plain) if function.with_arrays else (args, kwargs)
+                )
                 result = self._noted(self.numpy.call_ours(function, args, kwargs, function.tables_among(args, kwargs)))
             return function if result is RUN else Ready([result])
         if package == "torch" and self._tensor and self.torch.is_unwatched(function):

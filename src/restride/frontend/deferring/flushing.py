@@ -85,6 +85,10 @@ class Flushing(Capture):
         return imported("restride.frontend.torch.capture").TorchCapture(self)
 
     @functools.cached_property
+    def ndimage(self) -> Any:
+        return imported("restride.frontend.scipy.capture").NdimageCapture(self, self.numpy)
+
+    @functools.cached_property
     def contents(self) -> Contents:
         return Contents(self.log, self.numpy.places)
 
@@ -108,7 +112,8 @@ class Flushing(Capture):
             self._charge()
             self.account.loss += _CALL_SECONDS
             self.account.close(args, has_lines=self.log.total > 0)
-        self.log = self.numpy = self.torch = self.contents = self._resuming = None  # type: ignore[assignment]
+        self.log = self.numpy = self.torch = self.ndimage = self.contents = None  # type: ignore[assignment]
+        self._resuming = None
 
     def _charge(self) -> None:
         if self.has_holders:

@@ -191,4 +191,6 @@ class TorchOperation(Operation):
         rule, size = rule_of(self.form.name), math.prod((self.results or self.operands)[0][0])
         positions = sum(math.prod(shape) for shape, _, dtype in self.operands[1:] if dtype.kind == "i")
         looks_up = self.form.name.lstrip("_").startswith(("index", "unsafe_index", "take"))
+        if self.form.name.startswith("grid_sampler") and self.form.signature.follows[0]:
+            return False  # the image's gradient would be pasted cell by cell
         return (rule is None or rule.fuses_well) and not (looks_up and positions * _SHORTEST_ROW > size)
