@@ -80,10 +80,10 @@ class Deferring(LibraryCalls):
     def _python_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         twin = twins.twin_of(function)
         if twin.package == "scipy" and function.__module__.startswith("scipy.ndimage"):
-            return self.ndimage.entered(function, args, kwargs, self._watched)
-        return self._watched(function, args, kwargs, twin)
+            return self.ndimage.entered(function, args, kwargs, self._by_package)
+        return self._by_package(function, args, kwargs, twin)
 
-    def _watched(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], twin: Any = None) -> Any:
+    def _by_package(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], twin: Any = None) -> Any:
         twin = twin or twins.twin_of(function)
         if twin.is_useful and twin.code is not None:
             return twin.of(function)
