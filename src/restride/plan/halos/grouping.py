@@ -109,6 +109,7 @@ class _Group:
         self.sizing: Sizing | None = None
         self._least_strides: dict[int, int] = {}
         self._upstream: set[int] = set()
+        self._collisions: dict[tuple[int, int], bool] = {}
         self._reads: defaultdict[int, list[tuple[Member, PlacedBox, int]]] = defaultdict(list)
         """For each buffer: the boxes that read it, with the position of the access."""
 
@@ -120,9 +121,8 @@ class _Group:
     @property
     def saves_copy(self) -> bool:
         """Whether a large result would otherwise wait in a temporary, until its old values have been read."""
-        stages = [stage for member in self.members.values() for stage in member.stages]
-        large = [member for member in self.members.values() if member.buffer.nbytes >= LEAST_SAVED_BYTES]
-        return any(self._aliasing.collides(member.stages[0], stages) for member in large)
+        large = [unit for unit, member in self.members.items() if member.buffer.nbytes >= LEAST_SAVED_BYTES]
+        return any(self._collides(unit, other) for unit in large for other in self.members)
 
     def grow(self, lead: int) -> None:
         units, member = self._units, self._units.member(lead)
@@ -236,6 +236,15 @@ class _Group:
             axes[name] = Axis(self.extents[name], max(halos), mean, stride)
         return axes
 
+    def _collides(self, writer: int, reader: int) -> bool:
+        """Whether one unit overwrites what another reads, or what it reads itself."""
+        units, aliasing = self._units, self._aliasing
+        if aliasing.outputs.isdisjoint(units.written(writer)) or aliasing.sources.isdisjoint(units.inputs[reader]):
+            return False
+        if (writer, reader) not in self._collisions:
+            self._collisions[writer, reader] = aliasing.collides(units.stages[writer][0], units.stages[reader])
+        return self._collisions[writer, reader]
+
     def _load(self, members: dict[int, Member]) -> Load:
         """A buffer is held from its first use to its last."""
         uses: defaultdict[int, list[int]] = defaultdict(list)
@@ -253,10 +262,6 @@ class _Group:
         peak = max(itertools.accumulate([changes[unit] for unit in sorted(changes)]), default=0)
         streamed = max([member.buffer.nbytes for member in members.values()])
         boxes = sum([len(member.stages) for member in members.values()])
-        overwriting = [
-            at
-            for at in self._aliasing.outputs & uses.keys()
-            if any(s in uses for s, _ in self._aliasing.sources_in(at))
-        ]
-        rims = sizing.pass_work(sum([self._buffers[at].nbytes for at in overwriting]), self._units.plan_bytes)
+        overwriting = [unit for unit in members if any(self._collides(unit, other) for other in members)]
+        rims = sizing.pass_work(sum([members[unit].buffer.nbytes for unit in overwriting]), self._units.plan_bytes)
         return Load(sum([member.work for member in members.values()]), peak, streamed, passed, boxes, rims)
