@@ -8,7 +8,7 @@ from restride.plan.limits import is_computable
 from restride.plan.model import Access, Box, Buffer, Stage, Step, WriteStage
 
 _MAX_STORES = 8  # a processor can combine only so many streams of stores
-_MAX_STEPS = 384
+_MAX_STEPS = 640
 
 
 def with_shared_reads(stages: Sequence[Stage], buffers: Sequence[Buffer]) -> list[Stage]:
@@ -41,8 +41,7 @@ def with_shared_reads(stages: Sequence[Stage], buffers: Sequence[Buffer]) -> lis
 
 
 def _can_share(stage: WriteStage) -> bool:
-    """A `store` step writes one number."""
-    plain = all(box.lanes == 1 and not box.tables and box.dtype.kind != "c" for box in stage.boxes)
+    plain = all(box.lanes == 1 and not box.tables for box in stage.boxes)
     return plain and all(map(is_computable, {step.dtype for box in stage.boxes for step in box.expression}))
 
 
@@ -75,6 +74,8 @@ def _main_accesses(stage: WriteStage) -> list[Hashable]:
 def _fit_together(stages: list[WriteStage]) -> bool:
     """Whether the last stage reads mostly where the first does, and one kernel for them all is not too large."""
     (low, high), (start, _) = (box.span(read) for box, read in map(_largest, (stages[0], stages[-1])))
+    if sum(stage.boxes[0].dtype.kind == "c" for stage in stages) > 1:  # a `store` step writes one number
+        return False
     if len(stages) > _MAX_STORES or 2 * abs(start - low) > high - low:
         return False
     for boxes in zip(*[stage.boxes for stage in stages]):
@@ -86,7 +87,9 @@ def _fit_together(stages: list[WriteStage]) -> bool:
 
 def _joined(stages: list[WriteStage]) -> WriteStage:
     # With the narrowest dtype leading, a tile that fills whole cache lines of its result does so for all.
-    lead, *others = stages = sorted(stages, key=lambda stage: stage.boxes[0].dtype.itemsize)
+    lead, *others = stages = sorted(
+        stages, key=lambda stage: (stage.boxes[0].dtype.kind != "c", stage.boxes[0].dtype.itemsize)
+    )
     boxes = tuple(map(_joined_box, zip(*[stage.boxes for stage in stages])))
     return WriteStage(lead.buffer, boxes, tuple([other.buffer for other in others]), any(s.partial for s in stages))
 

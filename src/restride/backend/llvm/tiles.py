@@ -30,6 +30,7 @@ _LEAST_TRANSPOSED = 4  # elements from each source row
 _MOST_PIXELS = 8  # from each source row
 _LEAST_NEIGHBOURS = 4
 _MANY_READS = 12
+_LONG_EXPRESSION, _LONG_ROW = 24, 64 * LINE  # with one vector at a time, each step would wait for the one before
 
 
 class Kernel(NamedTuple):
@@ -123,7 +124,8 @@ def choose_tile(box: Box, vector_bytes: int, *, exact: bool = False) -> Tile:
         unrolled.append(inner)
         inner, run = inner - 1, run * extents[inner]
     narrowest = min([dtype.itemsize for dtype in (box.dtype, *box.read_dtypes)])
-    length = _inner_length(run, run // box.dtype.itemsize * narrowest, vector_bytes if exact else LINE)
+    has_short_tail = exact and (len(box.expression) < _LONG_EXPRESSION or extents[inner] * run < _LONG_ROW)
+    length = _inner_length(run, run // box.dtype.itemsize * narrowest, vector_bytes if has_short_tail else LINE)
     length = 1 if inner in looked_up else floor_power_of_two(min(length, extents[inner]))
     if length * run < _LEAST_VECTOR_BYTES and not unrolled:
         return thin_tile(box, vector_bytes)

@@ -34,6 +34,9 @@ class Instructions(Protocols):
         if self.log.mortals:
             self._bury_mortals()
         first, last = type(operands[0]), type(operands[-1])
+        if first is _ndarray and (last is _ndarray or last is float):  # the commonest, so asked first
+            result = self.numpy.operator(function, operands, is_tested)
+            return self._noted(result) if self._mortals or self._has_unproved_twins else result
         if issubclass(first, self._tensor) or (issubclass(last, self._tensor) and function is not operator.contains):
             return self._noted(self.torch.operator(function, operands, is_tested))
         if first in NUMPY_TYPES or (last in NUMPY_TYPES and function is not operator.contains):

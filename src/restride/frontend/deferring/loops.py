@@ -20,6 +20,7 @@ from restride.frontend.deferring.instructions import Instructions
 from restride.frontend.log.turns import Turns
 
 _IDLE_TURNS, _IDLE_TURNS_WITH_WORK = 8, 64
+_LINES_PER_CHECK, _HOOKS_PER_LINE = 16, 4
 _LINES_IN_LIBRARY = 256  # before which a loop of xarray's, mostly over variables, is part of one chain
 
 
@@ -77,15 +78,18 @@ class Loops(Instructions):
     def _is_fruitless(self, idle_turns: int) -> bool:
         return idle_turns >= (_IDLE_TURNS_WITH_WORK if self.log.flat else _IDLE_TURNS) and not self.is_forced
 
+    def _is_losing(self) -> bool:
+        """The accounts are made up only every few lines."""
+        if self.is_forced or self.log.total + self._hooks // _HOOKS_PER_LINE < self._charged_lines + _LINES_PER_CHECK:
+            return False
+        self._charge()
+        return self.account.is_losing(self.log.work)
+
     def turn(self, loop: Loop, iterator: Any) -> bool:
         log = self.log
         turns = self._loops.get(loop) or self._loops.setdefault(loop, Turns(log))
         idle_turns = turns.count_idle(log)
-        if not idle_turns:
-            self._charge()
-        if self._is_fruitless(idle_turns) or (
-            not idle_turns and not self.is_forced and self.account.is_losing(log.work)
-        ):
+        if self._is_fruitless(idle_turns) if idle_turns else self._is_losing():
             self.expose()
             return True
         may_cut = not loop.is_in_library or log.count >= _LINES_IN_LIBRARY

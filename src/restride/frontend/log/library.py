@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -10,6 +11,14 @@ from restride.frontend.log.pace import Account
 
 LARGE = 1 << 15
 """The elements from which a line of the log costs less than the operation that it stands for."""
+LARGE_IF_SPARSE = LARGE // 8
+_LINE_BYTES = 64
+
+
+def is_large(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """A plane across the last axis costs a cache line for each element, and so counts sooner."""
+    size = math.prod(shape)
+    return size >= LARGE or (size >= LARGE_IF_SPARSE and min(map(abs, strides)) >= _LINE_BYTES)
 
 
 class Host(Protocol):

@@ -27,6 +27,7 @@ class Log:
     carried = 0
     """So many of its memories come from earlier turns of a long loop."""
     tape: Any = None
+    _parsed: tuple[list[Any], int, int, list[Line]] | None = None
     mortals: Sequence[Any] = ()
     """Objects whose finalizers must wait for the flush."""
     writes_outside = has_borrowed = has_selections = has_oversized = False
@@ -48,7 +49,13 @@ class Log:
         return self.total - self._first
 
     def lines(self) -> list[Line]:
-        return lines_of(self.flat, self.memories, self.constants)[0]
+        """Only those that were added since the last time are taken apart."""
+        flat, words, constants, lines = (
+            self._parsed if self._parsed and self._parsed[0] is self.flat else (self.flat, 0, 0, [])
+        )
+        lines = lines + lines_of(flat[words:], self.memories, self.constants[constants:])[0]
+        self._parsed = flat, len(flat), len(self.constants), lines
+        return lines
 
     def memory_of(self, owner: Any) -> Memory | None:
         memory = self.by_owner.get(id(owner))
@@ -100,7 +107,7 @@ class Log:
             self.writes_outside = self.has_borrowed = self.has_selections = self.has_oversized = self.has_scalars = (
                 False
             )
-            self.mortals, self.work, self.carried = (), 0, 0
+            self.mortals, self.work, self.carried, self._parsed = (), 0, 0, None
         if unfilled is not None:
             shape, _, dtype = layout = unfilled.layout
             raise MemoryError(f"cannot allocate {extent_of(0, layout)[1]:,} bytes for a {dtype} array of shape {shape}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
 import numpy as np
 
+from restride._support import system
 from restride._support.layout import address_of, array_at, reach
 from restride.frontend.log.operations import Layout
 
@@ -79,6 +81,15 @@ class LateMemory(Memory):
 
     def hold(self) -> Any:
         return self.owner()
+
+    def array(self, offset: int, layout: Layout) -> Any:
+        """It is about to be used, so a large one now asks for huge pages."""
+        if not self.is_sparse:
+            system.prefer_huge_pages(self.address, math.prod(self.layout[0]) * self.layout[2].itemsize)
+        return array_at(self.address + offset, *layout)
+
+    def buffer(self, offset: int, layout: Layout) -> Any:
+        return self.array(offset, layout)
 
 
 class SparseMemory(LateMemory):

@@ -65,6 +65,9 @@ class Pace:
     def earn(self, seconds: float) -> None:
         self.funds = min(self.funds + seconds, _MOST_FUNDS)
 
+    def can_afford(self, seconds: float) -> bool:
+        return self.funds + _OVERDRAFT > seconds
+
     def note_plain_call(self, seconds: float, args: Sequence[Any]) -> None:
         self.debt -= seconds
         self._latest_plain = seconds

@@ -321,7 +321,7 @@ class Run:
 
         if not warmup.is_compiler_ready():  # by itself, since a task that has taken long is slowed down
             Task(warmup.can_compile)
-        timing.task = Task(paid_for)
+        timing.task = Task(paid_for, funds.can_afford)
         rate = _SECONDS_PER_BYTE if program.family.plain == math.inf else program.family.plain
         start = pace.clock()
         wait = _LONGEST_WAIT if is_in_the_way else min(_RUNS_WORTH_WAITING * program.work * rate, _LONGEST_WAIT)

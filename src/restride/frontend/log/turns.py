@@ -13,11 +13,11 @@ _FEW_TURNS, _LINES_OF_FEW_TURNS = 8, 384  # such a loop spells out one formula, 
 class Turns:
     """Those of one loop in one call. Only the lines that the loop itself has added count toward a cut."""
 
-    __slots__ = ("_first", "_idle", "_left", "_seen", "_start", "_trips")
+    __slots__ = ("_first", "_flat", "_idle", "_left", "_seen", "_start", "_trips")
 
     def __init__(self, log: Log) -> None:
         self._seen, self._idle = -1, 0
-        self._first, self._start, self._trips, self._left = log.total, len(log.flat), 0, -1
+        self._first, self._flat, self._start, self._trips, self._left = log.total, log.flat, len(log.flat), 0, -1
 
     def count_idle(self, log: Log) -> int:
         """A turn begins. How many in a row have put nothing off."""
@@ -28,7 +28,7 @@ class Turns:
     def is_time_to_cut(self, log: Log, left: int | None) -> bool:
         """`left` is the number of turns to come, where that is known."""
         if left is not None and left >= self._left:  # the loop is entered anew
-            self._first, self._start, self._trips = log.total, len(log.flat), left
+            self._first, self._flat, self._start, self._trips = log.total, log.flat, len(log.flat), left
         self._left, lines = -1 if left is None else left, log.total - self._first
         if self._idle or not lines:
             return False
@@ -39,7 +39,7 @@ class Turns:
         ):
             return False
         log.carried = len(log.memories)
-        start, lines = (0, log.count) if lines > log.count else (self._start, lines)
+        start, lines = (self._start, lines) if log.flat is self._flat else (0, log.count)
         return lines >= _LINES or (lines > 2 * _STENCILS and stencils_in(tuple(log.flat[start:])) >= _STENCILS)
 
 

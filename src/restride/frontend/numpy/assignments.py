@@ -10,7 +10,7 @@ from numpy import generic, ndarray
 
 from restride._support.layout import address_of
 from restride.frontend.capture.sites import RUN
-from restride.frontend.log.library import LARGE
+from restride.frontend.log.library import is_large
 from restride.frontend.log.memories import LateMemory, SparseMemory
 from restride.frontend.numpy import repeats
 from restride.frontend.numpy.forms import Mark, Refusal
@@ -56,7 +56,7 @@ class Assignments(Surveyor):
             if is_same and address_of(value) == address_of(target):  # as after `x[key] += y`
                 return None
         found = of_value | of_array & FOLLOWED | PENDING * bool(of_array & (READ | PENDING))
-        if self._is_small_work(found | BIG * (target.size >= LARGE)):
+        if self._is_small_work(found | BIG * is_large(target.shape, target.strides)):
             return RUN
         if not target.ndim and np.ndim(value):
             return Refusal("sets an element with an array", may_raise=True)

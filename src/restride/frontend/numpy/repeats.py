@@ -15,7 +15,7 @@ import numpy as np
 
 from restride._support.cache import BoundedCache
 from restride._support.layout import DATA_WORD, WORDS
-from restride.frontend.log.library import LARGE
+from restride.frontend.log import library
 from restride.frontend.log.lines import CONSTANT
 from restride.frontend.log.memories import LateMemory
 from restride.frontend.log.operations import Layout
@@ -45,6 +45,7 @@ class _Repeat(NamedTuple):
     may_warn: bool
     spread: list[int]
     """Positions among the arguments."""
+    is_aligned: bool
 
 
 _repeats: BoundedCache[_Repeat | None] = BoundedCache(8192)
@@ -74,9 +75,9 @@ def key_of(function: Any, args: Sequence[Any], takes_numbers: bool) -> tuple[Any
 def again(key: tuple[Any, ...] | None, args: Sequence[Any], places: Places) -> Any:
     """The call's result, or `NOT_KNOWN`."""
     repeat, log = _repeats.get(key), places.log
-    if not repeat or log.has_selections or log.total >= log.limit:
+    if not repeat or log.total >= log.limit:
         return NOT_KNOWN
-    operation, slots, target, new, is_large, may_warn, spread = repeat
+    operation, slots, target, new, is_large, may_warn, spread, is_aligned = repeat
     if spread and any(is_thin(args[position]) for position in spread):
         return NOT_KNOWN
     if may_warn and error_state() is not log.quiet_state and not places.is_quiet():
@@ -115,10 +116,12 @@ def again(key: tuple[Any, ...] | None, args: Sequence[Any], places: Places) -> A
                 return NOT_KNOWN
             if followed is not None and places.is_followed(root):
                 is_wanted = True
-            elif value.size < LARGE and (target is not None or not is_large):
+            elif not is_large or (target is not None and value.size < library.LARGE_IF_SPARSE):
                 return NOT_KNOWN
             places.place(value, line, constants)
             memory = by_owner.get(id(root))
+        elif memory.is_selection:
+            return NOT_KNOWN
         else:
             is_wanted = is_wanted or memory.is_written or (followed is not None and id(root) in followed)
             line += memory.index, WORDS[(id(value) >> 3) + DATA_WORD] - memory.address
@@ -137,7 +140,7 @@ def again(key: tuple[Any, ...] | None, args: Sequence[Any], places: Places) -> A
         line += memory.index, 0
     else:
         try:
-            result = aligning.made(_ndarray, new[0], new[2], None, 0, new[1])
+            result = aligning.result(*new) if is_aligned else _ndarray(new[0], new[2], None, 0, new[1])
         except MemoryError:
             return NOT_KNOWN
         index = len(memories)
@@ -199,6 +202,7 @@ def _repeat(operation: NumpyOperation, slots: list[tuple[int, Any]], result: Any
         is_usual = math.prod(new[0]) > 1 and (is_copy or [*delivery.kinds] == [Kind.ARRAY])
     if not is_usual or delivery.has_positions or delivery.container:
         return None
-    is_large = any(math.prod(shape) >= LARGE for shape, _, _ in operation.layouts)
+    is_large = any(library.is_large(shape, strides) for shape, strides, _ in operation.layouts)
     written, spread = None if target is None or is_copy else slots[target][0], [slots[at][0] for at in operation.spread]
-    return _Repeat(operation, slots, written, new, is_large, delivery.may_warn, spread)
+    is_aligned = new is not None and math.prod(new[0]) * new[2].itemsize >= aligning.FROM_BYTES
+    return _Repeat(operation, slots, written, new, is_large, delivery.may_warn, spread, is_aligned)

@@ -55,9 +55,10 @@ def are_equal(lines: Sequence[Line], first: Use, second: Use, depth: int = _DEEP
         return False
     if type(first.memory) is type(second.memory) is Constant:
         return first.memory.owner.tobytes() == second.memory.owner.tobytes()
-    writers = [[at for at in range(use.position) if use.memory in lines[at].written] for use in (first, second)]
     if first.memory is second.memory:
-        return writers[0] == writers[1]
+        between = lines[min(first.position, second.position) : max(first.position, second.position)]
+        return not any(first.memory in line.written for line in between)
+    writers = [[at for at in range(use.position) if use.memory in lines[at].written] for use in (first, second)]
     if not (first.memory.is_late and second.memory.is_late and len(writers[0]) == len(writers[1]) == 1):
         return False
     (one,), (other,) = writers

@@ -11,7 +11,7 @@ from numpy import generic
 
 from restride.frontend.capture.python import DEEPEST
 from restride.frontend.capture.sites import ATOMS, RUN
-from restride.frontend.log.library import LARGE, Host
+from restride.frontend.log.library import LARGE, LARGE_IF_SPARSE, Host, is_large
 from restride.frontend.log.memories import Memory
 from restride.frontend.numpy import repeats
 from restride.frontend.numpy.forms import Refusal
@@ -61,7 +61,7 @@ class Surveyor:
             if kind in ARRAYS or issubclass(kind, generic):
                 if value.dtype.hasobject or kind is np.void:
                     found |= FOREIGN
-                elif value.size >= LARGE:
+                elif value.size >= LARGE_IF_SPARSE and is_large(value.shape, value.strides):
                     found |= BIG
                 if (memory := places.find(value)) is not None:
                     found |= PENDING | SELECTION * memory.is_selection if memory.is_written else READ

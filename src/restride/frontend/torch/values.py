@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from restride._support import system
 from restride._support.layout import array_at
 from restride.arrays.torch import torch_dtype
 from restride.frontend.log.memories import LateMemory, OutsideMemory
@@ -41,10 +40,7 @@ class LateStorage(LateMemory):
     on_cpu: bool
 
     def buffer(self, offset: int, layout: Layout) -> Any:
-        if not self.on_cpu:
-            return tensor_at(self.owner(), offset, layout)
-        system.prefer_huge_pages(self.address, self.owner().nbytes())
-        return array_at(self.address + offset, *layout)
+        return self.array(offset, layout) if self.on_cpu else tensor_at(self.owner(), offset, layout)
 
 
 class OutsideStorage(OutsideMemory):

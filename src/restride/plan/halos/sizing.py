@@ -70,7 +70,9 @@ def best_sizing(axes: dict[int, Axis], load: Load, threads: int) -> Sizing | Non
         held = (load.held + load.streamed) * share
         strips = math.prod([ceil_div(axes[name].extent, size) for name, size in sizes.items()])
         repetition = _repetition(axes, sizes)
-        idle = min((-strips % threads + threads / 4) / strips, 1.0) * (threads > 1 and strips < threads * _STRIPS_PER_THREAD)
+        idle = min((-strips % threads + threads / 4) / strips, 1.0) * (
+            threads > 1 and strips < threads * _STRIPS_PER_THREAD
+        )
         cost = load.work * (repetition * (1 + idle + _starts(axes, sizes)) - 1) + strips * load.boxes * CALL_WORK
         cost += load.passed * repetition * _FAR_WORK * (1 - min(NEAR_BYTES / held, 1.0)) if held else 0
         cost += load.rims * (1 - math.prod([max(1 - axes[at].widest_halo / size, 0) for at, size in sizes.items()]))
