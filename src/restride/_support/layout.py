@@ -11,6 +11,9 @@ from restride._support.dtypes import Array, DType
 
 ARRAY_DATA = object.__basicsize__  # NumPy's ABI puts the data pointer right after the object's header
 
+RESULT_ALIGNMENT = 1024
+"""Of a large result. A load waits for a streaming store that is a few lines ahead of it in another page, and a result
+that began on the next line after NumPy's own offset would be just that."""
 
 _FIRST_ADDRESS = 8  # a buffer cannot begin at 0
 _ADDRESS_SPACE: Any = (ctypes.c_char * (sys.maxsize // 16 * 8)).from_address(_FIRST_ADDRESS)

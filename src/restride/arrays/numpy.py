@@ -7,7 +7,7 @@ import numpy as np
 
 from restride._support import system
 from restride._support.dtypes import Array, DType, native
-from restride._support.layout import address_of
+from restride._support.layout import RESULT_ALIGNMENT, address_of
 from restride.arrays.library import MASK_REFUSAL, Library, Stored, View, refuse_masked_cells
 
 CACHE_LINE = system.line_bytes()
@@ -48,10 +48,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType, aligned_from: int = ALIG
     if size < aligned_from or dtype.hasobject:
         return np.empty(shape, dtype)
     try:
-        raw = np.empty(size + CACHE_LINE, np.uint8)
+        raw = np.empty(size + RESULT_ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
         raise MemoryError(f"cannot allocate {size:,} bytes for a {dtype} array of shape {shape}") from None
-    return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % RESULT_ALIGNMENT)
 
 
 NUMPY = NumpyLibrary()

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from restride._support.layout import RESULT_ALIGNMENT
 from restride.backend.llvm.jit import Code
-from restride.backend.llvm.target import LINE
 
 _SET_HANDLER = 304  # its place in NumPy's C API
 _CAPSULE_NAME = b"mem_handler"
@@ -89,7 +89,7 @@ def aligning_context() -> contextvars.Context:
     """One in which NumPy uses this allocator. For Linux."""
     libc, names = ctypes.CDLL(None), ("malloc", "calloc", "memcpy", "free")
     source = _SOURCE.format(
-        line=LINE, margin=LINE + 16, **{name: ctypes.cast(libc[name], _POINTER).value for name in names}
+        line=RESULT_ALIGNMENT, margin=RESULT_ALIGNMENT + 16, **{name: ctypes.cast(libc[name], _POINTER).value for name in names}
     )
     code = Code(source, ("allocate", "allocate_zeros", "resize", "release"), is_minor=True)
     handler = _Handler(b"restride_aligned", 1, None, (*code.addresses,))
