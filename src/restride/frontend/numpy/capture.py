@@ -126,14 +126,14 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         return self._remembered(key, values, takes_numbers, total, self._call(function, args, kwargs))
 
     def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if function == Method("__deepcopy__") and len(args) == 2:  # the memo is only for arrays of objects
+        if function == _DEEP_COPY and len(args) == 2:  # the memo is only for arrays of objects
             args = args[0], {}
         found = self.survey(args) | (self.survey(kwargs.values()) if kwargs else 0)
         if type(function) is MethodWrapperType and (in_place := self._operator_method(function, args)):
             return self.operator(in_place, (function.__self__, *args), False)
         if type(function) in _BOUND and not self._is_inert_owner(function.__self__):
             return self._host.stop(function, args, kwargs, NOT_FUSED.reason)
-        if function == Method("resize") and args and type(args[0]) is ndarray:
+        if function == _RESIZE and args and type(args[0]) is ndarray:
             return self._resized(args[0])
         if function is np.copyto and len(args) == 2 and args[0] is args[1] and not kwargs and not found & FOREIGN:
             return RUN
@@ -309,6 +309,7 @@ def _is_made_of_python(ufunc: np.ufunc) -> bool:
     return ufunc.ntypes == 1 and ufunc.types[0].startswith("O")
 
 
+_DEEP_COPY, _RESIZE = Method("__deepcopy__"), Method("resize")
 _BOUND = (BuiltinFunctionType, MethodWrapperType)
 _CHOOSING = frozenset({np.where, np.clip, Method("clip")})
 _OUTER = frozenset({np.outer, *[function for function in RULES if getattr(function, "__name__", "") == "outer"]})
