@@ -89,7 +89,9 @@ def aligning_context() -> contextvars.Context:
     """One in which NumPy uses this allocator. For Linux."""
     libc, names = ctypes.CDLL(None), ("malloc", "calloc", "memcpy", "free")
     source = _SOURCE.format(
-        line=RESULT_ALIGNMENT, margin=RESULT_ALIGNMENT + 16, **{name: ctypes.cast(libc[name], _POINTER).value for name in names}
+        line=RESULT_ALIGNMENT,
+        margin=RESULT_ALIGNMENT + 16,
+        **{name: ctypes.cast(libc[name], _POINTER).value for name in names},
     )
     code = Code(source, ("allocate", "allocate_zeros", "resize", "release"), is_minor=True)
     handler = _Handler(b"restride_aligned", 1, None, (*code.addresses,))

@@ -195,7 +195,10 @@ def items_left(iterator: Any) -> int | None:
 
 
 def attribute_getter(owner: Any, name: str) -> Any:
-    """None where getting an attribute runs no code. Otherwise a Python function of `owner` and `name`, or `MISSING`."""
+    """None where getting an attribute runs no code, and `MISSING` where it runs some that cannot be watched.
+
+    Otherwise a property, a Python function of `owner` and `name`, or the bound `__get__` of a descriptor.
+    """
     kind = type(owner)
     getter = lookup(kind, "__getattribute__")
     if type(getter) is types.FunctionType:
@@ -218,6 +221,8 @@ def _default_getter(owner: Any, name: str) -> Any:
         return found if type(found.fget) is types.FunctionType else MISSING
     if found is not MISSING and (_is_harmless(found) or found is _ENUM_NAME or found is _ENUM_VALUE):
         return None
+    if type(lookup(type(found), "__get__")) is types.FunctionType and lookup(type(found), "__set__") is not MISSING:
+        return found.__get__
     is_own = lookup(kind, "__dict__") is not MISSING and name in object.__getattribute__(owner, "__dict__")
     if found is not MISSING:
         return None if is_own and lookup(type(found), "__set__") is MISSING else MISSING

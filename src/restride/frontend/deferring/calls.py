@@ -31,6 +31,7 @@ _NUMPY_WRITTEN_ON_ARRAYS = (
     "numpy.matrixlib",
     "numpy.lib._index_tricks",
 )
+_LONGEST_REWRITE = 0.05  # beyond that, the time went to collecting the whole process's garbage
 _OWN_HELPERS = (python.summed, python.reduced, python.starmapped, python.constructed)
 
 
@@ -133,7 +134,7 @@ class Deferring(LibraryCalls):
         ):
             start = pace.clock()
             twin.make()
-            self.account.invest(pace.clock() - start)
+            self.account.invest(pace.clock() - start, most=_LONGEST_REWRITE)
         if not twin.is_made:
             twins.keep_watching_callers()
             self.account.is_cut_short |= bool(self.log.flat)

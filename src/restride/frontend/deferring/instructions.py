@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    MethodType,
     ModuleType,
 )
 from typing import Any
@@ -165,7 +166,9 @@ class Instructions(Protocols):
             self.expose() if kind is ModuleType else self._expose_to(owner, python.lookup(kind, name))
             return RUN
         try:
-            return self.invoke(getter.fget, owner) if type(getter) is property else self.invoke(getter, owner, name)
+            if type(getter) is property:
+                return self.invoke(getter.fget, owner)
+            return self.invoke(getter, owner, kind if type(getter) is MethodType else name)
         except AttributeError:
             fallback = python.lookup(type(owner), "__getattr__")
             if fallback is MISSING or fallback is getter:

@@ -139,8 +139,8 @@ class Account:
             clock() - self._start
         )
 
-    def invest(self, seconds: float) -> None:
-        self.pace.funds -= seconds
+    def invest(self, seconds: float, most: float = math.inf) -> None:
+        self.pace.funds -= min(seconds, most)
         self.leave_out(seconds)
 
     def leave_out(self, seconds: float) -> None:

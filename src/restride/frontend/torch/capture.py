@@ -16,15 +16,15 @@ import torch
 
 from restride.frontend.capture import python
 from restride.frontend.capture.sites import ATOMS, RUN
-from restride.frontend.log.library import LARGE, Host
-from restride.frontend.torch import ambient, functions, subclasses
+from restride.frontend.log.library import Host
+from restride.frontend.torch import ambient, functions, repeats, subclasses
 from restride.frontend.torch.arguments import Arguments
 from restride.frontend.torch.functions import Function, Kind, function_of
 from restride.frontend.torch.lines import Lines, is_tracked, viewed
 from restride.frontend.torch.recording import HAS_UNKNOWN_SHAPE, NEEDS_VALUES, NOT_FUSED, Refusal
+from restride.frontend.torch.repeats import LARGE_TENSOR, USUAL
 from restride.frontend.torch.tape import others_sharing
 
-_LARGE_TENSOR = 2 * LARGE  # PyTorch's kernels use several threads
 _LARGEST_MADE = 1 << 24  # the pages of a larger one may never be touched
 
 # What a survey of tensors may find.
@@ -32,9 +32,9 @@ _LARGE, _FOLLOWED, _READ, _PENDING, _ODD, _SUBCLASS = (1 << bit for bit in range
 _WANTED = _LARGE | _FOLLOWED | _PENDING
 
 _Tensor, _Base = torch.Tensor, torch._C.TensorBase
-_USUAL = frozenset({torch.Tensor, torch.nn.Parameter})
+_COMMON_ATTRIBUTES = frozenset({"shape", "ndim", "dtype", "device", "grad", "requires_grad"})
 _BASIC = frozenset({int, slice, type(None), type(...)})
-_SURVEY_SECONDS = 1e-5  # about what a look at a call costs
+_SURVEY_SECONDS, _REPEAT_SECONDS = 1e-5, 4e-6  # about what a look at a call costs, the long way and the short
 _HAS_OWN_RULES = "has an operand with rules of its own"
 _GET_ITEM, _SET_ITEM, _COPY = map(function_of, (operator.getitem, operator.setitem, _Base.copy_))
 
@@ -51,7 +51,7 @@ class TorchCapture:
         self._host.account.loss += _SURVEY_SECONDS
         for tensor in tensors:
             kind = type(tensor)
-            if kind not in _USUAL and subclasses.has_own_rules(kind) and torch._C._is_torch_function_enabled():
+            if kind not in USUAL and subclasses.has_own_rules(kind) and torch._C._is_torch_function_enabled():
                 with torch._C.DisableTorchFunctionSubclass():
                     found |= _SUBCLASS | self._survey((tensor,))
                 continue
@@ -66,7 +66,7 @@ class TorchCapture:
                 memory = log.memory_of(storage)
                 for each in others_sharing(log, storage) + ([memory] if memory else []):
                     found |= _ODD | _PENDING if each.is_late else _PENDING if each.is_written else _READ
-            if tensor.numel() >= _LARGE_TENSOR:
+            if tensor.numel() >= LARGE_TENSOR:
                 found |= _LARGE
             if followed and (known := followed.get(id(storage := tensor.untyped_storage()))) and known() is storage:
                 found |= _FOLLOWED
@@ -111,7 +111,7 @@ class TorchCapture:
     def operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
         for operand in operands:
             kind = type(operand)
-            if kind in _USUAL or kind in ATOMS or isinstance(operand, float):
+            if kind in USUAL or kind in ATOMS or isinstance(operand, float):
                 continue
             if not (issubclass(kind, _Tensor) and subclasses.keeps_operators(kind)):
                 return self._host.stop(function, operands, {}, _HAS_OWN_RULES)
@@ -121,14 +121,14 @@ class TorchCapture:
         return self._computed(function_of(function), operands, {})
 
     def get_item(self, x: torch.Tensor, key: Any) -> Any:
-        if type(x) not in _USUAL and not subclasses.keeps_operators(type(x)):
+        if type(x) not in USUAL and not subclasses.keeps_operators(type(x)):
             return self._host.stop(operator.getitem, (x, key), {}, _HAS_OWN_RULES)
         return (self._viewed if _is_basic(key) else self._computed)(_GET_ITEM, (x, key), {})
 
     def set_item(self, x: torch.Tensor, key: Any, value: Any) -> Any:
-        if type(x) not in _USUAL and not subclasses.keeps_operators(type(x)):
+        if type(x) not in USUAL and not subclasses.keeps_operators(type(x)):
             return self._host.stop(operator.setitem, (x, key, value), {}, _HAS_OWN_RULES)
-        if _is_basic(key) and type(x) in _USUAL and type(value) in _USUAL and ambient.modes() is not None:
+        if _is_basic(key) and type(x) in USUAL and type(value) in USUAL and ambient.modes() is not None:
             found = self._survey((x, value))
             if found & _WANTED and not found & _ODD:  # a view and a copy, so that the corner is in no key
                 target = self._lines.view(x, operator.itemgetter(key), "getitem", False)
@@ -140,13 +140,15 @@ class TorchCapture:
 
     def has_attribute(self, kind: type, name: str) -> bool:
         """Whether getting it runs PyTorch's compiled code."""
+        if kind in USUAL and name in _COMMON_ATTRIBUTES:
+            return True
         found = python.lookup(kind, name)
         return type(found) is GetSetDescriptorType and found.__objclass__ is _Base
 
     def get_attribute(self, x: torch.Tensor, name: str) -> Any:
         if not self._log.memories and name not in functions.VIEWING_ATTRIBUTES:
             return RUN
-        if type(x) in _USUAL and name in functions.DESCRIBING_ATTRIBUTES:
+        if type(x) in USUAL and name in functions.DESCRIBING_ATTRIBUTES:
             return RUN
         found = _ODD if ambient.modes() is None else self._survey((x,))
         if found & _SUBCLASS and not found & _ODD:
@@ -192,7 +194,7 @@ class TorchCapture:
         if known.kind is Kind.HARMLESS or (
             known.kind is Kind.DESCRIBING
             and args
-            and type(args[0]) in _USUAL
+            and type(args[0]) in USUAL
             and len(args) < 3
             and not kwargs
             and ATOMS.issuperset(map(type, args[1:]))
@@ -259,7 +261,15 @@ class TorchCapture:
         return self._lines.view(args[0], view, function.name, detaches)
 
     def _computed(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        given, modes = Arguments((*args, *kwargs.values()), takes_floats=function.takes_any_float), ambient.modes()
+        given = Arguments((*args, *kwargs.values()), takes_floats=function.takes_any_float)
+        if not (self._is_forced or given.is_foreign or given.is_unique or function.is_break or function.for_each):
+            result = repeats.again(function, kwargs, given, self._log)
+            self._host.account.loss += _REPEAT_SECONDS if result is RUN else _REPEAT_SECONDS * 5
+            if result is not repeats.NOT_KNOWN and not (
+                result is RUN and self._is_large_all_the_same(function, args, given)
+            ):
+                return result
+        modes = ambient.modes()
         found = _ODD if modes is None or given.is_foreign else self._survey(given.tensors)
         if found & _ODD:
             return self._host.stop(function.call, args, kwargs, _HAS_OWN_RULES if given.tensors else None)
@@ -287,12 +297,13 @@ class TorchCapture:
         if function.name in functions.CREATING:
             sizes = args[len(given.tensors) :]
             sizes = sizes[0] if sizes and isinstance(sizes[0], list | tuple) else sizes
-            is_large = all(type(size) is int for size in sizes) and _LARGE_TENSOR <= math.prod(sizes) <= _LARGEST_MADE
+            is_large = all(type(size) is int for size in sizes) and LARGE_TENSOR <= math.prod(sizes) <= _LARGEST_MADE
             return is_large or (self._is_forced and bool(self._lines.followed))
         if len(given.tensors) != 2 or not function.takes_any_float:
             return False
-        a, b = (tensor.shape for tensor in given.tensors)
-        return math.prod(map(max, (1,) * (len(b) - len(a)) + (*a,), (1,) * (len(a) - len(b)) + (*b,))) >= _LARGE_TENSOR
+        if (a := given.tensors[0].shape) == (b := given.tensors[1].shape):
+            return False
+        return math.prod(map(max, (1,) * (len(b) - len(a)) + (*a,), (1,) * (len(a) - len(b)) + (*b,))) >= LARGE_TENSOR
 
     def _needs_history(self, tensors: Sequence[torch.Tensor]) -> bool:
         """PyTorch gives all results of a `_foreach` function one node, which separate lines would not have."""

@@ -173,6 +173,8 @@ class TorchOperation(Operation):
 
     form: Operator
     saves: frozenset[int] = frozenset()
+    descriptions: tuple[Any, ...] = ()
+    """Those of its results, once it has been put off."""
 
     @functools.cached_property
     def has_positions(self) -> bool:

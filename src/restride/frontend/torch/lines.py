@@ -29,17 +29,17 @@ NO_BREAK = Refusal(None)
 _STEP_SECONDS = 4e-5  # about what a late tensor costs, beyond a late array
 _RECORDING_SECONDS = 1e-4  # about what a dispatch mode adds to a call
 
-_recordings: BoundedCache[Recording | Refusal] = BoundedCache(8192)
+recordings: BoundedCache[Recording | Refusal] = BoundedCache(8192)
 _for_any_size: BoundedCache[Recording] = BoundedCache(1024)
 
 
 def forget() -> None:
-    _recordings.clear()
+    recordings.clear()
     _for_any_size.clear()
 
 
 def _keep(name: object, general: object, recording: Recording | Refusal, given: Arguments) -> None:
-    _recordings.add(name, recording)
+    recordings.add(name, recording)
     if (
         general
         and general not in _for_any_size
@@ -91,7 +91,7 @@ class Lines:
             key += description_of(tensor) if value is None else value.description, follows[-1]
         if modes[0] and any(follows) and (ambient.autograd_is_watched() or any(map(_is_stale_view, given.tensors))):
             return NO_BREAK
-        recording = _recordings.get(name := tuple(key))
+        recording = recordings.get(name := tuple(key))
         if recording is None:
             start, pattern = pace.clock(), sizes.pattern_of(given.tensors)
             general = pattern and (

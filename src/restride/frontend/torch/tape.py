@@ -13,7 +13,7 @@ from restride._support.layout import array_at
 from restride.frontend.log.lines import CONSTANT
 from restride.frontend.log.log import Log
 from restride.frontend.log.memories import BorrowedMemory, OutsideMemory
-from restride.frontend.torch import history
+from restride.frontend.torch import ambient, history
 from restride.frontend.torch.ambient import usual_keys
 from restride.frontend.torch.entries import Entry
 from restride.frontend.torch.recording import Step, layout_of
@@ -37,6 +37,9 @@ class Tape:
 
     def __init__(self, log: Log, device: torch.device) -> None:
         self._log, self.device, self.on_host = weakref.proxy(log), device, device.type == "cpu"
+        modes = None if torch._C._len_torch_function_stack() else ambient.modes()
+        self.modes = modes and modes[1:]
+        """All but whether gradients are on. Changing any of them flushes."""
         self.values: dict[int, Value] = {}
         self.entries: list[Entry] = []
 
@@ -44,13 +47,15 @@ class Tape:
         value = self.values.get(id(tensor))
         return value if value is not None and value.weak() is tensor else None
 
-    def placed(self, tensor: torch.Tensor) -> Value:
+    def placed(self, tensor: torch.Tensor, description: Any = None) -> Value:
         """Its value, which is added if it comes from outside."""
         value = self.value_of(tensor)
         if value is None:
             storage, address = tensor.untyped_storage(), tensor.data_ptr()
             memory = self._log.memory_of(storage) or self._outside(tensor, storage, address)
-            value = self.values[id(tensor)] = Value(tensor, description_of(tensor), memory, address - memory.address)
+            value = self.values[id(tensor)] = Value(
+                tensor, description or description_of(tensor), memory, address - memory.address
+            )
         return value
 
     def _outside(self, tensor: torch.Tensor, storage: Any, address: int) -> OutsideStorage:
@@ -94,7 +99,9 @@ class Tape:
             memory.values, memory.on_cpu, memory.last_line = [], self.on_host, len(self.entries)
             memory.is_tracked, memory.is_sealed = has_history, False
             log.add_memory(memory, id(storage))
-            value = self.values[id(tensor)] = Value(tensor, description_of(tensor), memory, 0)
+            if len(operation.descriptions) == len(results):
+                operation.descriptions += (description_of(tensor),)
+            value = self.values[id(tensor)] = Value(tensor, operation.descriptions[len(results)], memory, 0)
             line += memory.index, 0
             tensors.append(tensor)
             results.append(value)
