@@ -28,6 +28,7 @@ MAX_BUFFERS = 60
 
 WIDE_STENCIL = 32
 """With so many reads, a stage's borders share one kernel on the CPU."""
+_FAR_STEP = 64  # bytes
 _BORDER_SHARE, _FEW_CELLS = 4, 1 << 12
 
 Read = TypeVar("Read", bound=Hashable)
@@ -137,6 +138,21 @@ def main_read(box: Box) -> int:
     """The read that touches the most memory."""
     if len(box.reads) == 1:
         return 0
+    sizes = _read_sizes(box)
+    return sizes.index(max(sizes))
+
+
+def hardest_read(box: Box) -> int:
+    """Of the reads of a canonical box that touch the most memory, one that is transposed, if there is one."""
+    main = main_read(box)
+    if len(box.reads) == 1 or len(box.extents) < 2:
+        return main
+    sizes = [*map(example, _read_sizes(box))]
+    steps = [abs(example(read.strides[-1])) * (size == sizes[main]) for read, size in zip(box.reads, sizes)]
+    return steps.index(max(steps)) if steps[main] < _FAR_STEP <= max(steps) else main
+
+
+def _read_sizes(box: Box) -> list[int]:
     sizes = [
         dtype.itemsize * math.prod([extent for extent, stride in zip(box.extents, read.strides) if stride])
         for read, dtype in zip(box.reads, box.read_dtypes)
@@ -144,7 +160,7 @@ def main_read(box: Box) -> int:
     for step in box.expression:
         if step.op == "address":
             sizes[step.args[0]] = -1
-    return sizes.index(max(sizes))
+    return sizes
 
 
 def section(box: Box, loop: int, start: int, stop: int) -> Box:

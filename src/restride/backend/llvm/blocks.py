@@ -9,7 +9,7 @@ from restride.backend.groups import Group
 from restride.backend.llvm.target import LINE
 from restride.backend.llvm.tiles import Tile
 from restride.backend.llvm.tuning import Tuning
-from restride.plan.boxes import main_read
+from restride.plan.boxes import hardest_read
 
 _LONG_SOURCE_RUN = 4 * LINE  # a block that reads this far at a stretch needs no other order
 _FULL_RUN_ITEMSIZE = 4  # narrower elements take shorter source runs, of as many elements
@@ -28,7 +28,7 @@ class BlockShape:
             for loop, size in zip(tile.loops, tile.kernel.extents):
                 if loop is not None and loop < group.shared:
                     self._grain[loop] = max(self._grain[loop], size)
-        position = main_read(lead)
+        position = hardest_read(lead)
         self._source = [abs(stride) for stride in lead.reads[position].strides]
         self._itemsize = lead.read_dtypes[position].itemsize
         self._by_source = sorted(

@@ -16,7 +16,7 @@ from restride.backend.llvm.table import Table
 from restride.backend.llvm.target import LINE, PAGE
 from restride.backend.llvm.tiles import Tile, choose_tile, thin_tile
 from restride.backend.llvm.tuning import Tuning
-from restride.plan.boxes import canonical, factored, main_read, section
+from restride.plan.boxes import canonical, factored, hardest_read, section
 from restride.plan.model import Access, Box
 
 
@@ -164,7 +164,7 @@ class Scheduler(NamedTuple):
             or box.extents[-1] * box.dest.strides[-1] > self.tuning.longest_alternating_row
         ):
             return None
-        spans = [abs(stride) * extent for extent, stride in zip(box.extents[:-1], box.reads[main_read(box)].strides)]
+        spans = [abs(stride) * extent for extent, stride in zip(box.extents[:-1], box.reads[hardest_read(box)].strides)]
         wide = (loop for loop, span in enumerate(spans) if span >= self.tuning.largest_block)
         return next((loop for loop in wide if box.extents[loop] % 2 == 0), None)
 
@@ -223,7 +223,7 @@ def _writes_whole_lines(box: Box, tile: Tile, misalignment: int) -> bool:
 def outer_loops(box: Box, tile: Tile, follows_source: bool = False) -> list[int]:
     loops = [loop for loop, extent in enumerate(box.extents) if loop not in tile.loops and extent > 1][::-1]
     if tile.kernel.transposes or follows_source:
-        strides = box.reads[main_read(box)].strides
+        strides = box.reads[hardest_read(box)].strides
         loops.sort(key=lambda loop: abs(example(strides[loop])) or math.inf)
     return loops
 

@@ -8,7 +8,7 @@ from restride.backend.llvm.ir import WORD
 from restride.backend.llvm.picking import gathered_planes, gathered_together, picks_words
 from restride.backend.llvm.shuffles import LANE_BYTES, floor_power_of_two
 from restride.backend.llvm.target import LINE
-from restride.plan.boxes import main_read
+from restride.plan.boxes import hardest_read
 from restride.plan.model import Access, Box, Expression
 
 _MAX_CONSTANT_STEP = 16  # elements; larger strides are run-time values, so that they cause no compile
@@ -208,7 +208,7 @@ def _follow_source(box: Box, shape: _Shape, free: list[int], exact: bool) -> _Sh
 
     Short loops are unrolled, from the source's innermost. A long one ends the search, and may be transposed.
     """
-    position = main_read(box)
+    position = hardest_read(box)
     strides, itemsize = [abs(stride) for stride in box.reads[position].strides], box.read_dtypes[position].itemsize
     per_lane, skip = LANE_BYTES // itemsize, strides[shape.inner or 0]
     skips_far = skip > _MAX_CONSTANT_STEP * itemsize
