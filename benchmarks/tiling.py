@@ -69,10 +69,10 @@ def monai_inference(sizes):
 
 
 def our_inference(sizes):
-    import restride as rs
+    from restride import map_tiles
 
     def run(model, volume, finish):
-        return rs.map_tiles(model, volume, (sizes["tile"],) * 3, overlap=0.5, weights="gaussian", finish=finish)
+        return map_tiles(model, volume, (sizes["tile"],) * 3, overlap=0.5, weights="gaussian", finish=finish)
 
     return run
 

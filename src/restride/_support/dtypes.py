@@ -43,3 +43,9 @@ def is_number(dtype: DType) -> bool:
 def accumulator(dtype: DType) -> DType:
     """The dtype in which sums of `dtype` are kept."""
     return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
+
+
+def epsilon_of(dtype: DType) -> float:
+    """For a float or a complex type. ml_dtypes is slow to import, and is already there for a type of its own."""
+    owner = importlib.import_module(dtype.type.__module__)
+    return float(owner.finfo(dtype).eps)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import FLOAT64, Array, is_inexact
+from restride._support.dtypes import FLOAT64, Array, epsilon_of, is_inexact
 from restride.frontend.gradient import vjp
 from restride.graph import walk
-from restride.testing._calls import Call, computed, epsilon
+from restride.testing._calls import Call, computed
 
 _MOST_PROBES = 128
 
@@ -35,7 +35,7 @@ def check_grad(
     ]
     # The narrowest float inside `fn` limits what a difference can resolve.
     floats = [node.dtype for node in walk(call.nodes(arrays)) if node.operands and is_inexact(node.dtype)]
-    precision = max(map(epsilon, [FLOAT64, *floats]))
+    precision = max(map(epsilon_of, [FLOAT64, *floats]))
     step = precision ** (1 / 3) / 4 if step is None else step
     rng = np.random.default_rng(0)
     results, pullback = vjp(call, *arrays)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array, DType, is_inexact, is_number
+from restride._support.dtypes import Array, DType, epsilon_of, is_inexact, is_number
 from restride._support.errors import RefusalError, ShapeError
 from restride._support.trees import leaves_of
 from restride.frontend.fused import fuse
 from restride.frontend.tensor import input, lazy
 from restride.graph import Fold, Node, Paste, Reduce, Resample, walk
 from restride.runtime import backends, config
-from restride.testing._calls import Call, computed, difference, epsilon, is_array_or_tensor
+from restride.testing._calls import Call, computed, difference, is_array_or_tensor
 
 
 def check_output(
@@ -101,7 +101,7 @@ def _rounding(node: Node, expected: Array) -> tuple[float, float]:
     ]
     if not sums or not is_inexact(expected.dtype):
         return 0, 0
-    relative = 16 * max(map(epsilon, sums)) + epsilon(expected.dtype)
+    relative = 16 * max(map(epsilon_of, sums)) + epsilon_of(expected.dtype)
     return relative, relative * float(np.abs(expected[np.isfinite(expected)].astype(complex)).max(initial=0))
 
 

@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from restride._support.dtypes import Array, DType, is_inexact, is_number
+from restride._support.dtypes import Array, DType, epsilon_of, is_inexact, is_number
 
 # A cell may move by these parts of its channel's spread in its region, and of its own size. The second is held to the
 # range of all the regions, so that a large offset, like that of kelvin, hides nothing.
@@ -67,7 +66,7 @@ def _changed(old: Array, new: Array, overall: Array, dtype: DType, step: float) 
     tolerance = tolerance + _OF_THE_SIZE * np.minimum(overall, _range(foreground, 1) + size)
     if is_inexact(dtype):
         bits = _LAST_BITS if dtype.itemsize > 2 else _LAST_BITS_OF_HALF_FLOATS
-        tolerance += bits * float(ml_dtypes.finfo(dtype).eps) * size  # type: ignore[no-untyped-call]
+        tolerance += bits * epsilon_of(dtype) * size
     moved = (old != new) & ~(np.isnan(old) & np.isnan(new))
     changed = moved & ~(np.abs(old - new) <= tolerance)
     allowed = _FLIPPED_CELLS * int(np.count_nonzero(~np.isnan(foreground)))

@@ -26,8 +26,16 @@ class Decoded:
     A unit is dropped once the sweep along the first of `cuts` has passed it.
     """
 
-    def __init__(self, source: Stored, chunks: Sequence[int] | None, cuts: Sequence[Cuts], cleanup: ExitStack) -> None:
-        """Without `chunks`, the source is one compressed stream, which is decoded from end to end when first read."""
+    def __init__(
+        self, source: Stored, chunks: Sequence[int] | None, cuts: Sequence[Cuts], reads_all: bool, cleanup: ExitStack
+    ) -> None:
+        """Without `chunks`, the source is one compressed stream, which is decoded from end to end when first read.
+
+        If the job `reads_all` of its tiles, a fetch takes along the units of the next ones, since each call has a cost.
+        """
+        last = cuts[-1]
+        is_solid = reads_all and last.stride <= last.window and len(last.starts) > 1
+        self._ahead = (last.axis, min(int(last.starts[-1]) + last.window, last.size)) if is_solid else None
         self._source, self._first = source, cuts[0]
         self._is_stream = chunks is None
         tile = [max(extent, 1) for extent in replaced(source.shape, cuts, [axis.window for axis in cuts])]
@@ -71,10 +79,23 @@ class Decoded:
         first, last = (tuple(map(bound, zip(*missing))) for bound in (min, max))
         fill_a_box = len(missing) == math.prod(b - a + 1 for a, b in zip(first, last))
         if fill_a_box and len(missing) * self._bytes(self._unit) <= 2 * _READ_BYTES:
-            self._keep(first, last)  # one call lets the library decode them side by side
+            self._keep(first, self._extended(first, last))  # one call lets the library decode them side by side
         else:
             for index in missing:
                 self._keep(index, index)
+
+    def _extended(self, first: Index, last: Index) -> Index:
+        """The last of some units, moved on along the sweep's fastest axis over units that have not been fetched."""
+        if self._ahead is None:
+            return last
+        (axis, stop), counts = self._ahead, [b - a + 1 for a, b in zip(first, last)]
+        room = _READ_BYTES * counts[axis] // (math.prod(counts) * self._bytes(self._unit))
+        for at in range(last[axis] + 1, min(first[axis] + room, ceil_div(stop, self._unit[axis]))):
+            spans = [range(a, b + 1) if other != axis else [at] for other, (a, b) in enumerate(zip(first, last))]
+            if not self._fetched.isdisjoint(itertools.product(*spans)):
+                break
+            last = (*last[:axis], at, *last[axis + 1 :])
+        return last
 
     def _keep(self, first: Index, last: Index) -> None:
         box = self._box(first, last)
@@ -117,12 +138,12 @@ class Decoded:
         return unit[:: -self._file_order]
 
 
-def decoded(source: Stored, cuts: Sequence[Cuts], cleanup: ExitStack) -> Decoded | None:
+def decoded(source: Stored, cuts: Sequence[Cuts], reads_all: bool, cleanup: ExitStack) -> Decoded | None:
     """None where the array has no chunks, so that reading a tile decodes nothing else."""
     chunks = files.chunk_shape(source.array, writing=False)
     if chunks is None and not files.is_compressed_stream(source.array):
         return None
-    return Decoded(source, chunks, cuts, cleanup)
+    return Decoded(source, chunks, cuts, reads_all, cleanup)
 
 
 def _pages_on_axis(cells: slice, unit: int, page: int, size: int) -> list[slice]:

@@ -43,7 +43,7 @@ def workspace_for(arrays: Sequence[Any]) -> Workspace:
 class Reader:
     """Gives batches as new working arrays of `workspace`, so that the function may keep or change them."""
 
-    def __init__(self, x: Any, cuts: Sequence[Cuts], fill: Array, cleanup: ExitStack) -> None:
+    def __init__(self, x: Any, cuts: Sequence[Cuts], fill: Array, reads_all: bool, cleanup: ExitStack) -> None:
         self.arrays = arrays_behind(x)
         self.workspace = workspace_for(self.arrays)
         self._shape, self._dtype = described(x)
@@ -62,7 +62,7 @@ class Reader:
             self._x = self.workspace.bring(x) if self._in_memory else adapter(x).view(x)
         self.waits_for_storage = bool(stored)
         is_chunked = isinstance(self._x, Stored) and self.workspace.is_numpy
-        self._decoded = decoded(self._x, cuts, cleanup) if is_chunked else None
+        self._decoded = decoded(self._x, cuts, reads_all, cleanup) if is_chunked else None
 
     @functools.cached_property
     def _crops(self) -> Tensor:

@@ -29,7 +29,9 @@ class Tiles:
 
     def __init__(self, job: Job, xs: Sequence[Any], cleanup: ExitStack) -> None:
         self.job, self.counts, self.total = job, job.counts, math.prod(job.counts)
-        self.readers = [Reader(x, job.cuts(given.axes), given.fill, cleanup) for x, given in zip(xs, job.inputs)]
+        self.readers = [
+            Reader(x, job.cuts(given.axes), given.fill, job.runs is None, cleanup) for x, given in zip(xs, job.inputs)
+        ]
         self.arrays = [array for reader in self.readers for array in reader.arrays]
         self.tile_bytes = sum(reader.tile_bytes for reader in self.readers)
         self._running = None if job.runs is None else np.flatnonzero(job.runs)

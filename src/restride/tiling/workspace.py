@@ -1,11 +1,13 @@
 """The library and device in which tiles are cut and merged."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from restride._support.dtypes import Array, DType
+from restride._support.importing import imported
 from restride.arrays import NUMPY, Device, adapter, aligned_empty, describe
 from restride.runtime import to_host
 from restride.tiling.steps import Step
@@ -24,6 +26,7 @@ class Workspace:
         place = self._library.place(like)
         self._device = place if isinstance(place, Device) else None
         self._is_torch = self._library.name == "torch"
+        self._run = imported("restride.targets.torch.threads").on_its_threads if self._is_torch else operator.call
         self._is_native = self._is_torch or self._device is not None
 
     @property
@@ -81,7 +84,7 @@ class Workspace:
         whole, *arrays = [self.bare(array) for array in (own, *operands) if array is not None]
         if all(type(array) is np.ndarray for array in (whole, *arrays)):
             part = whole[key]
-            step.run_on_host([part, *arrays] if operands[0] is None else arrays, part)
+            self._run(step.run_on_host, [part, *arrays] if operands[0] is None else arrays, part)
         else:
             self.store(own, key, step, *[own[key] if array is None else array for array in operands])
 
