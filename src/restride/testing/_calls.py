@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from restride._support.dtypes import Array
+from restride._support.dtypes import Array, is_inexact, native
 from restride._support.trees import leaves_of, map_leaves
 from restride.arrays import is_array
 from restride.frontend.tensor import Tensor, lazy
@@ -40,3 +40,22 @@ def is_array_or_tensor(value: Any) -> bool:
 
 def computed(value: Any) -> Array:
     return np.asarray(value.compute() if isinstance(value, Tensor) else value)
+
+
+def difference(actual: Array, expected: Array, rtol: float = 0, atol: float = 0) -> str | None:
+    """What sets two arrays apart, or None. NaN matches NaN, and tolerances apply to floats alone."""
+    if actual.shape != expected.shape:
+        return f"the shape is {actual.shape}, not {expected.shape}"
+    if native(actual.dtype) != native(expected.dtype):
+        return f"the dtype is {actual.dtype}, not {expected.dtype}"
+    if is_inexact(expected.dtype):
+        wide = np.promote_types(expected.dtype, np.float64)
+        with np.errstate(all="ignore"):
+            same = np.isclose(actual.astype(wide), expected.astype(wide), rtol, atol, equal_nan=True)
+    else:
+        same = (actual == expected) | ((actual != actual) & (expected != expected))
+    if np.all(same):
+        return None
+    first = tuple(np.argwhere(~np.asarray(same))[0].tolist())
+    count = np.size(same) - np.count_nonzero(same)
+    return f"{count} of {expected.size} values differ; at {first} it is {actual[first]}, not {expected[first]}"

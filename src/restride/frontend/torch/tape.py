@@ -91,7 +91,7 @@ class Tape:
         for value in operands:
             line += value.memory.index, value.offset
         line += [CONSTANT, 0] * len(floats)
-        tensors, results, is_tracked = [], [], operation.form.is_tracked
+        tensors, results, is_tracked = [], list[Value](), operation.form.is_tracked
         for (shape, strides, dtype, has_history), layout in zip(step.blanks, operation.results):
             tensor = torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
             storage = tensor.untyped_storage()
