@@ -163,6 +163,7 @@ def awkward():
         job(im2col, (3, 61, 55, 57), k=5),
         job(col2im, (3, 61 * 25, 55 * 57), sums=True, k=5, size=(55, 57)),
         job(window_transpose, (3, 29, 111, 113, 5, 5), "uint8", sums=True),
+        job(window_transpose, (5, 29, 111, 113, 3, 3), name="window_transpose_floats", sums=True),
         job(overlap_add, (13, 1001, 600), "float64", sums=True, hop=150),
         job(stitch_3d, (3, 5, 4, 7, 50, 50, 50), sums=True),
     ]

@@ -9,6 +9,7 @@ import numpy as np
 
 import restride as rs
 from benchmarks import race
+from benchmarks.programs import heat
 from benchmarks.simulations.jobs import JOBS
 
 SIZES = {"cache": 8e6, "memory": 500e6}
@@ -62,6 +63,23 @@ def measure(name, size, options):
     return seconds, {name: 1 / ratio for name, ratio in ratios.items()}
 
 
+def report_time_steps(options):
+    """On a grid of 500 MB: 16 steps in one call, beside 16 calls of one step."""
+    grid, fused = np.random.default_rng(0).random((7900, 7900)), rs.fuse(heat)
+    together, apart = lambda: fused(grid, 16), lambda: [fused(grid, 1) for _ in range(16)]
+    for call in (together, apart):
+        race.warm_up(call, options.warm_seconds / 2)
+    ratios, seconds = race.race({"apart": apart}, together, options.rounds, seconds_of)
+    print(f"16 time steps in one call take {seconds * 1e3:.0f} ms: {ratios['apart']:.2f} times as fast as one a call")
+
+
+def report_shared_read(options):
+    x, parts = np.ones((4096, 4096), np.float32), [lambda x: x * 2, lambda x: x + 1, lambda x: x - 3]
+    fused, each = rs.fuse(lambda x: (x * 2, x + 1, x - 3), strict=True), [rs.fuse(part, strict=True) for part in parts]
+    ratios, seconds = race.race({"apart": lambda: [f(x) for f in each]}, lambda: fused(x), options.rounds * 3)
+    print(f"three results of one read take {seconds * 1e3:.0f} ms: {ratios['apart']:.2f} times as fast as three calls")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], help="the beginnings of names")
@@ -82,6 +100,9 @@ def main():
             print(
                 f"\nover JAX: {statistics.geometric_mean(leads):.2f} as a geometric mean, {min(leads):.2f} at least\n"
             )
+    for name, report in (("time steps", report_time_steps), ("shared read", report_shared_read)):
+        if name.startswith(tuple(options.only)):
+            report(options)
 
 
 if __name__ == "__main__":

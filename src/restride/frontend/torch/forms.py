@@ -16,10 +16,10 @@ import torch
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import FLOAT64, DType, is_inexact
 from restride._support.trees import leaves_of
-from restride.frontend.log.operations import Form, Layout, Operation
+from restride.frontend.log.operations import THIN, Form, Layout, Operation
 from restride.frontend.tensor import Tensor, borrowed, promotion_of
 from restride.frontend.torch.operators import Call, UnsupportedError, Varying, converted, rule_of
-from restride.graph import Node, Source, reshape
+from restride.graph import Node, Reduce, Source, reshape, walk
 from restride.graph.elementwise import Term
 
 FLOAT_LAYOUT: Layout = (), (), FLOAT64
@@ -179,6 +179,14 @@ class TorchOperation(Operation):
     @functools.cached_property
     def has_positions(self) -> bool:
         return bool(self.graph.positions)
+
+    @functools.cached_property
+    def is_total(self) -> bool:
+        """Whether it reduces much to little under autograd, so that its result is worth keeping for the gradient."""
+        if not self.form.is_tracked or len(self.results) != 1:
+            return False
+        is_small = math.prod(self.results[0][0]) * THIN <= max(math.prod(shape) for shape, _, _ in self.operands)
+        return is_small and any(isinstance(node, Reduce) for node in walk(self.graph.results))
 
     @functools.cached_property
     def is_pointwise(self) -> bool:

@@ -23,7 +23,7 @@ from restride.frontend.torch.entries import Entry
 from restride.frontend.torch.forms import FLOAT_LAYOUT
 from restride.frontend.torch.pullbacks import Pullback
 from restride.frontend.torch.recording import layout_of
-from restride.frontend.torch.values import LateStorage, Value
+from restride.frontend.torch.values import LateStorage, Value, tensor_at
 from restride.runtime import current_settings
 
 NoteBackward: TypeAlias = Callable[[object, float, int], None]
@@ -60,7 +60,7 @@ def give_fused_histories(entries: Sequence[Entry], note_backward: NoteBackward |
 
 
 def _give_history(tensor: torch.Tensor, memory: LateStorage, ancestry: _Ancestry, note: NoteBackward | None) -> None:
-    name = ancestry.key, (*ancestry.follows,)
+    name = ancestry.key, (*ancestry.follows,), (*ancestry.totals,)
     pullback = _pullbacks.get(name) or _pullbacks.add(name, Pullback(*name))
     has_views = any(value.weak() is not None for value in memory.values[1:])
     with views_following(memory, tensor) if has_views else contextlib.nullcontext():
@@ -71,13 +71,15 @@ class _Ancestry:
     """The lines that a late tensor comes from, as a key whose first frame is that tensor.
 
     `inputs` has the tensor or the float for each frame that is read. An anchor that is dense is seen in memory order,
-    which `orders` has. `follows` has the frames that get a gradient, whose tensors are `anchors`.
+    which `orders` has. `follows` has the frames that get a gradient, whose tensors are `anchors`. `totals` has the
+    memories of reductions that the kernel has filled, though their tensors are dead.
     """
 
     def __init__(self, entries: Sequence[Entry], memory: LateStorage) -> None:
         self.inputs: dict[int, Any] = {}
         self.orders: dict[int, list[int]] = {}
         self.follows: list[int] = []
+        self.totals: dict[int, Any] = {}
         self.anchors: list[torch.Tensor] = []
         self._frames: list[Frame] = [(Role.FILLED, memory.layout, False)]
         self._late: dict[Any, int] = {memory: 0}
@@ -94,6 +96,8 @@ class _Ancestry:
                 line += self._input(np.array(number), (Role.READ, FLOAT_LAYOUT, True)), 0
             for value in results:
                 line += self._late_frame(value.memory), 0
+            if operation.is_total and (own := results[0].memory) is not memory and own.last_line == at:  # type: ignore[union-attr]
+                self.totals[self._late[own]] = own
             lines.append((*line,))
         self.key = Key((*self._frames,), (*reversed(lines),))
 
@@ -143,17 +147,19 @@ class FusedBackward(torch.autograd.Function):  # type: ignore[misc]
         with torch.enable_grad():
             saved = [x if frame in pullback.saved_by_pytorch else x.clone() for frame, x in tensors.items()]
         ctx.save_for_backward(*saved)
-        floats = {frame: value for frame, value in inputs.items() if frame not in tensors}
-        ctx.state = pullback, [*tensors], floats, ancestry.orders, note, current_settings()
+        values = {frame: value for frame, value in inputs.items() if frame not in tensors}
+        for frame in pullback.totals:
+            values[frame] = tensor_at(ancestry.totals[frame].owner(), 0, ancestry.totals[frame].layout).clone()
+        ctx.state = pullback, [*tensors], values, ancestry.orders, note, current_settings()
         ctx.set_materialize_grads(False)
         return result
 
     @staticmethod
     def backward(ctx: Any, cotangent: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        pullback, frames, floats, orders, note, settings = ctx.state
+        pullback, frames, values, orders, note, settings = ctx.state
         if cotangent is None:
             return (None,) * (1 + len(pullback.follows))
-        start, inputs = pace.clock(), dict(floats)
+        start, inputs = pace.clock(), dict(values)
         with torch._C.DisableTorchFunctionSubclass():
             for frame, tensor in zip(frames, ctx.saved_tensors if frames else ()):  # with none, it may run twice
                 tensor = tensor if frame in pullback.follows else tensor.detach()

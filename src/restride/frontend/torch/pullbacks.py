@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from restride.frontend.log.graphs import graph_of, memory_order
 from restride.frontend.log.keys import Key, Role
 from restride.frontend.log.operations import Form, Operation
 from restride.frontend.torch.forms import Operator
-from restride.graph import Map, Node, Source, full, gradients, movement, unknowns, walk
+from restride.graph import Map, Node, Reshape, Source, full, gradients, movement, unknowns, walk
 from restride.runtime import Segment, warmup
 from restride.runtime.settings import Settings, under
 from restride.targets.torch import autograd
@@ -27,9 +28,10 @@ class Pullback:
     """From the gradient of a key's first frame to those of the frames that it `follows`.
 
     The frames in `kept` are needed for that, or are `saved_by_pytorch`, whose check of their versions must stay.
+    Those among `totals` are results of the forward pass that are given too, so that no reduction runs again.
     """
 
-    def __init__(self, key: Key, follows: Sequence[int]) -> None:
+    def __init__(self, key: Key, follows: Sequence[int], totals: Sequence[int]) -> None:
         self.follows = follows
         self.saved_by_pytorch = {
             line[1 + 2 * at]
@@ -38,7 +40,8 @@ class Pullback:
             if key.frames[line[1 + 2 * at]][0] is Role.READ
         }
         self.plain_work = _plain_work(key)
-        graph = graph_of(_for_gradients(key))
+        detached = _for_gradients(key)
+        graph = graph_of(detached)
         (output,), layout = graph.outputs, key.frames[0][1]
         seed = Source((), layout[0], layout[2])
         cotangent = movement.reshape(movement.transpose(seed, memory_order(layout)), output.node.shape)
@@ -52,13 +55,37 @@ class Pullback:
         read = {frame: source for source, frame in graph.inputs.items() if source in used}
         self._reached, self._read, self.kept = [*reached], [*read], sorted({*read, *self.saved_by_pytorch})
         self._segment = Segment(found, [*read.values(), seed], frozen=True)
+        results = {
+            line[-2]: line[0].form.results[0] for line in detached.lines if line[0].results and line[-2] in totals
+        }
+        given = {frame: Source((), node.shape, node.dtype) for frame, node in results.items()}
+        found = _with_sources(found, {results[frame]: source for frame, source in given.items()})
+        used = set(unknowns(found)[0])
+        given = {frame: source for frame, source in given.items() if source in used}
+        self.totals = [*given]
+        self._shorter = Segment(found, [*read.values(), *given.values(), seed], frozen=True) if given else self._segment
 
     def __call__(self, inputs: dict[int, Any], cotangent: torch.Tensor, settings: Settings) -> dict[int, torch.Tensor]:
+        """A second derivative must pass through the totals, so they are then computed again."""
         if not self._reached:
             return {}
+        segment, totals = (self._segment, []) if torch.is_grad_enabled() else (self._shorter, self.totals)
         with under(settings), warmup.compiling("now"):
-            arrays = [*[inputs[frame] for frame in self._read], cotangent, *self._segment.held]
-            return dict(zip(self._reached, autograd.apply(self._segment, arrays)))
+            arrays = [*[inputs[frame] for frame in (*self._read, *totals)], cotangent, *segment.held]
+            return dict(zip(self._reached, autograd.apply(segment, arrays)))
+
+
+def _with_sources(outputs: Sequence[Node], sources: dict[Node, Source]) -> list[Node]:
+    """The graph with a source in the place of some nodes. Their readers may have gone past a reshape."""
+    changed: dict[Node, Node] = {}
+    for node, source in sources.items():
+        while isinstance(node, Reshape):
+            node = node.x
+        changed[node] = movement.reshape(source, node.shape)
+    for node in [node for node in walk(outputs) if node not in changed]:
+        operands = tuple([changed[operand] for operand in node.operands])
+        changed[node] = node if operands == node.operands else replace(node, operands=operands)
+    return [changed[node] for node in outputs]
 
 
 class _Detaching(Form):
@@ -66,11 +93,13 @@ class _Detaching(Form):
 
     def __init__(self, form: Operator) -> None:
         self._form, self.target = form, form.target
+        self.results: list[Node] = []
 
     def nodes(self, operands: Sequence[Node], numbers: Sequence[Any]) -> list[Node]:
         follows = self._form.signature.follows
         cut = [x if follow or not is_inexact(x.dtype) else ops.detach(x) for x, follow in zip(operands, follows)]
-        return self._form.nodes([*cut, *operands[len(cut) :]], numbers)
+        self.results = self._form.nodes([*cut, *operands[len(cut) :]], numbers)
+        return self.results
 
     def call(self, operands: Sequence[Any], numbers: Sequence[Any], into: Any) -> tuple[Any, Sequence[Any]]:
         return self._form.call(operands, numbers, into)

@@ -42,6 +42,8 @@ class Tape:
         """All but whether gradients are on. Changing any of them flushes."""
         self.values: dict[int, Value] = {}
         self.entries: list[Entry] = []
+        self._totals: list[Any] = []
+        """Storages that are kept alive, so that a kernel fills them for the backward pass."""
 
     def value_of(self, tensor: torch.Tensor) -> Value | None:
         value = self.values.get(id(tensor))
@@ -99,6 +101,8 @@ class Tape:
             memory.values, memory.on_cpu, memory.last_line = [], self.on_host, len(self.entries)
             memory.is_tracked, memory.is_sealed = has_history, False
             log.add_memory(memory, id(storage))
+            if is_tracked and operation.is_total:
+                self._totals.append(storage)
             if len(operation.descriptions) == len(results):
                 operation.descriptions += (description_of(tensor),)
             value = self.values[id(tensor)] = Value(tensor, operation.descriptions[len(results)], memory, 0)
