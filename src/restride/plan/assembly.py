@@ -9,6 +9,7 @@ from restride.plan.boxes import join_siblings, sharing_lanes
 from restride.plan.buffers import Buffers
 from restride.plan.finishing import box_of
 from restride.plan.halos import with_halo_groups
+from restride.plan.halos.machines import Machine
 from restride.plan.merging import accumulate_stage
 from restride.plan.model import Stage, WriteStage
 from restride.plan.piece import ORDERED, Draft, merge_neighbours
@@ -18,8 +19,10 @@ from restride.plan.scanning import scan_stages
 from restride.plan.sharing import with_shared_reads
 
 
-def stages_of(drafts: Sequence[Draft], buffers: Buffers, aliases: Sequence[Alias], threads: int | None) -> list[Stage]:
-    """`drafts` are in the order in which they can run. With a number of `threads`, stages may form halo groups."""
+def stages_of(
+    drafts: Sequence[Draft], buffers: Buffers, aliases: Sequence[Alias], machine: Machine | None
+) -> list[Stage]:
+    """`drafts` are in the order in which they can run. With a `machine`, stages may form halo groups."""
     aliasing = Aliasing(aliases, buffers)
     stages = [stage for draft in drafts for stage in _stages(draft, buffers, aliasing)]
     shared = with_shared_reads(stages, buffers) if len(stages) > 1 else stages
@@ -28,8 +31,8 @@ def stages_of(drafts: Sequence[Draft], buffers: Buffers, aliases: Sequence[Alias
         stages = aliasing.ordered(shared if safe else stages)
     else:
         stages = with_readers_joined(shared, buffers)
-    if threads is not None and (aliases or len(stages) > 1):
-        stages = with_halo_groups(stages, buffers, aliasing, threads)
+    if machine is not None and (aliases or len(stages) > 1):
+        stages = with_halo_groups(stages, buffers, aliasing, machine)
     return aliasing.resolved(stages) if aliases else stages
 
 

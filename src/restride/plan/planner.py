@@ -24,6 +24,8 @@ from restride.plan.aliasing import Alias
 from restride.plan.assembly import stages_of
 from restride.plan.bound import reduced_extents, shape_of, term_count
 from restride.plan.buffers import Buffers, dense
+from restride.plan.halos import grouping
+from restride.plan.halos.machines import Machine
 from restride.plan.merging import Merging, windows_region
 from restride.plan.model import Buffer, Plan, Role, Strides
 from restride.plan.piece import DEST, FREE, PINNED, RESULT, Draft, Piece, TooLongError, UnfusableError, merge_neighbours
@@ -35,6 +37,7 @@ from restride.plan.splitting import restride
 from restride.plan.tables import Starts, columns, is_elementwise_gather, starts_of, valid_range
 
 _LONG_COUNT = 1 << 16
+_WORTH_STRIPS = 0.6  # the share of a plan's temporaries that may remain
 
 
 class Setting(NamedTuple):
@@ -49,8 +52,8 @@ class Setting(NamedTuple):
     """The values of sources that never change."""
     on_device: bool = False
     has_float64: bool = True
-    threads: int | None = None
-    """Those that are to run the strips of halo groups. With None, no groups are formed."""
+    machine: Machine | None = None
+    """What is to run the strips of halo groups. With None, no groups are formed."""
 
 
 class Planned(NamedTuple):
@@ -74,9 +77,25 @@ def make_plan(outputs: Sequence[Node], setting: Setting, starts: Sequence[Array]
     if sum([isinstance(node, Reduce) for node in order]) > 1:
         outputs = reuse.with_shared_reductions(outputs, setting.fixed)
         order = walk(outputs)
+    if not setting.on_device:
+        return _swept(outputs, order, setting, starts, set(order) if setting.machine else set())
+    # On a device, a few steps cost less to compute again than to hold in a strip, unless that saves a pass.
+    planned = _swept(outputs, order, setting, starts, set())
+    if setting.machine and (stored := _stored_bytes(planned.plan)) >= grouping.LEAST_SAVED_BYTES:
+        other = _swept(outputs, order, setting, starts, set(order))
+        return other if _stored_bytes(other.plan) <= stored * _WORTH_STRIPS else planned
+    return planned
+
+
+def _stored_bytes(plan: Plan) -> int:
+    return sum([buffer.nbytes for buffer in plan.with_role("temporary")])
+
+
+def _swept(
+    outputs: Sequence[Node], order: list[Node], setting: Setting, starts: Sequence[Array] | None, stripped: set[Node]
+) -> Planned:
     apart: set[Node] = set()
     looped: set[Node] = set()
-    stripped = set(order) if setting.threads else set()
     while True:
         planner = _Planner(order, setting, starts, apart, looped, stripped)
         try:
@@ -139,7 +158,7 @@ class _Planner:
             if node in self._waiting:
                 background.checkpoint()
                 self._schedule(self._visit(node, self._waiting.pop(node)))
-        stages = stages_of(self._drafts[::-1], self.buffers, self._setting.aliases, self._setting.threads)
+        stages = stages_of(self._drafts[::-1], self.buffers, self._setting.aliases, self._setting.machine)
         plan = Plan(tuple(self.buffers), tuple(stages), tuple([each.table for each in self._tables]))
         return Planned(plan, list(self._tables), [*filter(self._may_be_invalid, self._ranges)])
 

@@ -15,6 +15,7 @@ from restride.arrays import NUMPY, Device, DeviceView, Stored, View, adapter
 from restride.graph import Node, Reduce, Reshape, Source, cast, unknowns
 from restride.plan.aliasing import Alias
 from restride.plan.bound import shape_of
+from restride.plan.halos import machines
 from restride.plan.model import Plan, Strides, WriteStage
 from restride.plan.planner import Planned, Setting, make_plan
 from restride.plan.tables import Starts, checked_starts
@@ -65,8 +66,8 @@ class Job:
     ) -> None:
         self._bound, self._layout, self._settings, self._device = bound, layout, settings, device
         sources: dict[Node, Strides | None] = dict(zip(bound.sources, layout.sources))
-        threads = thread_count(settings) if device is None and settings.backend != "numpy" else None
-        self._setting = Setting(sources, layout.outputs, layout.aliases, fixed or {}, device is not None, True, threads)
+        machine = _machine(settings, device)
+        self._setting = Setting(sources, layout.outputs, layout.aliases, fixed or {}, device is not None, True, machine)
         try:
             planned, self.executable = self._build(None)
         except RefusalError:
@@ -134,6 +135,12 @@ class Job:
         """As `Executable.resumable`, for a caller who knows that every index is valid."""
         tables = self._tables(sources) if self._starts else ()
         return (self._build(tables)[1] if self._replans else self.executable).resumable(sources, targets, tables)
+
+
+def _machine(settings: Settings, device: Device | None) -> machines.Machine | None:
+    if device is not None:
+        return machines.DEVICE
+    return None if settings.backend == "numpy" else machines.HOST._replace(workers=thread_count(settings))
 
 
 class _IndexCheck:

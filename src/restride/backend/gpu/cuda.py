@@ -30,6 +30,7 @@ typedef float f32; typedef double f64;
 #define SHARED_POINTER
 #define RESTRICT __restrict__
 #define BARRIER __syncthreads()
+#define FULL_BARRIER __syncthreads()
 #define SHUFFLE_SPACE(type, count)
 #define SHUFFLE_DOWN(to, from, distance) to = __shfl_down_sync(0xffffffffu, from, distance)
 #define THREAD threadIdx.x

@@ -13,16 +13,23 @@ _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 _PITCH = TILE_HEIGHT + 1  # odd, so that a column's elements lie in different banks
 
 
-def kernel_source(bodies: Sequence[Variant], arguments: int) -> str:
-    """A kernel of the records' table and `arguments` buffers. Its grid is groups by rounds."""
+def opening(arguments: int) -> list[str]:
+    """The start of a kernel that takes the records' table and `arguments` buffers."""
     names = [f"b{slot}" for slot in range(arguments)]
     choices = "".join(f"(slot) == {slot} ? {name} : " for slot, name in enumerate(names[:-1]))
-    lines = [
+    return [
         "#define WIDE(at) ((i64)((u64)(u32)R[at] | (u64)(u32)R[(at) + 1] << 32))",
         f"#define BUFFER(slot) ({choices}{names[-1]})",
         f"KERNEL({GROUP}) move(GLOBAL const i32 *RESTRICT table,",
         ", ".join(f"ARGUMENT({name})" for name in names) + ") {",
         " ".join(f"OPEN({name})" for name in names),
+    ]
+
+
+def kernel_source(bodies: Sequence[Variant], arguments: int) -> str:
+    """Its grid is groups by rounds."""
+    lines = [
+        *opening(arguments),
         "GLOBAL const i32 *RESTRICT R = table + table[GROUP_X];",
         f"const u32 thread = THREAD, group = GROUP_X - R[{record.FIRST_GROUP}];",
         f"const u32 first = GROUP_Y * R[{record.ROUND_ITEMS}];",
@@ -36,29 +43,38 @@ def kernel_source(bodies: Sequence[Variant], arguments: int) -> str:
     if tiled:
         widest = max(writer.dtypes[writer.variant.transposed].itemsize for writer in tiled.values())
         lines.append(f"SHARED {'u64' if widest == 8 else 'u32'} tile[{TILE_WIDTH * _PITCH}];")
-        lines += _switch({number: writer.fill_tile() for number, writer in tiled.items()})
+        lines += switch({number: writer.fill_tile() for number, writer in tiled.items()})
         lines.append("BARRIER;")  # outside every branch, where all devices handle it
-    lines += _switch({number: writer.lines() for number, writer in enumerate(writers)})
+    lines += switch({number: writer.lines() for number, writer in enumerate(writers)})
     return "\n".join([*lines, "}"])
 
 
-def _switch(cases: dict[int, list[str]]) -> list[str]:
+def switch(cases: dict[int, list[str]]) -> list[str]:
     return [line for number, body in cases.items() for line in (f"if (R[{record.VARIANT}] == {number}) {{", *body, "}")]
 
 
-def evaluate(expression: Expression, reads: Mapping[int, str], prefix: str) -> tuple[list[str], list[str]]:
-    """Statements that compute an expression, and the name of each lane's value. `reads` has the text of each leaf."""
+def evaluate(
+    expression: Expression, reads: Mapping[int, str], prefix: str, spaces: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
+    """Statements that compute an expression, and the name of each lane's value.
+
+    `reads` has the text of each leaf, and `spaces` its address space, unless all are global.
+    """
+
+    def space(address: Step) -> str:
+        return spaces[address.args[0]] if spaces else "GLOBAL"
+
     lines: list[str] = []
     stores: list[str] = []
     for position, step in enumerate(expression):
         names = [f"{prefix}{arg}" for arg in step.args]
         if step.op == "interleave":
-            return lines, names
+            return lines + stores, names
         name, kind = f"{prefix}{position}", c_type(step.dtype)
         if step.op == "address":
-            lines.append(f"GLOBAL char *{name} = {reads[step.args[0]]};")
+            lines.append(f"{space(step)} char *{name} = {reads[step.args[0]]};")
         elif step.op == "store":
-            stores.append(f"*(GLOBAL {kind} *){names[0]} = {names[1]};")
+            stores.append(f"*({space(expression[step.args[0]])} {kind} *){names[0]} = {names[1]};")
         elif step.op == "gather":
             lines.append(f"const {kind} {name} = *(GLOBAL const {kind} *)({names[0]} + {names[1]});")
         else:

@@ -11,7 +11,7 @@ from restride.plan.model import Access, Box
 
 _SPAN_LIMIT = 2**31 - 2**20  # with room for a group that starts at the last item
 _BYTES_IN_FLIGHT = 64  # for each thread
-_LOADS_IN_FLIGHT = 36
+LOADS_IN_FLIGHT = 36
 _PATTERN_BYTES, _PATTERN_REPEATS = 8, 8
 _LEAST_TILE_SIDE = 12
 
@@ -60,12 +60,12 @@ def linear_variants(family: Family) -> list[Variant]:
     last = family.expression[-1]
     element = last.dtype.itemsize * (len(last.args) if last.op == "interleave" else 1)
     width = VECTOR_BYTES // max([element, *moving]) if element & (element - 1) == 0 else 1
-    scalar = Variant("linear", family, repeats=min(max(_LOADS_IN_FLIGHT // max(len(moving), 1), 1), 8))
+    scalar = Variant("linear", family, repeats=min(max(LOADS_IN_FLIGHT // max(len(moving), 1), 1), 8))
     if any(step.op == "store" for step in family.expression):  # neighbouring threads then store to neighbours
         return [scalar]
-    if width <= 1 or width * len(moving) > 2 * _LOADS_IN_FLIGHT:
+    if width <= 1 or width * len(moving) > 2 * LOADS_IN_FLIGHT:
         return [scalar]
-    repeats = min(_BYTES_IN_FLIGHT // (width * max(sum(moving), element)), _LOADS_IN_FLIGHT // width)
+    repeats = min(_BYTES_IN_FLIGHT // (width * max(sum(moving), element)), LOADS_IN_FLIGHT // width)
     return [scalar, scalar._replace(width=width, repeats=max(repeats, 1))]
 
 

@@ -39,6 +39,7 @@ typedef char i8; typedef short i16; typedef int i32; typedef long i64; typedef f
 #define SHARED_POINTER __local
 #define RESTRICT restrict
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define FULL_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SHUFFLE_SPACE(type, count) __local type shuffled[count];
 #define SHUFFLE_DOWN(to, from, distance) shuffled[thread] = from; BARRIER; to = shuffled[thread + distance]; BARRIER
 #define THREAD (u32)get_local_id(0)

@@ -14,10 +14,12 @@ from restride.backend.gpu.gather import gather_launches
 from restride.backend.gpu.launches import Launch, write_launches
 from restride.backend.gpu.reduce import reduce_launches
 from restride.backend.gpu.scan import scan_launches
+from restride.backend.gpu.strip_emitter import strip_source
+from restride.backend.gpu.strips import arrays_of, strip_launch
 from restride.backend.gpu.variants import SECTOR
 from restride.backend.lowering import lower
 from restride.plan.boxes import canonical
-from restride.plan.model import AccumulateStage, Plan, ReduceStage, ScanStage, Stage, written_buffers
+from restride.plan.model import AccumulateStage, GroupStage, Plan, ReduceStage, ScanStage, Stage, written_buffers
 
 KERNELS_KEPT = 256
 _ALIGNMENTS_KEPT = 8
@@ -66,7 +68,10 @@ class StageOnDevice:
 
     def __init__(self, launcher: Launcher, plan: Plan, stage: Stage) -> None:
         self._launcher, self._plan, self._stage = launcher, plan, stage
-        self._used = sorted({access.buffer for box in stage.boxes for access in box.accesses})
+        if isinstance(stage, GroupStage):
+            self._used = arrays_of(plan, stage)
+        else:
+            self._used = sorted({access.buffer for box in stage.boxes for access in box.accesses})
         self._table = stage.table if isinstance(stage, AccumulateStage) else None
         self._prepared: BoundedCache[_Prepared] = BoundedCache(_ALIGNMENTS_KEPT)
 
@@ -98,6 +103,8 @@ class StageOnDevice:
             launches, extra = reduce_launches(plan, stage, native_half), np.empty(0)
         elif isinstance(stage, ScanStage):
             launches, extra = scan_launches(plan, stage, native_half), np.empty(0)
+        elif isinstance(stage, GroupStage):
+            launches, extra = [strip_launch(plan, stage, native_half)], np.empty(0)
         else:
             boxes = [canonical(part) for box in stage.boxes for part in lower(box, native_half=native_half)]
             launches, extra = write_launches(plan, boxes, addresses, self._launcher.most_buffers(device))
@@ -108,6 +115,7 @@ class StageOnDevice:
         key = launch.variants, len(launch.buffers), device.key
         kernel = _kernels.get(key)
         if kernel is None:
-            source = kernel_source(launch.variants, len(launch.buffers))
+            write = strip_source if launch.variants[0].mode == "strip" else kernel_source
+            source = write(launch.variants, len(launch.buffers))
             kernel = _kernels.add(key, self._launcher.compile(source, device))
         return _Loaded(kernel, device.upload(launch.table), launch.buffers, (launch.groups, launch.rounds))

@@ -25,6 +25,14 @@ SLOT, BASE, _, INNER_STRIDE, REPEAT_STRIDE, OPERAND = range(6)
 # A loop. Its stride for each walker follows.
 EXTENT, MAGIC, SHIFT, LOOP = range(4)
 
+# A halo group's table begins with its runs, each of which ends with its counts. At RUN_RECORDS lie, for each stage,
+# its number of boxes and then their records.
+RUN_START, RUN_STOP, RUN_RECORDS, RUN_STAGES, RUN_COUNTS = range(5)
+# The header of such a record. Each operand's slot and base follow, then two words for each walker's move on each of
+# the run's loops, then the loops from the inside out.
+_, STRIP_SIZE, STRIP_ITEMS, STRIP_THREAD, STRIP_HEADER = range(5)
+STRIP_OPERAND = BASE + 2
+
 
 class Family(NamedTuple):
     """Boxes that differ only in numbers. Operands are the destination, the reads, then the tables.
@@ -45,6 +53,11 @@ class Family(NamedTuple):
         return len(set(self.walkers) - {None}) + 2
 
     @property
+    def leaders(self) -> list[int]:
+        """The first operand of each walker."""
+        return [self.walkers.index(walker) for walker in range(len(set(self.walkers) - {None}))]
+
+    @property
     def loops_at(self) -> int:
         return HEADER + OPERAND * len(self.slots) + 2 * sum(map(len, self.lookups))
 
@@ -63,11 +76,13 @@ class Variant(NamedTuple):
       with each of those loops' extent, and then two words for each operand's stride.
     - `scan` carries one total, whose parts are the reads `totals`. Its record ends with two words each for the number
       of terms, the distance to where the total is left, and each operand's stride.
+    - `strip` computes a box of `axes` loops in a halo group, whose runs have `cuts` loops. The operands that are `held`
+      lie in `workspace` bytes of shared memory.
 
     `steady` lists walkers that stand still, as (walker, 0) on the inner loop and (walker, 1) on the repeat loop.
     """
 
-    mode: Literal["linear", "planes", "tiled", "gather", "reduce", "scan"]
+    mode: Literal["linear", "planes", "tiled", "gather", "reduce", "scan", "strip"]
     family: Family
     width: int = 1
     repeats: int = 1
@@ -79,6 +94,9 @@ class Variant(NamedTuple):
     reduce: str = ""
     accumulators: int = 1
     totals: tuple[int, ...] = ()
+    held: tuple[bool, ...] = ()
+    cuts: int = 0
+    workspace: int = 0
 
 
 def magic(divisor: int) -> tuple[int, int]:

@@ -1,44 +1,45 @@
 """Which stages form a group. It grows from its last stage toward the sources, for as long as that pays."""
 
 import itertools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from restride._support import background
 from restride.plan.aliasing import Aliasing
+from restride.plan.boxes import main_read
 from restride.plan.buffers import Buffers
 from restride.plan.halos import sizing
+from restride.plan.halos.machines import Machine
 from restride.plan.halos.overwriting import group_stages
 from restride.plan.halos.places import Member, PlacedBox, Span, place_of, placed
 from restride.plan.halos.sizing import Axis, Load, Sizing
 from restride.plan.limits import is_computable
-from restride.plan.model import ReduceStage, Stage, WriteStage, written_buffers
+from restride.plan.model import GroupStage, ReduceStage, Stage, WriteStage, written_buffers
 
 LEAST_SAVED_BYTES = 256 << 10
 """Fewer stay in cache anyway."""
 LARGE_BYTES = 32 << 10
 _MOST_MEMBERS = 96
+_FAR_STEP = 32  # bytes; threads whose reads lie further apart share no sector of memory
 _MOST_UNLIKE = 16  # results that differ by so large a part of an extent are not cut alike
 
 
-def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasing, threads: int) -> list[Stage]:
+def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasing, machine: Machine) -> list[Stage]:
     """The stages in an order in which they can run. `Aliasing.resolved` is still to see to those outside groups."""
     if sum([buffer.nbytes for buffer in buffers]) < LEAST_SAVED_BYTES:
         return list(stages)
-    _shape_for_reductions(stages, buffers)
-    units = _Units(stages, buffers)
+    if machine.kernel is None:
+        _shape_for_reductions(stages, buffers)
+    units = _Units(stages, buffers, machine)
     later: list[Stage] = []
     last: list[Stage] = []
     while units.left:
         lead = min(units.ready(), key=lambda unit: (aliasing.outputs.isdisjoint(units.written(unit)), units.size(unit)))
-        group = _Group(units, buffers, aliasing, threads)
+        group = _Group(units, buffers, aliasing, machine)
         group.grow(lead)
         own = [stage for unit in sorted(group.members) for stage in units.stages[unit]]
-        if group.sizing is not None and (group.saves_traffic or group.saves_copy):
-            members = [group.members[unit] for unit in sorted(group.members)]
-            if found := group_stages(members, group.sizing.sizes, group.extents, buffers, aliasing, later):
-                own, last = found[:1], [*found[1:], *last]
+        if found := group.stages(later):
+            own, last = found[:1], [*found[1:], *last]
         later[:0] = own
         units.left -= {lead, *group.members}
     return [*later, *last]
@@ -59,11 +60,24 @@ def _shape_for_reductions(stages: Sequence[Stage], buffers: Buffers) -> None:
                 buffers[read.buffer] = buffer._replace(shape=shape, strides=tuple(pitches[1:]))
 
 
+def _suits_a_kernel(stage: Stage) -> bool:
+    """On a device, a stage that picks elements or transposes is better served by its own kernel."""
+    reads = [read for box in stage.boxes for read in box.reads]
+    if not isinstance(stage, WriteStage) or any(read.lookups or any(read.gathered) for read in reads):
+        return False
+    box = max(stage.boxes, key=lambda box: box.bytes_written)
+    loops = zip(box.extents, box.dest.strides, box.reads[main_read(box)].strides)
+    steps = [
+        step for _, step in sorted([(abs(dest), abs(read)) for extent, dest, read in loops if extent > 1 and read])
+    ]
+    return not any(box.tables for box in stage.boxes) and (not steps or steps[0] <= max(min(steps), _FAR_STEP))
+
+
 class _Units:
     """The stages, numbered so that those which write the same buffer are one unit. `left` have no place yet."""
 
-    def __init__(self, stages: Sequence[Stage], buffers: Buffers) -> None:
-        self._buffers = buffers
+    def __init__(self, stages: Sequence[Stage], buffers: Buffers, machine: Machine) -> None:
+        self._buffers, self._machine = buffers, machine
         self.stages = [[*same] for _, same in itertools.groupby(stages, lambda stage: stage.buffer)]
         self.left = set(range(len(self.stages)))
         self.inputs = [{read.buffer for s in same for box in s.boxes for read in box.inputs} for same in self.stages]
@@ -95,6 +109,7 @@ class _Units:
             dtypes = {step.dtype for stage in stages for box in stage.boxes for step in box.expression}
             is_alike = len({self._buffers[buffer].shape for buffer in self.written(unit)}) == 1
             can_join = len(stages) == len(self.stages[unit]) and is_alike and all(map(is_computable, dtypes))
+            can_join = can_join and (self._machine.kernel is None or all(map(_suits_a_kernel, stages)))
             self._members[unit] = Member(stages, self._buffers) if can_join else None
         return self._members[unit]
 
@@ -102,8 +117,8 @@ class _Units:
 class _Group:
     """Its axes are those of its lead, the member that runs last. An axis is given up when a member lacks it."""
 
-    def __init__(self, units: _Units, buffers: Buffers, aliasing: Aliasing, threads: int) -> None:
-        self._units, self._buffers, self._aliasing, self._threads = units, buffers, aliasing, threads
+    def __init__(self, units: _Units, buffers: Buffers, aliasing: Aliasing, machine: Machine) -> None:
+        self._units, self._buffers, self._aliasing, self._machine = units, buffers, aliasing, machine
         self.members: dict[int, Member] = {}
         self.extents: dict[int, int] = {}
         self.sizing: Sizing | None = None
@@ -113,13 +128,35 @@ class _Group:
         self._reads: defaultdict[int, list[tuple[Member, PlacedBox, int]]] = defaultdict(list)
         """For each buffer: the boxes that read it, with the position of the access."""
 
-    @property
-    def saves_traffic(self) -> bool:
-        passed, cost = self._load(self.members).passed, self.sizing.cost if self.sizing else math.inf
+    def stages(self, later: Sequence[Stage]) -> list[Stage] | None:
+        """As `group_stages`, if the group pays. Strips that a kernel turns out not to hold are made smaller, once."""
+        machine, buffers = self._machine, self._buffers
+        if self.sizing is None:
+            return None
+        if machine.kernel is None:
+            return self._cut(self.sizing, later) if self._saves_traffic(self.sizing) or self._saves_copy else None
+        half = machine._replace(near_bytes=machine.near_bytes // 2, most_bytes=machine.most_bytes // 2)
+        smaller = sizing.best_sizing(self._axes(self.members, self._least_strides), self._load(self.members), half)
+        for each in self.sizing, smaller:
+            before = [*buffers]
+            if each is None or not self._saves_traffic(each) or not (found := self._cut(each, later)):
+                break
+            assert isinstance(found[0], GroupStage)
+            if found[0].workspace_bytes <= machine.kernel.workspace_bytes:
+                return found
+            buffers[:] = before
+        return None
+
+    def _cut(self, chosen: Sizing, later: Sequence[Stage]) -> list[Stage] | None:
+        members = [self.members[unit] for unit in sorted(self.members)]
+        return group_stages(members, chosen.sizes, self.extents, self._buffers, self._aliasing, later)
+
+    def _saves_traffic(self, chosen: Sizing) -> bool:
+        passed, cost = self._load(self.members).passed, chosen.cost
         return passed >= LEAST_SAVED_BYTES and sizing.pass_work(passed, self._units.plan_bytes) > cost
 
     @property
-    def saves_copy(self) -> bool:
+    def _saves_copy(self) -> bool:
         """Whether a large result would otherwise wait in a temporary, until its old values have been read."""
         large = [unit for unit, member in self.members.items() if member.buffer.nbytes >= LEAST_SAVED_BYTES]
         return any(self._collides(unit, other) for unit in large for other in self.members)
@@ -155,12 +192,12 @@ class _Group:
         members = {**self.members, unit: member}
         strides = {name: self._least_stride(member, name) for name in spans}
         load = self._load(members)
-        found = sizing.best_sizing(self._axes(members, strides), load, self._threads)
+        found = sizing.best_sizing(self._axes(members, strides), load, self._machine)
         if self.members:
             saved = load.passed - self._load(self.members).passed + self._shared_bytes(unit)
             before = self.sizing.cost if self.sizing else 0.0
             allowed = sizing.pass_work(saved, units.plan_bytes) + load.work // 32
-            if found is None or found.cost - before > allowed:
+            if found is None or found.cost - before > allowed or not self._fits_a_kernel(members):
                 return
         self.members, self.sizing, self._least_strides = members, found, strides
         self.extents = {name: self.extents[name] for name in spans}
@@ -169,6 +206,20 @@ class _Group:
             for position, access in enumerate(box.box.accesses):
                 if position and access.buffer not in member.written:
                     self._reads[access.buffer].append((member, box, position))
+
+    def _fits_a_kernel(self, members: dict[int, Member]) -> bool:
+        """A result counts as two arrays, since its rim may have to wait in another."""
+        if (limits := self._machine.kernel) is None:
+            return True
+        written = {buffer for member in members.values() for buffer in member.written}
+        inputs = {buffer for unit in members for buffer in self._units.inputs[unit]} - written
+        results = sum([len(member.written) for member in members.values() if member.is_needed_later])
+        expressions = {each.box.expression for member in members.values() for each in member.every_box}
+        return (
+            len(inputs) + 2 * results <= limits.arrays
+            and len(expressions) <= limits.expressions
+            and sum(map(len, expressions)) <= limits.steps
+        )
 
     def _shared_bytes(self, unit: int) -> int:
         """A member that joins lets those stages follow whose results both it and the group depend on."""

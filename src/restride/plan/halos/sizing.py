@@ -8,18 +8,12 @@ import math
 from typing import NamedTuple
 
 from restride._support.layout import ceil_div
+from restride.plan.halos.machines import Machine
 
-NEAR_BYTES, MOST_BYTES = 448 << 10, 6 << 20
-"""What a thread may hold at a time: in the cache of its core, and in its share of the last level."""
-LEAST_RUN_BYTES = 1024
-"""Memory is slow where it is read in shorter runs."""
-CALL_WORK = 16_000
-_RUN_START_BYTES = 256  # that could be computed in the time that it takes to begin a run
 _FAR_WORK = 2  # for each byte of a temporary that passes through the last level
 _IN_CACHE_UP_TO = 24 << 20
 _PASS_WORK_IN_CACHE, _PASS_WORK = 8, 24  # for each byte of a temporary that is stored whole
-_STRIPS_PER_THREAD = 6
-_MOST_CUT_AXES = 2
+_STRIPS_PER_WORKER = 6
 _ALIGNMENT = 8  # cells, so that the strips of a row are made of whole vectors
 
 
@@ -60,41 +54,43 @@ def pass_work(size: int, plan_bytes: int) -> int:
     return size * (_PASS_WORK_IN_CACHE if plan_bytes <= _IN_CACHE_UP_TO else _PASS_WORK)
 
 
-def best_sizing(axes: dict[int, Axis], load: Load, threads: int) -> Sizing | None:
+def best_sizing(axes: dict[int, Axis], load: Load, machine: Machine) -> Sizing | None:
     """Strips are halved again and again, along the axis where that recomputes least. None if they cannot fit."""
     sizes: dict[int, int] = {}
-    best = None
-    while options := [{**sizes, name: half} for name, axis in axes.items() if (half := _halved(name, axis, sizes))]:
-        sizes = min(options, key=lambda option: round(_repetition(axes, option) * (1 + _starts(axes, option)), 2))
+    best, workers = None, machine.workers
+    while options := [{**sizes, at: half} for at, axis in axes.items() if (half := _halved(at, axis, sizes, machine))]:
+        sizes = min(options, key=lambda each: round(_repetition(axes, each) * (1 + _starts(axes, each, machine)), 2))
         share = math.prod([min((size + axes[at].widest_halo) / axes[at].extent, 1) for at, size in sizes.items()])
         held = (load.held + load.streamed) * share
         strips = math.prod([ceil_div(axes[name].extent, size) for name, size in sizes.items()])
         repetition = _repetition(axes, sizes)
-        idle = min((-strips % threads + threads / 4) / strips, 1.0) * (
-            threads > 1 and strips < threads * _STRIPS_PER_THREAD
+        idle = min((-strips % workers + workers / 4) / strips, 1.0) * (
+            workers > 1 and strips < workers * _STRIPS_PER_WORKER
         )
-        cost = load.work * (repetition * (1 + idle + _starts(axes, sizes)) - 1) + strips * load.boxes * CALL_WORK
-        cost += load.passed * repetition * _FAR_WORK * (1 - min(NEAR_BYTES / held, 1.0)) if held else 0
+        slowness = 1 + idle + _starts(axes, sizes, machine) + machine.overhead
+        cost = load.work * (repetition * slowness - 1) + strips * load.boxes * machine.call_work
+        cost += load.passed * repetition * _FAR_WORK * (1 - min(machine.near_bytes / held, 1.0)) if held else 0
         cost += load.rims * (1 - math.prod([max(1 - axes[at].widest_halo / size, 0) for at, size in sizes.items()]))
-        if load.held * share <= MOST_BYTES and (best is None or cost < best.cost):
+        fits = load.held * share <= machine.most_bytes and repetition <= machine.most_repetition
+        if fits and (best is None or cost < best.cost):
             best = Sizing(sizes, cost)
-        if held <= NEAR_BYTES and not idle:
+        if held <= machine.near_bytes and not idle:
             break
     return best
 
 
-def _halved(name: int, axis: Axis, sizes: dict[int, int]) -> int | None:
+def _halved(name: int, axis: Axis, sizes: dict[int, int], machine: Machine) -> int | None:
     size = sizes.get(name, axis.extent)
-    if size < 2 or (name not in sizes and len(sizes) == _MOST_CUT_AXES):
+    if size < 2 or (name not in sizes and len(sizes) == machine.most_cut_axes):
         return None
     half = ceil_div(axis.extent, ceil_div(axis.extent, ceil_div(size, 2)))
     half += -half % _ALIGNMENT * (half > 4 * _ALIGNMENT)
-    return half if half * axis.least_stride >= LEAST_RUN_BYTES else None
+    return half if half * axis.least_stride >= machine.least_run_bytes else None
 
 
-def _starts(axes: dict[int, Axis], sizes: dict[int, int]) -> float:
+def _starts(axes: dict[int, Axis], sizes: dict[int, int], machine: Machine) -> float:
     """The share of the work that beginning each run of memory adds."""
-    return _RUN_START_BYTES / min([size * axes[name].least_stride for name, size in sizes.items()])
+    return machine.run_start_bytes / min([size * axes[name].least_stride for name, size in sizes.items()])
 
 
 def _repetition(axes: dict[int, Axis], sizes: dict[int, int]) -> float:
