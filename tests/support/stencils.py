@@ -13,7 +13,7 @@ import numpy as np
 import restride as rs
 from restride.frontend.log import programs
 from restride.plan import reuse
-from restride.plan.halos import grouping, sizing
+from restride.plan.halos import grouping, machines, sizing
 from tests.support.programs import Program
 
 FIELDS = "a", "b", "c"
@@ -22,9 +22,11 @@ FIELDS = "a", "b", "c"
 @contextlib.contextmanager
 def tiny_strips(held=600):
     """Arrays of a few hundred cells are then grouped and cut as those of millions are."""
+    small = {"near_bytes": held, "most_bytes": 8 * held, "least_run_bytes": 16, "call_work": 0}
+    device = machines.DEVICE._replace(**small, workers=2, most_repetition=2.5)
     with (
         mock.patch.multiple(grouping, LEAST_SAVED_BYTES=1, LARGE_BYTES=64),
-        mock.patch.multiple(sizing, NEAR_BYTES=held, MOST_BYTES=8 * held, LEAST_RUN_BYTES=16, CALL_WORK=0),
+        mock.patch.multiple(machines, HOST=machines.HOST._replace(**small), DEVICE=device),
         mock.patch.object(sizing, "pass_work", lambda size, plan_bytes: 1000 * size),
         mock.patch.object(reuse, "LEAST_STRIPPED_BYTES", 0),
     ):
