@@ -109,7 +109,7 @@ def test_a_progress_file_of_version_1_is_still_read(tmp_path):
     out = np.where(np.arange(40)[:, None] < 16, expected, np.float32(-1))
     rs.map_tiles(again, X, out=out, resume=shutil.copy(SAMPLE, tmp_path), **OPTIONS)
     assert_same(out, expected)
-    assert again.calls == 12
+    assert 12 < again.calls <= 12 + 1 + 8  # the rest of the job, the first tile, and finished regions
 
 
 def test_a_progress_file_of_version_2_is_still_read(tmp_path):

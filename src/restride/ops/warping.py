@@ -43,6 +43,11 @@ def warp(
     mapping = stack([*map(operand, mapping)]) if isinstance(mapping, tuple) and mapping else operand(mapping)
     x, axes, positions = _positions(x, mapping, size, axis)
     modes, grid = modes_for(mode, len(axes), "warp"), positions[0].node.shape
+    # Rounding to the nearest cell, and folding by a period, would lose the last bits of float32 positions.
+    positions = [
+        position.cast(FLOAT64) if method == "nearest" or each not in ("constant", "edge") else position
+        for position, each in zip(positions, modes)
+    ]
     if len(_OFFSETS[method]) ** len(axes) > _MOST_TAPS:
         raise ShapeError(f"warp: {method} on {len(axes)} axes would read more than {_MOST_TAPS} cells for each result")
     value = fill_operand(fill, x.dtype, "warp")

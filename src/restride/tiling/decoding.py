@@ -23,7 +23,7 @@ Index = tuple[int, ...]
 class Decoded:
     """Reads a stored array in *units* of whole chunks, and keeps them in *pages* no larger than a tile or two.
 
-    A unit is dropped once the sweep along the first of `cuts` has passed it.
+    A unit is dropped once the sweep along the first of `cuts` has passed it, unless the last tile's padding needs it.
     """
 
     def __init__(
@@ -45,6 +45,9 @@ class Decoded:
         self._shelf = shelf.Shelf(Workspace(np.empty(0)), budget, cleanup)
         self._fetched: set[Index] = set()
         self._passed = 0
+        start, unit = int(self._first.starts[-1]), self._unit[self._first.axis]
+        parts = self._first.reach(start, start + self._first.window).parts
+        self._needed_last = {at for cells in parts for at in range(cells.start // unit, ceil_div(cells.stop, unit))}
 
     def read(self, box: Box, into: Array) -> None:
         if not into.size:
@@ -61,7 +64,8 @@ class Decoded:
         passed = start // self._unit[axis]
         if passed > self._passed and not self._is_stream:
             self._passed = passed
-            for index in [index for index in self._fetched if index[axis] < passed]:
+            behind = [index for index in self._fetched if index[axis] < passed]
+            for index in [index for index in behind if index[axis] not in self._needed_last]:
                 self._fetched.remove(index)
                 for page in self._pages(self._box(index, index)):
                     self._shelf.discard(tuple([cells.start for cells in page]))

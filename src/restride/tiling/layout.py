@@ -60,9 +60,9 @@ class Cuts(NamedTuple):
         return 1 if self.crops(extent) or not extent else self.window // math.gcd(self.window, extent)
 
     def on_grain(self, grain: int) -> "Cuts":
-        """With a last tile that was shifted or centred moved outward to a multiple of `grain`."""
+        """With tiles that were shifted, centred or copied round the ends moved outward to a multiple of `grain`."""
         if self.is_periodic and not self.fits_one_tile:
-            return self
+            return self._replace(starts=np.where(self.starts < -self.margin, self.starts // grain * grain, self.starts))
         return self._replace(starts=np.append(self.starts[:-1], ceil_div(int(self.starts[-1]), grain) * grain))
 
     def reach(self, start: int, stop: int) -> "Reach":

@@ -86,7 +86,7 @@ class Stitcher:
                 raise file.refusal(_OTHER_INPUT)
             row = math.prod(tiles.counts[1:])
             self._read, ranges = verifying.read_again(tiles, min(progress.tile + row, tiles.total))
-            if verify and ("sample" in record or progress.tile == tiles.total):
+            if verify:
                 self._check_results(file, ranges)
         elif verify and any(written.rows for written in progress.outputs):
             read, ranges = verifying.read_again(tiles, progress.read.tiles)

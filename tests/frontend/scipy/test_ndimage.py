@@ -179,10 +179,10 @@ def assert_like(got, expected, note=""):
 def check_draw(kind, seed, strict=True):
     rng = random.Random(seed)
     name, x, arguments, options = kind(rng)
-    if (held := as_users_hold_it(rng, x)).dtype.isnative and (strict or all(held.strides)):
+    if (held := as_users_hold_it(rng, x)).dtype.isnative and any(held.strides):
         x = held
     with warnings.catch_warnings(action="ignore"):
-        expected = getattr(ndimage, name)(x.copy(), *arguments, **options)  # SciPy misreads one broadcast value
+        expected = getattr(ndimage, name)(x, *arguments, **options)
         got = rs.fuse(lambda x: getattr(ndimage, name)(x, *arguments, **options), strict=strict)(x)
     assert_like(got, expected, f"seed {seed}: {name} of {x.dtype}{x.shape}, {arguments}, {options}")
 

@@ -18,6 +18,7 @@ Found: TypeAlias = tuple[Routine, tuple[Any, ...]]
 """A routine and its arrays."""
 
 _MOST_TAPS, _MOST_WARPED_AXES = 1024, 4
+_EXACT_SUMS = 2**52
 FEW_ITERATIONS = 4  # with more, SciPy gains by visiting only the cells that have just changed
 
 
@@ -43,6 +44,10 @@ class Reader:
     def _integers(self, *values: Any) -> tuple[int, ...]:
         return tuple(map(operator.index, self.finished(values)))
 
+    def _largest_integer(self, x: Array) -> int:
+        """A bound on the magnitude of the cells. Only those of 64 bits are looked at."""
+        return 1 << 8 * x.itemsize if x.itemsize < 8 else max(-int(self.finished(x).min()), int(x.max()))
+
     def read_correlate1d(
         self, function: Any, x: Array, weights: Array, axis: int, out: Array, mode: int, cval: Any, origin: int
     ) -> Found:
@@ -62,6 +67,8 @@ class Reader:
         fill = self._fill(mode, cval)
         if out.dtype.kind != "f" and (x.dtype.kind == "f" or not float(fill).is_integer()):
             raise UnsupportedError("truncates a running sum of floats, whose rounding errors then show")
+        if out.dtype.kind != "f" and size * max(abs(float(fill)), self._largest_integer(x)) > _EXACT_SUMS:
+            raise UnsupportedError("truncates a running sum that is too large for float64 to hold exactly")
         is_finite = math.isfinite(fill) and self.magnitudes.is_finite(x)
         return filters.MeanOnAxis(function, mode, axis, size, origin, is_finite), (x, out, fill)
 
@@ -75,7 +82,9 @@ class Reader:
             raise UnsupportedError("meets NaN, after which SciPy's result depends on the order of its comparisons")
         return filters.ExtremeOnAxis(function, mode, axis, size, origin, bool(least)), (x, out, fill)
 
-    def _window(self, cells: Array, origins: Any) -> tuple[tuple[int, ...], tuple[int, ...], bytes]:
+    def _window(self, x: Array, cells: Array, origins: Any) -> tuple[tuple[int, ...], tuple[int, ...], bytes]:
+        if not any(x.strides):
+            raise UnsupportedError("reads one broadcast value, which SciPy mixes up with the border")
         origins = self._integers(*origins)
         if len(origins) != cells.ndim or not all(0 <= n // 2 + at < n for n, at in zip(cells.shape, origins)):
             raise UnsupportedError("has its origin outside its window")
@@ -86,7 +95,7 @@ class Reader:
     ) -> Found:
         used = abs(self.finished(weights)) > np.finfo(float).eps
         _check(out, used.sum(), is_sum=True)
-        routine = filters.Correlate(function, mode, *self._window(used, origins))
+        routine = filters.Correlate(function, mode, *self._window(x, used, origins))
         return routine, (x, out, self._fill(mode, cval), weights)
 
     def read_min_or_max_filter(
@@ -102,7 +111,7 @@ class Reader:
         least: int,
     ) -> Found:
         routine, fill = (
-            filters.Extreme(function, mode, *self._window(cells, origins), bool(least)),
+            filters.Extreme(function, mode, *self._window(x, cells, origins), bool(least)),
             self._fill(mode, cval),
         )
         _check_extreme(x, out, fill, routine.reads(is_flat=heights is None))
@@ -117,8 +126,10 @@ class Reader:
     ) -> Found:
         inverts, has_centre, lists_changes = map(bool, flags)
         if self.needs_changes or lists_changes:
-            raise UnsupportedError(f"repeats more than {FEW_ITERATIONS} times, or until nothing changes")
-        routine = filters.Erode(function, CONSTANT, *self._window(cells, origins), inverts, has_centre)
+            raise UnsupportedError(
+                f"repeats more than {FEW_ITERATIONS} times, until nothing changes, or under a mask that is not bytes"
+            )
+        routine = filters.Erode(function, CONSTANT, *self._window(x, cells, origins), inverts, has_centre)
         _check(x if out.dtype == np.uint64 else out, routine.reads(is_flat=True), is_sum=False)
         fill = np.array(self._integers(border)[0], FLOAT64)
         return routine, (x, out, fill) if mask is None else (x, out, fill, mask)

@@ -49,10 +49,11 @@ class NdimageCapture:
 
     def _iterated(self, callee: Any, function: Any, given: dict[str, Any]) -> Any:
         """A few binary erosions are taken one whole step after another."""
-        self._reader.needs_changes = not (
-            type(given["iterations"]) is int and 1 <= given["iterations"] <= FEW_ITERATIONS
-        )
-        if self._reader.needs_changes or given["iterations"] == 1 or not self._numpy.is_at_work(given["input"]):
+        count, mask = given["iterations"], given["mask"]
+        # SciPy's later steps read a mask as int8, and its whole steps as it is.
+        steps_agree = mask is None or (type(mask) is np.ndarray and mask.itemsize == 1)
+        self._reader.needs_changes = not (type(count) is int and 1 <= count <= (FEW_ITERATIONS if steps_agree else 1))
+        if self._reader.needs_changes or count == 1 or not self._numpy.is_at_work(given["input"]):
             return callee
         return lambda *_, **__: callee(**given | {"brute_force": True})
 
