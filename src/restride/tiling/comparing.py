@@ -15,6 +15,8 @@ _OF_THE_SPREAD, _OF_THE_SIZE = 0.01, 0.002
 _LAST_BITS, _LAST_BITS_OF_HALF_FLOATS = 16, 2
 _FLIPPED_CELLS = 0.01  # of those outside the background: rounding takes a few across a threshold or a tie
 _LEAST_BACKGROUND = 0.05
+_SMALLEST_FILL = 99
+_RENUMBERED_CELLS = 0.9
 _FEWEST_CELLS = 16  # from which a channel's own range is taken
 
 
@@ -59,7 +61,7 @@ def _changed(old: Array, new: Array, overall: Array, dtype: DType, step: float) 
     """The cells that moved too far, unless they are few enough to have been flipped by rounding."""
     values, counts = np.unique(old, return_counts=True)
     background = values[counts.argmax()] if counts.max() > max(_LEAST_BACKGROUND * old.size, 1) else np.nan
-    foreground = np.where(old == background, np.nan, _finite(old))
+    foreground = _without_fills(np.where(old == background, np.nan, _finite(old)))
     low, high = np.nanpercentile(foreground, [5, 95], 1, keepdims=True)
     size = np.abs(np.nan_to_num(_finite(old)))
     tolerance = _OF_THE_SPREAD * np.nan_to_num(high - low) + step
@@ -68,12 +70,31 @@ def _changed(old: Array, new: Array, overall: Array, dtype: DType, step: float) 
         bits = _LAST_BITS if dtype.itemsize > 2 else _LAST_BITS_OF_HALF_FLOATS
         tolerance += bits * epsilon_of(dtype) * size
     moved = (old != new) & ~(np.isnan(old) & np.isnan(new))
+    if dtype.kind in "iu" and not step and _is_renumbered(foreground, new):
+        return moved
     changed = moved & ~(np.abs(old - new) <= tolerance)
     allowed = _FLIPPED_CELLS * int(np.count_nonzero(~np.isnan(foreground)))
     are_labels = np.array_equal(values, np.rint(values), equal_nan=True)
     if not are_labels:  # rounding that flips some cells also moves others a little
         allowed = min(allowed, int(np.count_nonzero(moved & ~changed)))
     return changed & (np.count_nonzero(changed) > allowed)
+
+
+def _without_fills(values: Array) -> Array:
+    """With NaN for a large whole number far from all others of its channel, such as -9999, which would hide changes."""
+    for extreme in (np.nanmin, np.nanmax):
+        end = extreme(values, 1, keepdims=True)
+        rest = np.where(values == end, np.nan, values)
+        is_apart = np.nanmin(np.abs(rest - end), 1, keepdims=True) > _range(rest, 1)
+        values = np.where(is_apart & (np.abs(end) >= _SMALLEST_FILL) & (end == np.rint(end)), rest, values)
+    return values
+
+
+def _is_renumbered(old: Array, new: Array) -> bool:
+    """Whether nearly all of several different integers moved by one amount, which rounding does not do."""
+    known = ~np.isnan(old)
+    amounts, counts = np.unique((new - old)[known], return_counts=True)
+    return len(np.unique(old[known])) > 2 and counts[amounts != 0].max(initial=0) >= _RENUMBERED_CELLS * counts.sum()
 
 
 def _numbers(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Chunks that the last tile needs again, scales on a periodic axis, and the checks of a version 1 progress file."""
+"""Chunks that the last tile needs again, scales on a periodic axis, and changes that a resume could miss."""
 
 import shutil
 from pathlib import Path
@@ -54,3 +54,26 @@ def test_an_unfinished_file_of_version_1_mixes_no_jobs(change, tmp_path):
     with pytest.raises(ValueError, match="from another job"):
         rs.map_tiles(np.negative if change == "function" else mirror, x, out=out, resume=path, **options)
     assert_same(out, before)
+
+
+def with_rare_fills(fill):
+    generator = np.random.default_rng(0)
+    return np.where(generator.random((64, 64)) < 0.02, fill, generator.normal(288, 5, (64, 64))).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("x", "offset"),
+    [
+        (with_rare_fills(-9999), 3),
+        (with_rare_fills(1e20), 3),
+        (np.random.default_rng(0).integers(0, 150, (64, 64), np.uint8), 1),
+    ],
+)
+def test_a_wide_range_hides_no_offset(x, offset, tmp_path):
+    call = {"x": x, "window": (32, 32), "out": np.zeros_like(x), "resume": tmp_path / "progress"}
+    rs.map_tiles(np.copy, **call)
+    with pytest.raises(ValueError, match="function fn gave"):
+        rs.map_tiles(lambda b: b + offset, **call)
+    generator = np.random.default_rng(1)
+    rs.map_tiles(lambda b: (b * generator.normal(1, 1e-4, b.shape)).round(3).astype(b.dtype), **call)
+    assert_same(call["out"], x)
