@@ -93,7 +93,8 @@ class Decoded:
         if self._ahead is None:
             return last
         (axis, stop), counts = self._ahead, [b - a + 1 for a, b in zip(first, last)]
-        room = _READ_BYTES * counts[axis] // (math.prod(counts) * self._bytes(self._unit))
+        most = min(_READ_BYTES, shelf.MEMORY_BYTES // 4)  # more would push the pages in use off the shelf
+        room = most * counts[axis] // (math.prod(counts) * self._bytes(self._unit))
         for at in range(last[axis] + 1, min(first[axis] + room, ceil_div(stop, self._unit[axis]))):
             spans = [range(a, b + 1) if other != axis else [at] for other, (a, b) in enumerate(zip(first, last))]
             if not self._fetched.isdisjoint(itertools.product(*spans)):
