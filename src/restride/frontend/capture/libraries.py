@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
@@ -113,6 +114,12 @@ def _selects_views(given: Arguments) -> bool:
     return type(indexers) is dict and all(map(_is_basic, (*indexers.values(), *keywords)))
 
 
+def _has_core_dims(given: Arguments) -> bool:
+    """A variable that lacks one is printed into a message."""
+    pairs = zip(given["signature"].input_core_dims, given["variable_args"])
+    return all({*dims} <= {*getattr(each, "dims", dims)} for dims, each in pairs if dims)
+
+
 def _is_base_variable(given: Arguments) -> bool:
     """An index variable makes an index of the data that it is given."""
     return type(given["self"]).__name__ == "Variable"
@@ -161,7 +168,8 @@ _OF_LABELS = {
     # Questions about types, names and sizes
     **_carriers("get_array_namespace result_type", "*values *arrays_and_dtypes"),
     **_carriers("apply_ufunc.<locals>.<genexpr> apply_variable_ufunc.<locals>.<genexpr>", "*.0"),
-    **_carriers("_check_core_dims join_dict_keys ordered_set_intersection", "*variable_args *objects *all_keys"),
+    **_carriers("join_dict_keys ordered_set_intersection", "*objects *all_keys"),
+    **_carriers("_check_core_dims", "*variable_args", _has_core_dims),
     **_carriers("result_name _all_of_type _first_of_type _get_coords_list", "*objects *args"),
     **_carriers("_unified_dims unified_dim_sizes", "*variables"),
     **_carriers("NamedArray.get_axis_num NamedArray._get_axis_num NamedArray._parse_dimensions", "self"),
@@ -180,7 +188,8 @@ _OF_LABELS = {
     **_carriers("Aligner.assert_unindexed_dim_sizes_equal Aligner._get_dim_pos_indexers", "self"),
     **_carriers("Aligner._get_indexes_and_vars", "self obj"),
     **_carriers("Aligner.reindex_all", "self", _keeps_data),
-    **_carriers("DataArray._replace DataArray._replace_maybe_drop_dims", "self variable"),
+    **_carriers("DataArray._replace_maybe_drop_dims", "self variable"),
+    **_carriers("DataArray._replace", "self variable", lambda given: "attrs" not in given),  # with them it copies
     **_carriers("DataArray._to_temp_dataset DataArray._from_temp_dataset", "self dataset"),
     # Holders as mappings
     **_carriers("Mapping.items Mapping.keys Mapping.values MappingView.__len__ KeysView.__contains__", "self"),
@@ -209,7 +218,8 @@ _OF_ARRAYS = {
         "Dataset._replace Dataset._replace_with_new_dims", "self *variables", lambda given: not given.get("inplace")
     ),
     **_carriers("DataArray.rolling DataArray.coarsen Dataset.rolling Dataset.coarsen", "self"),
-    **_carriers("DataArray.weighted Dataset.weighted Dataset.drop_vars DataArray.drop_vars", "self"),
+    **_carriers("DataArray.weighted Dataset.weighted", "self"),
+    **_carriers("Dataset.drop_vars DataArray.drop_vars", "self", lambda given: not callable(given.get("names"))),
     # Views
     **_carriers("Variable.set_dims Variable.transpose DataArray.transpose Dataset.transpose", "self"),
     **_carriers("broadcast_compat_data _broadcast_compat_data", "variable self other"),
@@ -226,6 +236,11 @@ QUESTIONS = frozenset(
     get_array_namespace getmask is_mask""".split()  # noqa: SIM905
 )
 """These only look at the type of an array or a holder."""
+FILTERING = frozenset(
+    {warnings.filterwarnings, warnings.simplefilter}
+    | {getattr(warnings.catch_warnings, name) for name in ("__enter__", "__exit__")}
+)
+"""These libraries only silence warnings with them, so work may be put off across their calls."""
 MAKERS = frozenset({"make_mask_none"})
 """These are given no array, but are watched so that the one that they make is late."""
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import typing
+import warnings
 from operator import length_hint
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from restride.frontend.capture import libraries, python, sites
+from restride.frontend.capture.libraries import FILTERING
 from restride.frontend.capture.sites import ATOMS, RUN, active
 
 _capture = active.get
@@ -71,6 +73,14 @@ class Loop(sites.Loop):
     def __getitem__(self, iterator: Any) -> bool:
         is_short = type(iterator) in python.ITERATED_FREELY and length_hint(iterator, _FEW_TURNS) < _FEW_TURNS
         return not is_short and _capture().turn(self, iterator)
+
+
+class Enter(sites.Enter):
+    def __getitem__(self, manager: Any) -> None:
+        if type(manager) is warnings.catch_warnings or (type(manager) is FunctionType and manager in FILTERING):
+            _capture().note_filters()
+        else:
+            super().__getitem__(manager)
 
 
 class Call(sites.Call):

@@ -246,7 +246,7 @@ class _Writer:
         elif name in ("DICT_MERGE", "DICT_UPDATE"):
             self._tell(sites.Merge(), 1)
         elif name == "BEFORE_WITH":
-            self._tell(sites.Enter(), 1)
+            self._tell(self._sites.Enter(), 1)
         elif name == "IMPORT_NAME":
             self._tell(sites.Import(argument))
         elif name == "IMPORT_FROM":
@@ -294,7 +294,7 @@ class _Writer:
         top = 1 + has_names_on_top
         depths = [depth for depth in range(count + top + 1, top - 1, -1) if stack[-depth] is not Slot.NULL]
         if len(depths) > 1 and stack[-depths[1]] is Slot.SELF_OR_NULL:
-            self._tell(sites.Enter(), depths[0])
+            self._tell(self._sites.Enter(), depths[0])
             return
         for copied, depth in enumerate(depths):
             self._emit("COPY", depth + copied)

@@ -91,6 +91,10 @@ class Capture(ABC):
         """`set_attribute`, in the same code."""
         return self.set_attribute(owner, name, value)
 
+    def note_filters(self) -> None:
+        """The same code is about to change the filters of warnings."""
+        self.expose()
+
     def invoke(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(function, args, kwargs)(*args, **kwargs)
 

@@ -197,11 +197,12 @@ class Contents:
     def _dataset(self, dataset: Any, depth: int, mask: int = -1) -> int:
         try:
             variables, names = _slot(dataset, "_variables"), _slot(dataset, "_coord_names")
-            indexes, attrs = _slot(dataset, "_indexes"), _slot(dataset, "_attrs")
+            indexes, attrs, encoding = _slot(dataset, "_indexes"), _slot(dataset, "_attrs"), _slot(dataset, "_encoding")
         except AttributeError:
             return LABELLED | self._parts(dataset, depth)
         found = self.of([variable for name, variable in variables.items() if name not in names], depth) & mask
         found |= _as_labels(self._items(attrs.values(), depth)) if attrs else 0
+        found |= _as_labels(self._items(encoding.values(), depth)) & ~UNKNOWN if encoding else 0
         return (
             LABELLED
             | found
@@ -213,7 +214,7 @@ class Contents:
         owner = getattr(view, "_data", None)
         way: Any = _WAYS[type(owner)]
         if way is not Contents._data_array and way is not Contents._dataset:
-            return self._parts(view, depth)
+            return (found := self._parts(view, depth)) | _as_labels(found)
         found = way(self, owner, depth, LABELLED | LATE | FRAGILE)
         return found | WORK | PENDING if found & FRAGILE else found
 
@@ -222,13 +223,16 @@ class Contents:
         return self.of([vars(aligner).get(name) for name in ("objects", "indexes", "index_vars", "fill_value")], depth)
 
     def _lazy(self, wrapper: Any, depth: int) -> int:
-        """One of xarray's wrappers, around an array in memory or in a file."""
-        inner = wrapper
+        """One of xarray's wrappers, around an array in memory or in a file. It may keep indices to apply later."""
+        inner, keys = wrapper, []
         while type(inner).__module__.startswith(("xarray.core.indexing", "xarray.coding")) and hasattr(inner, "array"):
+            keys += getattr(getattr(inner, "key", None), "tuple", ())
             inner = inner.array
         if type(inner).__module__.startswith("xarray.backends"):
-            return WORK * (wrapper.size >= LARGE) | UNKNOWN * self._log.writes_outside
-        found = self._parts(inner, depth) if inner is wrapper else self.of([inner], depth)
+            found = WORK * (wrapper.size >= LARGE) | UNKNOWN * self._log.writes_outside
+        else:
+            found = self._parts(inner, depth) if inner is wrapper else self.of([inner], depth)
+        found |= self.of(keys, depth)
         return found | FRAGILE if found & PENDING else found
 
 
@@ -241,6 +245,7 @@ _BY_NAME: dict[str, _Way | None] = {
     "IndexVariable": Contents._variable,
     "DataArray": Contents._data_array,
     "Dataset": Contents._dataset,
+    "DatasetView": Contents._dataset,
     "DataArrayCoordinates": Contents._coordinates_of,
     "DatasetCoordinates": Contents._coordinates_of,
     "Aligner": Contents._aligner,

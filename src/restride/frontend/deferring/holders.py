@@ -7,7 +7,6 @@ A holder may have late arrays for as long as only the call's frames hold it. So 
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Iterable, KeysView, Mapping, Sequence
 from types import FunctionType, GeneratorType, MemberDescriptorType
 from typing import Any
@@ -35,10 +34,6 @@ from restride.frontend.deferring.contents import (
 from restride.frontend.deferring.flushing import NUMPY_TYPES, Flushing
 from restride.frontend.numpy import effects
 
-FILTERING = frozenset(
-    {warnings.filterwarnings, warnings.simplefilter}
-    | {getattr(warnings.catch_warnings, name) for name in ("__init__", "__enter__", "__exit__")}
-)
 _NOT_CARRIED = FRAGILE | UNKNOWN | CHUNKED
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _DICT_KEYS: Any = type({}.keys())
@@ -109,13 +104,7 @@ class Holders(Flushing):
             known[name] = libraries.is_free_attribute(type(holder), name)
         return known[name]
 
-    def _is_quiet_manager(self, manager: Any) -> bool:
-        if self.has_holders and type(manager) is FunctionType and manager in FILTERING:
-            self._note_filters()
-            return True
-        return self.has_holders and (type(manager) is warnings.catch_warnings or self._is_out_of_reach(manager))
-
-    def _note_filters(self) -> None:
+    def note_filters(self) -> None:
         self.has_filtered, self.log.quiet_state = True, None
 
     def set_own_attribute(self, owner: Any, name: str, value: Any) -> Any:
@@ -140,7 +129,7 @@ class Holders(Flushing):
             self.expose()
         elif (reached := self._reached((value,))) & LATE:
             is_new = not (_has_slot(holder, found) if is_slot else name in getattr(holder, "__dict__", ()))
-            if reached & SELECTION or not (is_new or self._is_private(holder)):
+            if reached & SELECTION or name == "_name" or not (is_new or self._is_private(holder)):
                 self.expose()
         return RUN
 

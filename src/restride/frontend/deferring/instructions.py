@@ -235,6 +235,6 @@ class Instructions(Protocols):
 
     def enter(self, manager: Any) -> None:
         is_quiet = type(manager) in _QUIET_MANAGERS or (type(manager) is FunctionType and manager in QUIET_METHODS)
-        is_quiet = is_quiet or self._is_quiet_manager(manager)
+        is_quiet = is_quiet or self._is_out_of_reach(manager)
         if self.log.memories and not is_quiet and not (self._tensor and self.torch.is_quiet(manager)):
             self.expose()

@@ -42,6 +42,9 @@ class LibraryCalls(Builtins):
 
     def call_from_library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inner = function.__func__ if type(function) is MethodType else function
+        if type(inner) is FunctionType and inner in libraries.FILTERING:
+            self.note_filters()
+            return function
         if type(inner) is not FunctionType or not libraries.has_holders(inner.__module__) or self.log.mortals:
             found = self._understood(function, args, kwargs)
             return self.call(function, args, kwargs, True) if found is None else found

@@ -16,7 +16,7 @@ from restride.frontend.capture.python import MISSING
 from restride.frontend.capture.sites import ATOMS, RUN
 from restride.frontend.deferring.contents import CHUNKED, FRAGILE, LABELLED, MASKED, UNKNOWN, WORK
 from restride.frontend.deferring.flushing import NUMPY_TYPES
-from restride.frontend.deferring.holders import FILTERING, Holders
+from restride.frontend.deferring.holders import Holders
 from restride.frontend.numpy import effects
 from restride.frontend.numpy.functions import Method, method_named
 from restride.runtime import aligning
@@ -41,9 +41,6 @@ class Protocols(Holders):
             if result is not MISSING:
                 return result
         if self.has_holders:
-            if type(function) is FunctionType and function in FILTERING:
-                self._note_filters()
-                return RUN
             if self._is_out_of_reach(function, *args, *kwargs.values()):
                 return RUN
             reads_keys = type(owner) in (set, frozenset) or any(function is other for other in _READING_KEYS)
