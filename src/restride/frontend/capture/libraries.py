@@ -90,6 +90,8 @@ class Carrier(NamedTuple):
     applies: Callable[[Arguments], bool] | None
     handles_arrays: bool = False
     """Whether it takes an array out of its holder, or is given a bare one."""
+    sees_outlines: bool = False
+    """Whether it asks only for the types, names and sizes of those parameters, so that their contents do not matter."""
 
 
 def _carriers(names: str, parameters: str, applies: Callable[[Arguments], bool] | None = None) -> dict[str, Carrier]:
@@ -164,8 +166,7 @@ def _keeps_data(given: Arguments) -> bool:
     return not getattr(aligner, "copy", True) and not any(getattr(aligner, "reindex", {0: True}).values())
 
 
-_OF_LABELS = {
-    # Questions about types, names and sizes
+_OF_OUTLINES = {
     **_carriers("get_array_namespace result_type", "*values *arrays_and_dtypes"),
     **_carriers("apply_ufunc.<locals>.<genexpr> apply_variable_ufunc.<locals>.<genexpr>", "*.0"),
     **_carriers("join_dict_keys ordered_set_intersection", "*objects *all_keys"),
@@ -174,10 +175,14 @@ _OF_LABELS = {
     **_carriers("_unified_dims unified_dim_sizes", "*variables"),
     **_carriers("NamedArray.get_axis_num NamedArray._get_axis_num NamedArray._parse_dimensions", "self"),
     **_carriers("Rolling._mapping_to_list Rolling._get_keep_attrs Coarsen._get_keep_attrs Weighted._check_dim", "self"),
-    **_carriers("_contains_cftime_datetimes _is_numeric_aggregatable_dtype NamedArray._check_shape", "array var self"),
     **_carriers("DataArray.get_axis_num DataArray.__len__ NamedArray.__len__ DataArray._item_key_to_dict", "self"),
-    **_carriers("Variable._broadcast_indexes Variable._pad_options_dim_to_index", "self"),
-    **_carriers("Dataset._validate_indexers Dataset._get_indexers_coords map_index_queries", "self obj"),
+    **_carriers("NamedArray._check_shape Variable._pad_options_dim_to_index", "self"),
+}
+_OF_LABELS = {
+    # Questions about dtypes and indexers
+    **_carriers("_contains_cftime_datetimes _is_numeric_aggregatable_dtype", "array var"),
+    **_carriers("Variable._broadcast_indexes Dataset._validate_indexers Dataset._get_indexers_coords", "self"),
+    **_carriers("map_index_queries", "obj"),
     # Coordinates
     **_carriers("build_output_coords_and_indexes", "*args"),
     **_carriers("Coordinates._merge_raw", "self other"),
@@ -229,7 +234,12 @@ _OF_ARRAYS = {
     **_carriers("getdata get_masked_subclass", "a *arrays"),
     **_carriers("MaskedArray._update_from MaskedArray._get_data MaskedArray._delegate_binop", "self obj other"),
 }
-_CARRIERS = _OF_LABELS | {name: each._replace(handles_arrays=True) for name, each in _OF_ARRAYS.items()}
+CARRIERS = {
+    **_OF_LABELS,
+    **{name: each._replace(sees_outlines=True) for name, each in _OF_OUTLINES.items()},
+    **{name: each._replace(handles_arrays=True) for name, each in _OF_ARRAYS.items()},
+}
+"""By qualified name, for code of a self-contained module."""
 
 QUESTIONS = frozenset(
     """is_duck_array is_dict_like is_duck_dask_array is_chunked_array is_dask_collection is_allowed_extension_array
@@ -243,11 +253,6 @@ FILTERING = frozenset(
 """These libraries only silence warnings with them, so work may be put off across their calls."""
 MAKERS = frozenset({"make_mask_none"})
 """These are given no array, but are watched so that the one that they make is late."""
-
-
-def carrier_of(code: CodeType) -> Carrier | None:
-    """For code of a self-contained module."""
-    return _CARRIERS.get(code.co_qualname)
 
 
 def arguments_of(code: CodeType, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:

@@ -8,14 +8,20 @@ from operator import length_hint
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from numpy import ndarray
+
 from restride.frontend.capture import libraries, python, sites
 from restride.frontend.capture.libraries import FILTERING
+from restride.frontend.capture.python import LOOKING_AT_NO_ITEM
 from restride.frontend.capture.sites import ATOMS, RUN, active
 
 _capture = active.get
-_FREE_CALLS = frozenset(map(id, [*python.LOOKING_AT_NO_ITEM, typing.cast]))
 _BUILT_IN = frozenset({*python.CONTAINERS, *ATOMS, slice})
 _FREE_METHODS = frozenset({(list, "append"), (dict, "items"), (dict, "keys"), (dict, "values"), (dict, "copy")})
+_FREE_WITH_KEY = frozenset({(dict, "get"), (dict, "pop"), (dict, "setdefault")})
+_TAKING_ITEMS = frozenset({zip, enumerate, tuple, list})
+_TAKEN_FREELY = python.ITERATED_FREELY | ATOMS
+_HASHED = frozenset({dict, set, frozenset})
 _IS_KNOWN = libraries.ByType(
     lambda kind: kind in ATOMS or kind.__module__ == "numpy" or libraries.has_holders(kind.__module__)
 )
@@ -57,6 +63,12 @@ class GetItem(sites.GetItem):
         return (key, owner) if type(owner) in _BUILT_IN and type(key) in ATOMS else super().__getitem__(operands)
 
 
+class Contains(sites.Contains):
+    def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
+        item, owner = operands
+        return (owner, item) if type(item) in ATOMS and type(owner) in _HASHED else super().__getitem__(operands)
+
+
 class Test(sites.Test):
     def __getitem__(self, value: Any) -> Any:
         return value if type(value) in _BUILT_IN else super().__getitem__(value)
@@ -87,15 +99,24 @@ class Call(sites.Call):
     def __getitem__(self, operands: tuple[Any, ...]) -> Any:
         function, names = operands[0], self._names
         if type(function) is FunctionType:
+            if function is typing.cast:
+                return function
             is_question = function.__qualname__ in libraries.QUESTIONS and libraries.has_holders(function.__module__)
             if is_question and all(map(_IS_KNOWN.__getitem__, map(type, operands[1:]))):
                 return function
-        elif id(function) in _FREE_CALLS or (
-            type(function) is BuiltinFunctionType
-            and (
-                (type(function.__self__), function.__name__) in _FREE_METHODS
+        elif type(function) is BuiltinFunctionType:
+            method = type(function.__self__), function.__name__
+            if (
+                function in LOOKING_AT_NO_ITEM
+                or method in _FREE_METHODS
+                or (method in _FREE_WITH_KEY and len(operands) > 1 and type(operands[1]) in ATOMS)
                 or (function is len and type(operands[-1]) in _BUILT_IN)
-            )
+                or (function is hasattr and type(operands[1]) is ndarray)
+            ):
+                return function
+        elif type(function) is type and (
+            function in LOOKING_AT_NO_ITEM
+            or (function in _TAKING_ITEMS and _TAKEN_FREELY.issuperset(map(type, operands[1:])))
         ):
             return function
         if not names:

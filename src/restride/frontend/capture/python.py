@@ -149,10 +149,6 @@ def is_tuple(kind: type) -> bool:
     )
 
 
-def is_collection(value: Any) -> bool:
-    return isinstance(value, tuple | list | dict) or type(value) in ITERATED_FREELY
-
-
 def is_instance_of_python_class(value: Any) -> bool:
     """Such an object holds only what was stored in it, and a store leaves nothing unfinished."""
     return all(base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in type(value).__mro__[:-1])
@@ -176,6 +172,8 @@ def is_plain(value: Any, is_finished: Callable[[Any], bool], depth: int = 0) -> 
 
 def inner_iterables(iterator: Any) -> Iterator[Any] | None:
     """What one of Python's own iterators takes its items from, or None if that cannot be told."""
+    if type(iterator) in (zip, enumerate):
+        return iter(iterator.__reduce__()[1][: None if type(iterator) is zip else 1])
     if type(iterator) in _BY_POSITION:
         return iter(gc.get_referents(iterator))
     if type(iterator) is itertools.chain:  # it holds an iterator over its parts, and then the one at work

@@ -227,7 +227,7 @@ class _Writer:
             is_tested = argument.name.endswith("_CAST") or _is_test(self._steps[at + 1].instruction.name)
             self._filter(sites.Binary(getattr(operator, Compare(argument).name[:2].lower()), is_tested=is_tested), 2)
         elif name == "CONTAINS_OP":
-            self._filter(sites.Contains(), 2)
+            self._filter(self._sites.Contains(), 2)
         elif name in _UNARY:
             self._filter(sites.Unary(_UNARY[name]), 1)
         elif name == "STORE_SUBSCR":

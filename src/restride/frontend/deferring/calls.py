@@ -141,7 +141,7 @@ class Deferring(LibraryCalls):
         if twin.code is None:
             result = Flushing.stop(self, function, args, kwargs, "is a coroutine, which is not watched")
             return function if result is RUN else Ready([result])
-        self._has_unproved_twins = True
+        self._has_unproved_twins |= not twin.is_occasional
         return twin.of(function)
 
     def _has_large(self, values: Iterable[Any]) -> bool:

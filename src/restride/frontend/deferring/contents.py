@@ -28,13 +28,14 @@ from typing import Any
 import numpy as np
 
 from restride.frontend.capture import libraries, python
-from restride.frontend.capture.libraries import carrier_of
+from restride.frontend.capture.libraries import CARRIERS
 from restride.frontend.capture.sites import ATOMS
 from restride.frontend.log.library import LARGE
 from restride.frontend.log.log import Log
 from restride.frontend.numpy import effects
 from restride.frontend.numpy.functions import Method
 from restride.frontend.numpy.placing import Places
+from restride.frontend.numpy.survey import ARRAYS
 
 # An array whose work would be put off or that the log uses, one that the log is to write, and a late one.
 WORK, PENDING, LATE = 1, 2, 4
@@ -61,17 +62,25 @@ def _as_labels(found: int) -> int:
 class Contents:
     """`visits` counts the objects that were looked into."""
 
-    def __init__(self, log: Log, places: Places) -> None:
-        self._log, self._places = log, places
-        self._open: set[int] = set()
+    def __init__(self, log: Log, places: Places, ways: dict[type, _Way | None] | None = None) -> None:
+        self._log, self._places, self._ways = log, places, _WAYS if ways is None else ways
+        self._open: dict[int, None] = {}
         self.visits = 0
+
+    @functools.cached_property
+    def outlines(self) -> Contents:
+        """For code that asks only for types, names and sizes. To it, arrays and their usual holders hold nothing."""
+        return Contents(self._log, self._places, _WAYS_TO_OUTLINES)
+
+    def _whole(self) -> Contents:
+        return self if self._ways is _WAYS else Contents(self._log, self._places)
 
     def of(self, values: Iterable[Any], depth: int = 0) -> int:
         if depth > _DEEPEST:
             return _ANYTHING
-        found = 0
+        found, ways = 0, self._ways
         for value in values:
-            if (way := _WAYS[type(value)]) is not None:
+            if (way := ways[type(value)]) is not None:
                 self.visits += 1
                 found |= way(self, value, depth + 1)
         return found
@@ -86,7 +95,7 @@ class Contents:
             return WORK if array.size >= LARGE or (places.followed and places.is_followed(array)) else 0
         if not memory.is_written:
             return WORK
-        is_fragile = array.dtype.kind not in "biufc" or isinstance(array, np.generic) or memory.is_selection
+        is_fragile = array.dtype.kind not in "biufc" or type(array) not in ARRAYS or memory.is_selection
         found = WORK | PENDING | LATE * memory.is_late | SINGLE * (not array.ndim)
         return found | FRAGILE * is_fragile | SELECTION * memory.is_selection
 
@@ -105,13 +114,13 @@ class Contents:
 
     def _parts(self, value: Any, depth: int) -> int:
         """Of an object that holds only what the garbage collector sees."""
-        if id(value) in self._open:
+        if (key := id(value)) in self._open:
             return 0
-        self._open.add(id(value))
+        self._open[key] = None
         try:
             return self.of(gc.get_referents(value), depth)
         finally:
-            self._open.discard(id(value))
+            del self._open[key]
 
     def _subclass(self, holder: Any, depth: int) -> int:
         return UNKNOWN | self._parts(holder, depth)
@@ -139,8 +148,10 @@ class Contents:
         is_generator = type(iterator) is GeneratorType
         if is_generator and iterator.gi_running:
             return _ANYTHING
-        found = self.of([part for part in gc.get_referents(iterator) if type(part) is not FrameType], depth)
-        return found if not found & WORK or (is_generator and carrier_of(iterator.gi_code)) else found | UNKNOWN
+        carrier = CARRIERS.get(iterator.gi_code.co_qualname) if is_generator else None
+        contents = self if carrier and carrier.sees_outlines else self._whole()
+        found = contents.of([part for part in gc.get_referents(iterator) if type(part) is not FrameType], depth)
+        return found if carrier or not found & WORK else found | UNKNOWN
 
     def _ufunc(self, ufunc: Any, depth: int) -> int:
         return 0 if getattr(np, ufunc.__name__, None) is ufunc else UNKNOWN
@@ -252,12 +263,14 @@ _BY_NAME: dict[str, _Way | None] = {
     "PandasIndex": Contents._index_holder,
     "PandasIndexingAdapter": Contents._index_holder,
     "MaskedConstant": None,
+    "ReprObject": None,
 }
 _ATOMS_AND_MARKS: frozenset[Any] = ATOMS | {object}
 _BY_TYPE: dict[type, _Way | None] = {
     **dict.fromkeys(_ATOMS_AND_MARKS),
     **dict.fromkeys((np.ndarray, np.memmap), Contents._array),
-    **dict.fromkeys((list, tuple, set, frozenset, collections.deque), Contents._items),
+    tuple: Contents.of,
+    **dict.fromkeys((list, set, frozenset, collections.deque), Contents._items),
     **dict.fromkeys((BuiltinFunctionType, MethodWrapperType), Contents._compiled),
     **dict.fromkeys((MethodDescriptorType, WrapperDescriptorType, Method, type(np.sum)), Contents._compiled),
     **dict.fromkeys((slice, CellType, MethodType, functools.partial), Contents._parts),
@@ -301,6 +314,8 @@ def _way_for(kind: type) -> _Way | None:
 
 _IS_NUMPYS = libraries.ByType(lambda kind: issubclass(kind, np.ndarray | np.generic | list | tuple | dict))
 _WAYS = libraries.ByType(_way_for)
+_HAVING_OUTLINES = (Contents._array, Contents._variable, Contents._data_array, Contents._dataset)
+_WAYS_TO_OUTLINES = libraries.ByType(lambda kind: None if _WAYS[kind] in _HAVING_OUTLINES else _WAYS[kind])
 
 
 def has_large(values: Iterable[Any]) -> bool:

@@ -7,14 +7,15 @@ A holder may have late arrays for as long as only the call's frames hold it. So 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, KeysView, Mapping, Sequence
+from collections.abc import Iterable, KeysView, Mapping, MappingView, Sequence
+from inspect import CO_GENERATOR
 from types import FunctionType, GeneratorType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
 
 from restride.frontend.capture import libraries, python
-from restride.frontend.capture.libraries import IS_HOLDER
+from restride.frontend.capture.libraries import CARRIERS, IS_HOLDER
 from restride.frontend.capture.python import MISSING
 from restride.frontend.capture.sites import ATOMS, RUN
 from restride.frontend.deferring.contents import (
@@ -36,7 +37,9 @@ from restride.frontend.numpy import effects
 
 _NOT_CARRIED = FRAGILE | UNKNOWN | CHUNKED
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_NO_VARIABLES = ((), ("__class__",))
 _DICT_KEYS: Any = type({}.keys())
+_IS_ONE_THING = libraries.ByType(lambda kind: IS_HOLDER[kind] or issubclass(kind, np.ndarray | MappingView))
 _DESCRIPTIONS = libraries.ByType(lambda kind: {})
 
 
@@ -58,21 +61,23 @@ class Holders(Flushing):
 
     def _judged(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
         """What a function of a self-contained module could reach, or 0 if it may run plain."""
-        carrier = libraries.carrier_of(function.__code__)
-        self.has_holders = True
-        if carrier is None:
-            return WORK if has_large(args) else self.contents.of((function, *args, *kwargs.values())) & NOT_PLAIN
-        given, found = libraries.arguments_of(function.__code__, args, kwargs), 0
+        code, contents, self.has_holders = function.__code__, self.contents, True
+        if code.co_qualname not in CARRIERS:
+            return WORK if has_large(args) else contents.of((function, *args, *kwargs.values())) & NOT_PLAIN
+        carrier, given = CARRIERS[code.co_qualname], libraries.arguments_of(code, args, kwargs)
         if not libraries.is_self_contained(module := function.__globals__.get("__name__")):
             return UNKNOWN
-        if function.__closure__:
-            found = self.contents.of(function.__closure__)
-        for name, value in given.items():
-            if type(value) not in ATOMS:
-                found |= (each := self.contents.of((value,)))
-                is_carried = name in carrier.several or (name in carrier.single and not python.is_collection(value))
-                found |= FRAGILE if each & PENDING and not is_carried else 0
-        other_kind = LABELLED if str(module).startswith("numpy") else MASKED
+        if carrier.sees_outlines and code.co_flags & CO_GENERATOR:  # it is judged when its items are taken
+            return 0
+        found = 0 if code.co_freevars in _NO_VARIABLES else contents.of(function.__closure__ or ())
+        for name in given:
+            if (kind := type(value := given[name])) in ATOMS:
+                continue
+            if name in carrier.several or (name in carrier.single and _IS_ONE_THING[kind]):
+                found |= (contents.outlines if carrier.sees_outlines else contents).of((value,))
+            else:
+                found |= (each := contents.of((value,))) | (FRAGILE if each & PENDING else 0)
+        other_kind = LABELLED if module == "numpy.ma.core" else MASKED
         refused = _NOT_CARRIED | other_kind | SINGLE * carrier.handles_arrays
         is_carried = not found & refused and (carrier.applies is None or carrier.applies(given))
         return 0 if is_carried else found & NOT_PLAIN
@@ -85,8 +90,9 @@ class Holders(Flushing):
 
     def _may_advance(self, iterator: Any) -> bool:
         """For one that is not watched, such as that over the variables of a dataset."""
-        if self.has_holders and type(iterator) is GeneratorType and libraries.carrier_of(iterator.gi_code):
-            return not self.contents.of([iterator]) & _NOT_CARRIED
+        if self.has_holders and type(iterator) is GeneratorType and iterator.gi_code.co_qualname in CARRIERS:
+            sees_outlines = CARRIERS[iterator.gi_code.co_qualname].sees_outlines
+            return not (self.contents.outlines if sees_outlines else self.contents).of([iterator]) & _NOT_CARRIED
         return self._is_out_of_reach(iterator)
 
     def _gives_only_keys(self, value: Any) -> bool:

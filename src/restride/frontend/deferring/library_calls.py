@@ -23,12 +23,15 @@ from restride.frontend.numpy.accelerators import accelerated
 _COMPUTING = frozenset(
     f"{kind}.{name}" for kind in ("DataArray", "Dataset") for name in ("compute", "persist", "to_zarr", "to_netcdf")
 )
+_COMPREHENSIONS = frozenset({"<listcomp>", "<dictcomp>", "<setcomp>"})
 _OF_MAPPINGS = frozenset({"keys", "values", "items", "update"})
 _TAKING_ITEMS = frozenset(map(id, (any, all, tuple, list)))
 
 
 class LibraryCalls(Builtins):
     def _library_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function.__name__ in _COMPREHENSIONS and twins.twin_of(function).code is not None:
+            return self._watched(function, args, kwargs)  # it has met work before, and to judge it costs as much
         found = WORK if function.__name__ in libraries.MAKERS else self._judged(function, args, kwargs)
         if not found:
             return function
