@@ -68,7 +68,7 @@ def test_a_file_is_read_at_computed_indices(selection, tmp_path):
     "source",
     [
         "c = np.nanmean(a.values * np.nan, 0); warnings.simplefilter('error'); return c",
-        "warnings.simplefilter('error')\nwith warnings.catch_warnings(action='ignore'): return b.values[:1].std(0, ddof=1)",
+        "warnings.simplefilter('error')\nwith warnings.catch_warnings(action='ignore'): return b.data.std(0, ddof=6)",
         "c = np.nanmean(a.values * np.nan, 0)\nwith warnings.catch_warnings(record=True, action='always') as heard:"
         " c.tolist()\nreturn len(heard)",
         "warnings.simplefilter('error'); return (b * np.nan).rolling(x=2).std(ddof=2), (b * np.nan).max('x')",
@@ -76,3 +76,8 @@ def test_a_file_is_read_at_computed_indices(selection, tmp_path):
 )
 def test_work_runs_under_the_callers_own_filters_of_warnings(source):
     _check(f"b = a * 2\n{source}")
+
+
+def test_a_question_about_sizes_does_not_run_a_generator_that_reads_values():
+    ask = pytest.importorskip("xarray.computation.apply_ufunc").unified_dim_sizes
+    _check("b = (a * 2).variable; return ask(map(operator.methodcaller('__getitem__', b[:, 0, 0] > 9), [b]))", ask=ask)

@@ -4,7 +4,7 @@ import enum
 import sys
 from typing import Any, NamedTuple
 
-from bytecode import Bytecode, Instr, Label
+from bytecode import Bytecode, CellVar, Instr, Label
 from bytecode.instr import TryBegin, TryEnd
 
 
@@ -21,7 +21,14 @@ class Slot(enum.Enum):
     METHOD_OF_LOCAL = enum.auto()
 
 
-Stack = tuple[Slot, ...]
+class InCell(NamedTuple):
+    """The value of a local variable that nested functions may share, or a method of that value."""
+
+    variable: Any
+    is_method: bool = False
+
+
+Stack = tuple[Slot | InCell, ...]
 
 NULL_COMES_FIRST = sys.version_info < (3, 13)
 
@@ -74,7 +81,7 @@ class Flow:
             at, stack = waiting.pop()
             known = self.stacks[at]
             if known is not None:
-                stack = tuple([old if old is new else Slot.VALUE for old, new in zip(known, stack, strict=True)])
+                stack = tuple([old if old == new else Slot.VALUE for old, new in zip(known, stack, strict=True)])
                 if stack == known:
                     continue
             self.stacks[at] = stack
@@ -114,7 +121,13 @@ def _steps_of(code: Bytecode) -> list[Step]:
     ]
 
 
-def _callable(slot: Slot) -> Stack:
+def _method_of(owner: Slot | InCell) -> Slot | InCell:
+    if isinstance(owner, InCell) and not owner.is_method:
+        return InCell(owner.variable, is_method=True)
+    return Slot.METHOD_OF_LOCAL if owner is Slot.LOCAL else Slot.VALUE
+
+
+def _callable(slot: Slot | InCell) -> Stack:
     return (Slot.NULL, slot) if NULL_COMES_FIRST else (slot, Slot.NULL)
 
 
@@ -124,6 +137,8 @@ def _after(instruction: Any, stack: Stack, *, jumps: bool) -> Stack:
     if "LOAD_FAST" in name:
         kept = stack[:-1] if name.startswith("STORE") else stack
         return kept + (Slot.LOCAL,) * name.count("LOAD_FAST")
+    if name == "LOAD_DEREF" and isinstance(argument, CellVar):
+        return (*stack, InCell(argument))
     if name == "PUSH_NULL":
         return (*stack, Slot.NULL)
     if name == "LOAD_GLOBAL" and argument[0]:
@@ -131,7 +146,7 @@ def _after(instruction: Any, stack: Stack, *, jumps: bool) -> Stack:
     if loads_method(instruction):
         if name == "LOAD_SUPER_ATTR":
             return stack[:-3] + _callable(Slot.VALUE)
-        return stack[:-1] + _callable(Slot.METHOD_OF_LOCAL if stack[-1] is Slot.LOCAL else Slot.VALUE)
+        return stack[:-1] + _callable(_method_of(stack[-1]))
     if name == "LOAD_SPECIAL":
         return (*stack[:-1], Slot.VALUE, Slot.SELF_OR_NULL)
     if name == "COPY":

@@ -16,7 +16,7 @@ from bytecode import BinaryOp, Bytecode, Compare, Instr, Label
 from bytecode.instr import UNSET, TryBegin, TryEnd
 
 from restride.frontend.capture import library_sites, sites
-from restride.frontend.capture.flow import NULL_COMES_FIRST, Flow, Handler, Slot, loads_method
+from restride.frontend.capture.flow import NULL_COMES_FIRST, Flow, Handler, InCell, Slot, Stack, loads_method
 
 _VERSION = sys.version_info[:2]
 _SUBSCRIPT = ("BINARY_SUBSCR",) if _VERSION < (3, 14) else ("BINARY_OP", BinaryOp["SUBSCR"])
@@ -200,15 +200,13 @@ class _Writer:
         elif name in ("BINARY_SLICE", "STORE_SLICE"):
             self._emit("BUILD_SLICE", 2)
             is_load = name == "BINARY_SLICE"
-            self._filter(
-                self._sites.GetItem() if is_load else self._sites.SetItem(is_local=stack[-3] is Slot.LOCAL), 3 - is_load
-            )
+            self._filter(self._sites.GetItem(), 2) if is_load else self._write_item_store(stack[-3])
             self._emit(*(_SUBSCRIPT if is_load else ("STORE_SUBSCR",)))
         else:
             self._write_site(at, name, argument, stack)
             self._copy(at, _WATCHED)
 
-    def _write_site(self, at: int, name: str, argument: Any, stack: tuple[Slot, ...]) -> None:
+    def _write_site(self, at: int, name: str, argument: Any, stack: Stack) -> None:
         if _is_test(name):
             if stack[-1] is not Slot.BOOL:
                 self._filter(self._sites.Test(), 1)
@@ -231,7 +229,7 @@ class _Writer:
         elif name in _UNARY:
             self._filter(sites.Unary(_UNARY[name]), 1)
         elif name == "STORE_SUBSCR":
-            self._filter(self._sites.SetItem(is_local=stack[-2] is Slot.LOCAL), 3)
+            self._write_item_store(stack[-2])
         elif name == "STORE_ATTR":
             self._filter(self._sites.SetAttribute(argument), 2)
         elif name == "STORE_GLOBAL":
@@ -260,6 +258,14 @@ class _Writer:
         else:
             self._tell(sites.Unknown())
 
+    def _write_item_store(self, owner: Slot | InCell) -> None:
+        if isinstance(owner, InCell) and self._sites is sites:
+            self._emit(_LOAD_CELL, owner.variable)
+            self._ask(sites.SetItemInCell(), 4)
+            self._emit("UNPACK_SEQUENCE", 3)
+        else:
+            self._filter(self._sites.SetItem(is_local=owner is Slot.LOCAL), 3)
+
     def _load_attribute(self, instruction: Any) -> None:
         """A method is loaded as an attribute, so that each call has its whole callable in one place."""
         if not loads_method(instruction):
@@ -284,7 +290,7 @@ class _Writer:
         else:
             self._emit(_JUMP_IF_TRUE, self._labels[at, at])
 
-    def _write_call(self, at: int, stack: tuple[Slot, ...]) -> None:
+    def _write_call(self, at: int, stack: Stack) -> None:
         first = self._steps[at].instruction
         has_names_on_top = first.name == "CALL_KW"
         names = (
@@ -298,11 +304,16 @@ class _Writer:
             return
         for copied, depth in enumerate(depths):
             self._emit("COPY", depth + copied)
-        self._emit("BUILD_TUPLE", len(depths))
-        self._ask(self._sites.Call(names, is_of_local=stack[-depths[0]] is Slot.METHOD_OF_LOCAL), 1)
+        callee = stack[-depths[0]]
+        if isinstance(callee, InCell) and callee.is_method and not names and self._sites is sites:
+            self._emit(_LOAD_CELL, callee.variable)
+            self._ask(sites.CallInCell(), len(depths) + 1)
+        else:
+            self._emit("BUILD_TUPLE", len(depths))
+            self._ask(self._sites.Call(names, is_of_local=callee is Slot.METHOD_OF_LOCAL), 1)
         self._replace(depths[0])
 
-    def _write_unpacked_call(self, stack: tuple[Slot, ...], args_depth: int) -> None:
+    def _write_unpacked_call(self, stack: Stack, args_depth: int) -> None:
         depths = [depth for depth in range(args_depth + 2, 0, -1) if stack[-depth] is not Slot.NULL]
         self._ask_about(self._sites.CallUnpacked(), *depths)
         self._emit("UNPACK_SEQUENCE", 2)

@@ -7,6 +7,7 @@ work already, the instruction gets a `Ready` instead, which answers any operator
 
 from __future__ import annotations
 
+import gc
 import operator
 import sys
 from abc import ABC, abstractmethod
@@ -139,6 +140,12 @@ def _references_to_owner(method: Any) -> int:
     return sys.getrefcount(method.__self__)
 
 
+def _is_unshared(operands: tuple[Any, ...], value: Any) -> bool:
+    """Whether the last operand is a cell that holds the value, and that no closure has yet."""
+    is_alone = _references(operands, -1) == _HELD_BY_OPERANDS + 1
+    return is_alone and any(held is value for held in gc.get_referents(operands[-1]))
+
+
 _HELD_BY_OPERANDS = _references(([],), 0)
 _HELD_BY_METHOD = _references_to_owner([].append)
 
@@ -187,6 +194,15 @@ class SetItem:
     def __getitem__(self, operands: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         is_private = self._is_local and _references(operands, 1) == _HELD_BY_OPERANDS + 1
         value, owner, key = operands
+        return (key, owner, value) if _capture().set_item(owner, key, value, is_private) is RUN else (0, {}, None)
+
+
+class SetItemInCell:
+    """`SetItem` for the value of a variable that closures may share. The cell comes last."""
+
+    def __getitem__(self, operands: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any]:
+        is_private = _references(operands, 1) == _HELD_BY_OPERANDS + 1 and _is_unshared(operands, operands[1])
+        value, owner, key, _ = operands
         return (key, owner, value) if _capture().set_item(owner, key, value, is_private) is RUN else (0, {}, None)
 
 
@@ -243,6 +259,19 @@ class Call:
         if not names:
             return _capture().call(function, operands[1:], {}, is_private)
         return _capture().call(function, operands[1 : -len(names)], dict(zip(names, operands[-len(names) :])))
+
+
+class CallInCell:
+    """`Call` with no keywords, for a method of the value of a variable that closures may share. The cell comes last."""
+
+    def __getitem__(self, operands: tuple[Any, ...]) -> Any:
+        function = operands[0]
+        is_private = (
+            type(function) is type(len)
+            and _references_to_owner(function) == _HELD_BY_METHOD + 1
+            and _is_unshared(operands, function.__self__)
+        )
+        return _capture().call(function, operands[1:-1], {}, is_private)
 
 
 class CallUnpacked:
