@@ -81,3 +81,10 @@ def test_work_runs_under_the_callers_own_filters_of_warnings(source):
 def test_a_question_about_sizes_does_not_run_a_generator_that_reads_values():
     ask = pytest.importorskip("xarray.computation.apply_ufunc").unified_dim_sizes
     _check("b = (a * 2).variable; return ask(map(operator.methodcaller('__getitem__', b[:, 0, 0] > 9), [b]))", ask=ask)
+
+
+def test_a_dask_array_with_nothing_to_fuse_stays_the_same_object():
+    pytest.importorskip("dask")
+    kept = _field().chunk(2)
+    data = kept.data
+    assert rs.fuse(lambda a: (kept, a * 2))(_field().chunk(2))[0].data is data

@@ -128,7 +128,8 @@ def fuse_chains(result: Any, arguments: Iterable[Any], is_forced: bool) -> None:
     for variable in variables:
         old = variable._data
         part = HighLevelGraph(layers, needs).cull_layers([old.name])
-        variable._data = dask.array.Array(part, old.name, old.chunks, meta=old._meta)
+        if not kept.issuperset(part.layers):
+            variable._data = dask.array.Array(part, old.name, old.chunks, meta=old._meta)
 
 
 def _without(graph: Any, names: set[str]) -> Any:
