@@ -78,9 +78,9 @@ def test_work_runs_under_the_callers_own_filters_of_warnings(source):
     _check(f"b = a * 2\n{source}")
 
 
-def test_a_question_about_sizes_does_not_run_a_generator_that_reads_values():
+def test_a_question_about_sizes_does_not_run_an_iterator_that_reads_values():
     ask = pytest.importorskip("xarray.computation.apply_ufunc").unified_dim_sizes
-    _check("b = (a * 2).variable; return ask(map(operator.methodcaller('__getitem__', b[:, 0, 0] > 9), [b]))", ask=ask)
+    _check("return ask(map(drop, [a[0] * np.nan]))", ask=ask, drop=operator.methodcaller("dropna", "x"))
 
 
 def test_a_dask_array_with_nothing_to_fuse_stays_the_same_object():

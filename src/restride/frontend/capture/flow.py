@@ -4,8 +4,8 @@ import enum
 import sys
 from typing import Any, NamedTuple
 
-from bytecode import Bytecode, CellVar, Instr, Label
-from bytecode.instr import TryBegin, TryEnd
+from bytecode import Bytecode, Instr, Label
+from bytecode.instr import CellVar, TryBegin, TryEnd
 
 
 class Slot(enum.Enum):

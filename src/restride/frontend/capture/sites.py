@@ -13,7 +13,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 from restride.frontend.capture import twins
@@ -267,7 +267,7 @@ class CallInCell:
     def __getitem__(self, operands: tuple[Any, ...]) -> Any:
         function = operands[0]
         is_private = (
-            type(function) is type(len)
+            type(function) is BuiltinFunctionType
             and _references_to_owner(function) == _HELD_BY_METHOD + 1
             and _is_unshared(operands, function.__self__)
         )

@@ -235,7 +235,7 @@ class Contents:
 
     def _lazy(self, wrapper: Any, depth: int) -> int:
         """One of xarray's wrappers, around an array in memory or in a file. It may keep indices to apply later."""
-        inner, keys = wrapper, []
+        inner, keys = wrapper, list[Any]()
         while type(inner).__module__.startswith(("xarray.core.indexing", "xarray.coding")) and hasattr(inner, "array"):
             keys += getattr(getattr(inner, "key", None), "tuple", ())
             inner = inner.array
