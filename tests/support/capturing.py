@@ -44,8 +44,9 @@ def captured(way):
             patch.setattr(repeats, "_repeats", _tiny_repeats)
             patch.setattr(placing, "_COPIED_UP_TO_BYTES", 16)
             for name, module in [*sys.modules.items()]:
-                if name.startswith("restride.frontend") and "LARGE" in vars(module):
-                    patch.setattr(module, "LARGE", 4)
+                if name.startswith("restride.frontend"):
+                    for limit in vars(module).keys() & {"LARGE", "LARGE_IF_SPARSE"}:
+                        patch.setattr(module, limit, 4)
         yield
 
 
