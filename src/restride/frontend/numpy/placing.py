@@ -39,7 +39,10 @@ def root_of(array: Any) -> Any:
 
 
 def is_thin(view: Any) -> bool:
-    return type(view) is _ndarray and view.base is not None and view.size * THIN <= root_of(view).size
+    """Whether it is a small part of its array. A broadcast is not, since a copy would order its axes anew."""
+    if type(view) is not _ndarray or view.base is None or not 0 < view.size * THIN <= root_of(view).size:
+        return False
+    return all(stride or extent == 1 for extent, stride in zip(view.shape, view.strides))
 
 
 def layout_of(array: Any) -> Layout:
