@@ -86,6 +86,7 @@ class Log:
     def flush(self, *, only_plans: bool = False) -> None:
         """Fill the results that are alive, and make the writes."""
         if not self.memories:
+            self.tape = None  # it knows the library's modes, which may change next
             return
         batch = Batch(self.flat, self.memories, self.constants, self.blanks)
         batch.tape = self.tape

@@ -19,6 +19,7 @@ from restride.frontend.torch.lines import recordings
 from restride.frontend.torch.recording import Recording
 from restride.frontend.torch.values import LateStorage, Value
 
+_C = torch._C
 NOT_KNOWN: Any = object()
 LARGE_TENSOR = 2 * LARGE  # PyTorch's kernels use several threads
 USUAL = frozenset({torch.Tensor, torch.nn.Parameter})
@@ -28,6 +29,8 @@ def again(function: Function, kwargs: dict[str, Any], given: Arguments, log: Log
     """The call's result, `RUN` if its tensors are small and none is in the log, or `NOT_KNOWN`."""
     tape, tensors = log.tape, given.tensors
     if tape is None:
+        if _C._is_torch_function_mode_enabled() or _C._is_tracing():  # it would see the questions below
+            return NOT_KNOWN
         is_small = not log.memories and all(
             type(x) in USUAL and not x.is_nested and x.numel() < LARGE_TENSOR for x in tensors
         )
