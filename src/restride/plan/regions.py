@@ -117,8 +117,9 @@ def strides_for(shape: Sequence[int], region: Region, reads: Sequence[Read], ite
     order = sorted(long, key=lambda axis: -pitches[axis]) if rows and all(pitches[axis] for axis in long) else long
     if order == long or not _all_exact(shape, reads):
         return dense_strides(extents, itemsize)
+    order = [axis for axis in range(len(extents)) if axis not in long] + order  # in a recipe they may be longer
     strides = dict(zip(order, dense_strides([extents[axis] for axis in order], itemsize)))
-    return tuple([strides.get(axis, 0) for axis in range(len(extents))])
+    return tuple([strides[axis] for axis in range(len(extents))])
 
 
 def point_into(piece: Piece, slot: int, shape: Sequence[int], region: Region, strides: Sequence[int]) -> None:
