@@ -11,10 +11,11 @@ from restride._support.dtypes import Array
 from restride._support.layout import dense_strides
 from restride.plan.boxes import canonical
 from restride.plan.buffers import Buffers, dense
-from restride.plan.model import Access, Box, Stage, Step, WriteStage, written_buffers
+from restride.plan.model import Access, Box, Role, Stage, Step, WriteStage, written_buffers
 
 _MOST_COMPARISONS = 20_000  # of a write with a read; beyond that, all are taken to collide
 _MOST_WORK = 10_000  # for NumPy's exact test of one pair
+_BORDER_SHARE = 64  # so small a part of a source, like a boundary row, counts as no pass
 _REASON = "what is written to out= is stored first, because it would overwrite elements that are still to be read"
 
 
@@ -139,7 +140,9 @@ class Aliasing:
         """A stage that packs the boxes' values into a new buffer, and one that copies them from there to the output."""
         dtype = boxes[0].dtype
         count = sum(math.prod(box.extents) * box.lanes for box in boxes)
-        temporary = self._buffers.add(dense("temporary", (count,), dtype)._replace(reason=_REASON))
+        largest = max(self._buffers[source].nbytes for source, _ in self.sources_in(output))
+        role: Role = "small" if count * dtype.itemsize * _BORDER_SHARE <= largest else "temporary"
+        temporary = self._buffers.add(dense(role, (count,), dtype)._replace(reason=_REASON))
         aside, back, offset = [], [], 0
         for box in boxes:
             extents = (*box.extents, box.lanes)

@@ -1,5 +1,6 @@
 """Values that are used more than once: finding equal reductions, and choosing between storing and recomputing."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -166,8 +167,17 @@ def is_worth_strips(node: Node, cost: int, pieces: Sequence[Piece], buffers: Seq
     moving = sum(sizes.values())
     if 2 * moving < 3 * max(sizes.values()):
         return False
-    needed = math.prod(map(length_of, regions.hull(shape_of(node), [(p, s) for p in pieces for s in p.reads_of(node)])))
+    hull = regions.hull(shape_of(node), [(piece, slot) for piece in pieces for slot in piece.reads_of(node)])
+    if isinstance(node, Concat) and _is_in_one_operand(node, hull[node.axis]):
+        return False
+    needed = math.prod(map(length_of, hull))
     return (moving - needed) * cost >= _WORTH_A_STRIP * needed * 0.9
+
+
+def _is_in_one_operand(node: Concat, part: range) -> bool:
+    """To store that part of a join would only copy the operand."""
+    edges = itertools.accumulate([shape_of(operand)[node.axis] for operand in node.operands])
+    return not any(part.start < edge < part.stop for edge in edges)
 
 
 def _moving_size(piece: Piece, row: Sequence[int]) -> int:

@@ -40,11 +40,15 @@ class Grid:
         return [member.spans[name].axis for name in self.names]
 
     def owned(self, member: Member, index: Index) -> Rectangle:
-        """A result that is shorter than the grid lies in its middle, so this may pass its ends."""
+        """A result that is shorter than the grid lies in its middle, so this may pass its ends.
+
+        An axis of one cell belongs to the first strip, which is a run of its own anyway.
+        """
         found = []
         for name, size, length, number in zip(self.names, self.sizes, self._lengths, index):
             axis, scale, _, _ = member.spans[name]
-            start = number * size * scale - (length * scale - member.buffer.shape[axis]) // 2
+            extent = member.buffer.shape[axis]
+            start = number * size * scale - ((length * scale - extent) // 2 if extent > 1 else 0)
             found.append((start, start + size * scale))
         return tuple(found)
 

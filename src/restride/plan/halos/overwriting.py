@@ -7,7 +7,7 @@ a small buffer until the whole group has run.
 import math
 from collections.abc import Iterator, Sequence
 
-from restride._support.layout import dense_strides
+from restride._support.layout import ceil_div, dense_strides
 from restride.plan.aliasing import Aliasing
 from restride.plan.boxes import canonical, section
 from restride.plan.buffers import Buffers, dense
@@ -19,6 +19,7 @@ from restride.plan.model import (
     Buffer,
     GroupStage,
     ReduceStage,
+    Role,
     Stage,
     Step,
     StripRun,
@@ -55,7 +56,7 @@ def group_stages(
         widths = None if aliasing.collides(member.stages[0], later) else rim.widths(runs, aliasing)
         if widths is None or any(map(any, widths)):
             runs = [(index, rim.set_aside(index, run, widths)) for index, run in runs]
-            last += rim.copied_back()
+            last += rim.copied_back(max(each.buffer.nbytes for each in members))
     work = sum([_work(box) for _, run in runs for stage in run.stages for box in stage.boxes])
     expected = sum([_work(box) for member in ordered for stage in member.stages for box in stage.boxes])
     is_all_rim = len(members) == 1 and any(buffer.role == "temporary" for buffer in buffers[known:])
@@ -159,6 +160,11 @@ def _like(member: Member, stages: Sequence[WriteStage | ReduceStage], buffers: B
     return other
 
 
+def _cells_between(ends: tuple[int, int], origin: int, step: int) -> tuple[int, int]:
+    """The first and the last cell of an output between two cells of its source, of which it has one in each `step`."""
+    return ceil_div(ends[0] - origin, step), (ends[1] - origin) // step
+
+
 class _Rim:
     """That of one output, which `member` writes."""
 
@@ -177,7 +183,7 @@ class _Rim:
             own = place_of(Access(source, -offset, output.strides), output.shape, buffer)
             if own is None or own.tangled or buffer.dtype.itemsize != output.dtype.itemsize:
                 return None
-            if any(own.steps[axis] != 1 or own.loops_on(own.axes[axis]) != [axis] for axis in self._axes):
+            if any(own.steps[axis] < 1 or own.loops_on(own.axes[axis]) != [axis] for axis in self._axes):
                 return None
             for index, run in runs:
                 boxes = [box for stage in run.stages for box in stage.boxes]
@@ -203,12 +209,13 @@ class _Rim:
                 return
         for loop, (axis, (start, stop), width) in enumerate(zip(self._axes, owned, widths)):
             along, origin = own.axes[axis], own.corner[own.axes[axis]]
-            low, high = (cell - origin for cell in read.reach(along, extents))
+            step = own.steps[axis]
+            low, high = _cells_between(read.reach(along, extents), origin, step)
             from_ends = min(high + 1, shape[axis]), shape[axis] - max(low, 0)
             wanted = [from_ends[0], 0] if from_ends[0] < from_ends[1] else [0, from_ends[1]]
             moves = [read.steps[at] * (read.axes[at] == along) for at in range(rank)]
-            if moves == [(stop - start) * (at == loop and extents[at] > 1) for at in range(rank)]:
-                low, high = (cell - origin for cell in read.reach(along, (1,) * rank + extents[rank:]))
+            if moves == [step * (stop - start) * (at == loop and extents[at] > 1) for at in range(rank)]:
+                low, high = _cells_between(read.reach(along, (1,) * rank + extents[rank:]), origin, step)
                 wanted = min([max(high + 1 - stop, 0), max(start - low, 0)], wanted, key=sum)
             width[:] = map(max, width, wanted)
 
@@ -255,14 +262,12 @@ class _Rim:
         self._bytes += box.bytes_written
         return box._replace(dest=packed._replace(strides=packed.strides[:-1]))
 
-    def copied_back(self) -> list[Stage]:
+    def copied_back(self, pass_bytes: int) -> list[Stage]:
+        """Rims of more than half of `pass_bytes` count as a pass."""
         if self._aside is None:
             return []
         output = self._member.buffer
-        aside = dense(
-            "temporary" if 2 * self._bytes > output.nbytes else "small",
-            (self._bytes // output.dtype.itemsize,),
-            output.dtype,
-        )
+        role: Role = "temporary" if 2 * self._bytes > pass_bytes else "small"
+        aside = dense(role, (self._bytes // output.dtype.itemsize,), output.dtype)
         self._buffers[self._aside] = aside._replace(reason=_REASON)
         return [WriteStage(self._output, tuple(self._back), partial=True)]
