@@ -25,10 +25,10 @@ class Turns:
         self._seen = log.total
         return self._idle
 
-    def is_time_to_cut(self, log: Log, left: int | None) -> bool:
-        """`left` is the number of turns to come, where that is known."""
-        if left is not None and left >= self._left:  # the loop is entered anew
-            self._first, self._flat, self._start, self._trips = log.total, log.flat, len(log.flat), left
+    def is_time_to_cut(self, log: Log, left: int | None, is_first: bool = False) -> bool:
+        """`left` is the number of turns to come, where that is known. That also tells when the loop is entered anew."""
+        if is_first or (left is not None and left >= self._left):
+            self._first, self._flat, self._start, self._trips = log.total, log.flat, len(log.flat), left or 0
         self._left, lines = -1 if left is None else left, log.total - self._first
         if self._idle or not lines:
             return False
