@@ -38,8 +38,11 @@ class Watched:
 
 
 class Loops(Instructions):
+    _entered = 0
+    """The identity of what a loop is about to iterate. An iterator is then known at its first turn."""
+
     def iterate(self, value: Any) -> Any:
-        kind = type(value)
+        kind, self._entered = type(value), id(value)
         if (
             kind in python.ITERATED_FREELY
             or kind in (Watched, np.ndindex)
@@ -86,14 +89,14 @@ class Loops(Instructions):
         return self.account.is_losing(self.log.work)
 
     def turn(self, loop: Loop, iterator: Any) -> bool:
-        log = self.log
+        log, is_first, self._entered = self.log, id(iterator) == self._entered, 0
         turns = self._loops.get(loop) or self._loops.setdefault(loop, Turns(log))
         idle_turns = turns.count_idle(log)
         if self._is_fruitless(idle_turns) if idle_turns else self._is_losing():
             self.expose()
             return True
         may_cut = not loop.is_in_library or log.count >= _LINES_IN_LIBRARY
-        if may_cut and turns.is_time_to_cut(log, python.items_left(iterator)):
+        if may_cut and turns.is_time_to_cut(log, python.items_left(iterator), is_first):
             log.flush()
         if iterator is not None and type(iterator) not in python.ITERATED_FREELY:
             self._before_next(iterator)

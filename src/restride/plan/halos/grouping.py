@@ -9,6 +9,7 @@ from restride.plan.aliasing import Aliasing
 from restride.plan.boxes import main_read
 from restride.plan.buffers import Buffers
 from restride.plan.halos import sizing
+from restride.plan.halos.borders import axes_along, find_borders, missing_span
 from restride.plan.halos.machines import Machine
 from restride.plan.halos.overwriting import group_stages
 from restride.plan.halos.places import Member, PlacedBox, Span, place_of, placed
@@ -34,7 +35,8 @@ def with_halo_groups(stages: Sequence[Stage], buffers: Buffers, aliasing: Aliasi
     later: list[Stage] = []
     last: list[Stage] = []
     while units.left:
-        lead = min(units.ready(), key=lambda unit: (aliasing.outputs.isdisjoint(units.written(unit)), units.size(unit)))
+        ready = [unit for unit in units.ready() if not units.is_border(unit)] or units.ready()
+        lead = min(ready, key=lambda unit: (aliasing.outputs.isdisjoint(units.written(unit)), units.size(unit)))
         group = _Group(units, buffers, aliasing, machine)
         group.grow(lead)
         own = [stage for unit in sorted(group.members) for stage in units.stages[unit]]
@@ -73,11 +75,27 @@ def _suits_a_kernel(stage: Stage) -> bool:
     return not any(box.tables for box in stage.boxes) and (not steps or steps[0] <= max(min(steps), _FAR_STEP))
 
 
+def _alike_span(member: Member, axes: Sequence[int], extent: int) -> Span | None:
+    """On the first of these axes that has about this extent."""
+    for axis in axes:
+        gap = member.buffer.shape[axis] - extent
+        if abs(gap) <= max(extent // _MOST_UNLIKE, min(extent // 4, 8)):
+            return Span(axis, 1, gap // 2, gap // 2)
+    return None
+
+
+def _long_loops(member: Member, box: PlacedBox, name: int) -> list[int]:
+    """Those on which one of a member's boxes covers most of one of the group's axes."""
+    axis = member.spans[name].axis
+    return [loop for loop in box.dest.loops_on(axis) if 2 * box.box.extents[loop] >= member.buffer.shape[axis]]
+
+
 class _Units:
     """The stages, numbered so that those which write the same buffer are one unit. `left` have no place yet."""
 
     def __init__(self, stages: Sequence[Stage], buffers: Buffers, machine: Machine) -> None:
         self._buffers, self._machine = buffers, machine
+        self._borders = find_borders(stages, buffers) if machine.kernel is None else set()
         self.stages = [[*same] for _, same in itertools.groupby(stages, lambda stage: stage.buffer)]
         self.left = set(range(len(self.stages)))
         self.inputs = [{read.buffer for s in same for box in s.boxes for read in box.inputs} for same in self.stages]
@@ -98,6 +116,12 @@ class _Units:
 
     def size(self, unit: int) -> int:
         return self._buffers[self.written(unit)[0]].nbytes
+
+    def is_border(self, unit: int) -> bool:
+        return self.written(unit)[0] in self._borders
+
+    def reads_only_sources(self, unit: int) -> bool:
+        return not any(unit in readers for readers in self.readers.values())
 
     def ready(self) -> list[int]:
         """Those that could run last, from the latest."""
@@ -174,10 +198,18 @@ class _Group:
         ) < _MOST_MEMBERS:
             background.checkpoint()
             untried.remove(unit)
-            if (other := units.member(unit)) is not None:
-                is_read = not units.readers[unit].isdisjoint(units.left)
-                if spans := self._needed_spans(other) if is_read else self._own_spans(other, member):
-                    self._join(unit, other, spans)
+            if (other := units.member(unit)) is not None and (spans := self._spans(unit, other, lead)):
+                self._join(unit, other, spans)
+
+    def _spans(self, unit: int, member: Member, lead: int) -> dict[int, Span]:
+        """Empty if it is not to join. A border that reads only sources is as well off before the group."""
+        units = self._units
+        is_read = not units.readers[unit].isdisjoint(units.left)
+        if not units.is_border(unit) or units.is_border(lead):
+            return self._needed_spans(member) if is_read else self._own_spans(member, self.members[lead])
+        if units.reads_only_sources(unit) or any(box.places[0] is None for box in member.every_box):
+            return {}
+        return self._needed_border_spans(member) if is_read else self._own_border_spans(member, self.members[lead])
 
     def _is_within_reach(self, unit: int) -> bool:
         """Whether all of its readers are in the group, or it has none and shares a large buffer with the group."""
@@ -194,7 +226,9 @@ class _Group:
         load = self._load(members)
         found = sizing.best_sizing(self._axes(members, strides), load, self._machine)
         if self.members:
-            saved = load.passed - self._load(self.members).passed + self._shared_bytes(unit)
+            # However many members share their read of it, a temporary that stays in the strip saves its store.
+            least = units.size(unit) // 2 if not member.is_needed_later else 0
+            saved = max(load.passed - self._load(self.members).passed, least) + self._shared_bytes(unit)
             before = self.sizing.cost if self.sizing else 0.0
             allowed = sizing.pass_work(saved, units.plan_bytes) + load.work // 32
             if found is None or found.cost - before > allowed or not self._fits_a_kernel(members):
@@ -231,12 +265,25 @@ class _Group:
         """For a member that the group does not read: its axes that are about as long as the lead's, in order."""
         spans, axes = {}, member.cuttable
         for name, extent in self.extents.items():
-            gaps = {axis: member.buffer.shape[axis] - extent for axis in axes}
-            alike = [axis for axis in axes if abs(gaps[axis]) <= max(extent // _MOST_UNLIKE, min(extent // 4, 8))]
-            if alike:
-                spans[name] = Span(alike[0], 1, gaps[alike[0]] // 2, gaps[alike[0]] // 2)
-                axes = axes[axes.index(alike[0]) + 1 :]
+            if span := _alike_span(member, axes, extent):
+                spans[name], axes = span, axes[axes.index(span.axis) + 1 :]
         return spans if member.work <= _MOST_UNLIKE**2 * lead.work else {}
+
+    def _own_border_spans(self, border: Member, lead: Member) -> dict[int, Span]:
+        spans: dict[int, Span] = {}
+        for name, extent in self.extents.items():
+            taken = {span.axis for span in spans.values()}
+            axes = [axis for axis in axes_along(border, lead.buffer, name, self._buffers) if axis not in taken]
+            spans[name] = _alike_span(border, axes, extent) or missing_span(border)
+        return spans
+
+    def _needed_border_spans(self, border: Member) -> dict[int, Span]:
+        """It may lack only those axes along which few strips read it."""
+        spans, reads = self._needed_spans(border), self._reads[border.written[0]]
+        if any(box.places[position] is None for _, box, position in reads):
+            return {}
+        thin = [name for name in self.extents if not any(_long_loops(reader, box, name) for reader, box, _ in reads)]
+        return {name: spans.get(name) or missing_span(border) for name in self.extents if name in spans or name in thin}
 
     def _needed_spans(self, member: Member) -> dict[int, Span]:
         reads = self._reads[member.written[0]]
@@ -254,9 +301,9 @@ class _Group:
             own, place = reader.spans[name], box.places[position]
             assert place is not None
             tangled |= place.tangled
-            for loop in box.dest.loops_on(own.axis):
+            for loop in _long_loops(reader, box, name):
                 extents, step = box.box.extents, place.steps[loop]
-                if 2 * extents[loop] >= reader.buffer.shape[own.axis] and step > 0:
+                if step > 0:
                     low, high = place.reach(place.axes[loop], (*extents[:loop], 1, *extents[loop + 1 :]))
                     low, high = low + step * own.low, high + step * (own.high - 1) + 1
                     shift = step * box.dest.corner[own.axis]
@@ -299,7 +346,7 @@ class _Group:
     def _load(self, members: dict[int, Member]) -> Load:
         """A buffer is held from its first use to its last."""
         uses: defaultdict[int, list[int]] = defaultdict(list)
-        for unit in sorted(members):
+        for unit in [unit for unit in sorted(members) if not self._units.is_border(unit)]:
             for buffer in self._units.inputs[unit].union(members[unit].written):
                 uses[buffer].append(unit)
         changes: Counter[int] = Counter()
@@ -310,9 +357,13 @@ class _Group:
                 changes[units[0]] += size
                 changes[units[-1] + 1] -= size
                 passed += size if buffer in members[units[0]].written else size * (len(units) - 1) // 2
+        overwriting = [unit for unit in members if any(self._collides(unit, other) for other in members)]
+        for unit in overwriting:  # one that reads a source waits in the strip, until that has been read
+            size = members[unit].buffer.nbytes * (not self._aliasing.sources.isdisjoint(self._units.inputs[unit]))
+            changes[unit] += size
+            passed += size
         peak = max(itertools.accumulate([changes[unit] for unit in sorted(changes)]), default=0)
         streamed = max([member.buffer.nbytes for member in members.values()])
         boxes = sum([len(member.stages) for member in members.values()])
-        overwriting = [unit for unit in members if any(self._collides(unit, other) for other in members)]
         rims = sizing.pass_work(sum([members[unit].buffer.nbytes for unit in overwriting]), self._units.plan_bytes)
         return Load(sum([member.work for member in members.values()]), peak, streamed, passed, boxes, rims)

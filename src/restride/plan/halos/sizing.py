@@ -14,6 +14,7 @@ _FAR_WORK = 2  # for each byte of a temporary that passes through the last level
 _IN_CACHE_UP_TO = 24 << 20
 _PASS_WORK_IN_CACHE, _PASS_WORK = 8, 24  # for each byte of a temporary that is stored whole
 _STRIPS_PER_WORKER = 6
+_SOURCE_HALO = 2  # cells; the first stage's reads widen a rim, and are in no member's halo
 _ALIGNMENT = 8  # cells, so that the strips of a row are made of whole vectors
 
 
@@ -70,7 +71,8 @@ def best_sizing(axes: dict[int, Axis], load: Load, machine: Machine) -> Sizing |
         slowness = 1 + idle + _starts(axes, sizes, machine) + machine.overhead
         cost = load.work * (repetition * slowness - 1) + strips * load.boxes * machine.call_work
         cost += load.passed * repetition * _FAR_WORK * (1 - min(machine.near_bytes / held, 1.0)) if held else 0
-        cost += load.rims * (1 - math.prod([max(1 - axes[at].widest_halo / size, 0) for at, size in sizes.items()]))
+        inside = math.prod([max(1 - (axes[at].widest_halo + _SOURCE_HALO) / size, 0) for at, size in sizes.items()])
+        cost += load.rims * (1 - inside)
         fits = load.held * share <= machine.most_bytes and repetition <= machine.most_repetition
         if fits and (best is None or cost < best.cost):
             best = Sizing(sizes, cost)
