@@ -97,12 +97,16 @@ class Pace:
                 loss = seconds * (1 - ratio)
             is_time = rates.calls in _FIRST_CHECKS or not rates.calls % _CALLS_BETWEEN_CHECKS
             checks = 2 * (is_time and not is_great)
+        self.note_loss(seconds, loss, is_trial=has_lines, checks=checks)
+
+    def note_loss(self, seconds: float, loss: float, *, is_trial: bool, checks: int = 0) -> None:
+        """A call `is_trial` if it has put work off. It asks for so many plain calls as `checks`."""
         owed = loss / _CAPTURING_SHARE - (seconds if loss > 0 else 0.0)
         self.debt = max(self.debt + owed, -min(_MOST_CREDIT, seconds) / _CAPTURING_SHARE)
         self.earn(max(-loss, 0.0) / 2)
         self._streak += 1
         # A lone captured call finds its code out of cache, so trials follow one another.
-        if checks or (self.debt > 0 and (self._streak >= _SAMPLES or not has_lines or loss > _LOSS_OF_ONE_CALL)):
+        if checks or (self.debt > 0 and (self._streak >= _SAMPLES or not is_trial or loss > _LOSS_OF_ONE_CALL)):
             self.plain_calls_due, self._streak = max(checks, 1), 0
 
     def _rates_for(self, args: Sequence[Any]) -> tuple[_Rates, int]:
@@ -113,12 +117,14 @@ class Pace:
 class Account:
     """One captured call. `loss` is what it has taken beyond the plain call's time, and is negative for a saving."""
 
-    __slots__ = ("_counted", "_start", "is_cut_short", "is_settled", "loss", "pace", "saved_later")
+    __slots__ = ("_counted", "_start", "is_cut_short", "is_measured", "is_settled", "loss", "pace", "saved_later")
 
     def __init__(self, pace: Pace) -> None:
         self.pace, self.loss, self.is_settled = pace, 0.0, True
         self.is_cut_short = False
         """Whether code that could not be rewritten yet has ended a log, whose programs will then not last."""
+        self.is_measured = False
+        """Whether `loss` comes from timing its parts both ways. Whole calls with random steps cannot be compared."""
         self.saved_later = 0.0
         """What its kernels are expected to save in a backward pass."""
         self._start = self._counted = clock()
@@ -157,6 +163,9 @@ class Account:
 
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
         seconds = self._earn() - self._start
+        if self.is_measured and not has_lines:
+            self.pace.note_loss(seconds, self.loss, is_trial=True)
+            return
         saved = min(self.saved_later, _MOST_SAVED_LATER * seconds)
         self.pace.note_captured_call(
             seconds - saved, self.loss - saved, args, has_lines=has_lines, is_settled=self.is_settled

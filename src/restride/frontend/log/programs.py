@@ -306,27 +306,39 @@ class Run:
         if not (account.has_funds or is_huge or (is_promising and account.has_credit)):
             return
 
+        def compile_and_forgive() -> None:
+            work()
+            if timing is program and program.kernel is not None:  # what was lost without it says nothing now
+                funds.debt, funds.plain_calls_due = min(funds.debt, 0.0), 0
+
         # PyTorch's threads wait for each other, so one that must share its core holds up all.
         is_in_the_way = self._batch.tape is not None
-        spent = time.thread_time if is_in_the_way else held_seconds
-
-        def paid_for() -> None:
-            start = spent()
-            try:
-                work()
-            finally:
-                funds.funds -= spent() - start
-                if timing is program and program.kernel is not None:  # what was lost without it says nothing now
-                    funds.debt, funds.plain_calls_due = min(funds.debt, 0.0), 0
-
-        if not warmup.is_compiler_ready():  # by itself, since a task that has taken long is slowed down
-            Task(warmup.can_compile)
-        timing.task = Task(paid_for, funds.can_afford)
+        timing.task = paid_task(compile_and_forgive, account, is_in_the_way=is_in_the_way)
         rate = _SECONDS_PER_BYTE if program.family.plain == math.inf else program.family.plain
-        start = pace.clock()
         wait = _LONGEST_WAIT if is_in_the_way else min(_RUNS_WORTH_WAITING * program.work * rate, _LONGEST_WAIT)
-        timing.task.wait(program.work * rate if is_huge else wait)
-        account.leave_out(pace.clock() - start)
+        wait_for(timing.task, account, program.work * rate if is_huge else wait)
+
+
+def paid_task(work: Callable[[], object], account: Account, *, is_in_the_way: bool) -> Task:
+    """A compile in the background. Funds pay for its whole time if it `is_in_the_way`, or else while it has the GIL."""
+    spent, funds = time.thread_time if is_in_the_way else held_seconds, account.pace
+
+    def paid_for() -> None:
+        start = spent()
+        try:
+            work()
+        finally:
+            funds.funds -= spent() - start
+
+    if not warmup.is_compiler_ready():  # by itself, since a task that has taken long is slowed down
+        Task(warmup.can_compile)
+    return Task(paid_for, funds.can_afford)
+
+
+def wait_for(task: Task, account: Account, seconds: float = _LONGEST_WAIT) -> None:
+    start = pace.clock()
+    task.wait(seconds)
+    account.leave_out(pace.clock() - start)
 
 
 def _compile(program: Program, key: Key, settings: Settings) -> None:

@@ -11,8 +11,8 @@ from restride.graph.movement import sliced, transpose
 from restride.ops import sampling
 from restride.ops.sampling import Sampler, Tap, number
 
-_LINEAR, _NEAREST, _CUBIC = range(3)
-_ZEROS, _BORDER, _REFLECTION = range(3)
+LINEAR, NEAREST, CUBIC = range(3)
+ZEROS, BORDER, REFLECTION = range(3)
 
 
 def _check(x: Node) -> None:
@@ -33,29 +33,29 @@ def _grid_sample(call: Call, x: Node, grid: Node, method: int, padding: int, ali
     for axis, extent in enumerate(extents(x)[2:], 1):
         unit = Term(reshape(sliced(grid, count + 1, count - axis, 1), shape)) + 1
         half = number(extent - align_corners, unit) * 0.5
-        if align_corners or method != _NEAREST or count == 3:
+        if align_corners or method != NEAREST or count == 3:
             position = unit * half if align_corners else unit * half - 0.5
         else:
             position = _multiply_add(unit, half, unit.like(-0.5))
-        taps.append(_Axis(extent, padding, align_corners, count == 3).taps(position, method))
+        taps.append(GridAxis(extent, padding, align_corners, count == 3).taps(position, method))
     sampler = Sampler(x, (0, *range(2, x.ndim)), tuple(shape))
     values = sampler.blend(taps, full((), x.dtype))
     return transpose(values.node, (0, count + 1, *range(1, count + 1)))
 
 
-class _Axis:
+class GridAxis:
     """The kernel for volumes skips a tap that is outside, and clamps NaN to the last cell and not the first."""
 
     def __init__(self, extent: int, padding: int, align_corners: bool, in_volume: bool) -> None:
         self._extent, self._padding, self._align_corners, self._in_volume = extent, padding, align_corners, in_volume
 
     def taps(self, position: Term, method: int) -> list[Tap]:
-        if method == _CUBIC:
+        if method == CUBIC:
             start = position.apply("floor")
             weights = sampling.cubic_weights(position - start, -0.75)
             return [self._tap(self._padded(start + offset), weight) for offset, weight in enumerate(weights, -1)]
         position = self._padded(position)
-        if method == _NEAREST:
+        if method == NEAREST:
             return [self._tap(position.apply("rint"), None)]
         start = position.apply("floor")
         fraction, first = position - start, self._cell(start)
@@ -68,16 +68,16 @@ class _Axis:
 
     def _tap(self, whole: Term, weight: Term | None) -> Tap:
         cell = self._cell(whole)
-        return Tap(cell, weight, sampling.is_inside(cell, self._extent) if self._padding == _ZEROS else None)
+        return Tap(cell, weight, sampling.is_inside(cell, self._extent) if self._padding == ZEROS else None)
 
     def _padded(self, position: Term) -> Term:
-        if self._padding == _REFLECTION and self._extent > self._align_corners:
+        if self._padding == REFLECTION and self._extent > self._align_corners:
             period = number(2 * (self._extent - self._align_corners), position)
             distance = (position if self._align_corners else position + 0.5).apply("absolute")
             rest = distance - (distance / period).apply("trunc") * period
             position = rest.apply("minimum", period - rest)
             position = position if self._align_corners else position - 0.5
-        if self._padding == _ZEROS:
+        if self._padding == ZEROS:
             return position
         last = number(self._extent - 1, position)
         return sampling.clamped(position.replaced(position.is_nan(), last) if self._in_volume else position, 0, last)

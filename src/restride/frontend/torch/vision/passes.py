@@ -1,0 +1,270 @@
+"""Running an image's steps, a few at a time: in torchvision until their program is compiled, and then by a kernel.
+
+A program knows the formulas of one pass and the order of its source's axes in memory. Sizes and random parameters are
+its operands.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from restride._support.background import Task
+from restride._support.cache import BoundedCache
+from restride._support.dtypes import FLOAT32
+from restride._support.layout import array_at, dense_strides
+from restride._support.symbolic import Derivation
+from restride.arrays.torch import numpy_dtype
+from restride.frontend.log import pace, programs
+from restride.frontend.log.library import Host
+from restride.frontend.numbers import Number
+from restride.frontend.torch.vision.steps import Operands, Role, Step
+from restride.graph import Node, Source
+from restride.graph.movement import transpose
+from restride.runtime import Segment, current_settings, warmup
+from restride.runtime.general import GeneralSegment
+from restride.runtime.prepared import Prepared, Target
+from restride.runtime.recipes import placed
+from restride.runtime.settings import Settings
+from restride.targets.torch.threads import on_its_threads
+
+_PROGRAMS, _SIZES_COUNTED, _KERNELS_PER_PROGRAM, _GENERALS_PER_PROGRAM = 512, 64, 16, 16
+_SIZES_BEFORE_GENERAL = 3
+_LEAST_SHARE = 4  # sizes get a kernel of their own if they have one in so many of a program's runs
+_LEAST_PLAIN_SECONDS = 4e-3  # that a program has taken since its last compile, before it gets another
+_TRIALS = 32
+_STEP_SECONDS = 4e-6  # about what is lost by noting a step
+
+_programs: BoundedCache[Program] = BoundedCache(_PROGRAMS)
+
+
+def forget() -> None:
+    _programs.clear()
+
+
+def run(image: torch.Tensor, steps: Sequence[Step], host: Host) -> torch.Tensor:
+    """Gives what torchvision's kernels would, with the same strides."""
+    host.account.loss += _STEP_SECONDS * len(steps)
+    at, is_new = 0, False
+    while at < len(steps):
+        step, end = steps[at], at + 1
+        if step.role is Role.VIEW:
+            image, is_new = step.plain(image), False
+        elif step.role is Role.PATCH:
+            image = step.plain(image, inplace=True) if is_new and image.is_contiguous() else step.plain(image)
+        else:
+            end = _end_of_pass(steps, at)
+            image, is_new = _Pass(image, steps[at:end]).run(host), True
+        at = end
+    return image
+
+
+def _end_of_pass(steps: Sequence[Step], start: int) -> int:
+    """A view that is the result, or whose strides the next kernel may heed, is left to be a real one."""
+    first, end = steps[start].role, start + 1
+    if first is Role.LIGHT:
+        for at in range(end, len(steps)):
+            if steps[at].role is Role.LIGHT:
+                end = at + 1
+            elif steps[at].role is not Role.VIEW:
+                break
+    elif first is Role.SAMPLING:
+        after = next((at for at in range(end, len(steps)) if steps[at].role is not Role.VIEW), end)
+        if after > end and steps[after].role in (Role.LIGHT, Role.COLOUR):
+            end = after
+    return end
+
+
+class Program:
+    """`order` has the result's axes from the outermost, as torchvision lays them out. It is None until that has run.
+
+    `plain` and `fused` are the least seconds for an element, and `unpaid` those that torchvision has taken of late.
+    """
+
+    def __init__(self) -> None:
+        self.order: list[int] | None = None
+        self.kernels: dict[object, Prepared] = {}
+        self.generals: list[GeneralSegment] = []
+        self.counts: BoundedCache[int] = BoundedCache(_SIZES_COUNTED)
+        self.plain = self.fused = math.inf
+        self.runs = self.trials = self.general_tries = 0
+        self.unpaid, self.is_refused = 0.0, False
+        self.task: Task | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_refused or (self.trials >= _TRIALS and self.fused > self.plain)
+
+
+class _Pass:
+    def __init__(self, image: torch.Tensor, steps: Sequence[Step]) -> None:
+        self._image, self._steps, self._settings = image, steps, current_settings()
+        shape, strides = (*image.shape,), image.stride()
+        forms, self._floats, sizes, self._work = [], list[float](), [*shape[-2:]], image.numel()
+        for step in steps:
+            forms.append(step.form)
+            self._floats += step.floats
+            sizes += step.sizes
+            self._work += math.prod(step.shape)
+        key = self._settings, image.dtype, shape[:-2], _arrangement(shape, strides), *forms
+        self._program = _programs.get(key) or _programs.add(key, Program())
+        self._sizes, self._name = sizes, (*sizes, strides)
+        self._layout = shape, [stride * image.itemsize for stride in strides], numpy_dtype(image.dtype)
+
+    def run(self, host: Host) -> torch.Tensor:
+        program = self._program
+        program.runs += 1
+        if host.is_forced:
+            return self._forced(host)
+        start = pace.clock()
+        result = None if program.is_plain or program.order is None else self._by_kernel()
+        if result is not None:
+            seconds = pace.clock() - start
+            program.fused, program.trials = min(program.fused, seconds / self._work), program.trials + 1
+            host.account.loss += seconds - (self._work * program.plain if program.plain < math.inf else seconds)
+            return result
+        host.account.loss += pace.clock() - start
+        result = self._by_library()
+        may_compile = program.unpaid > _LEAST_PLAIN_SECONDS and (program.task is None or program.task.wait())
+        work = self._next_compile() if not program.is_plain else None
+        if work and may_compile and host.account.has_credit:
+            program.task, program.unpaid = programs.paid_task(work, host.account, is_in_the_way=True), 0.0
+            programs.wait_for(program.task, host.account)
+        return result
+
+    def _forced(self, host: Host) -> torch.Tensor:
+        program = self._program
+        plain = self._by_library() if program.order is None or host.is_explaining else None
+        if program.is_refused:
+            host.note_break("a transform", "has a result whose strides no kernel gives")
+            return self._by_library() if plain is None else plain
+        if plain is not None and host.is_explaining:
+            host.explanations[program] = _prepared(*self._described(), self._settings).explain()  # type: ignore[attr-defined]
+            return plain
+        result = self._by_kernel()
+        for _ in range(2 if self._settings.backend != "numpy" else 0):  # a general graph, and then a recipe for it
+            if result is None and (work := self._next_compile()) is not None:
+                work()
+                result = self._by_kernel()
+        if result is None:
+            _compile(program, self._name, self._described(), self._settings)
+            result = self._by_kernel()
+        assert result is not None
+        return result
+
+    def _by_library(self) -> torch.Tensor:
+        program, result, start = self._program, self._image, pace.clock()
+        for step in self._steps:
+            result = step.plain(result)
+        seconds = pace.clock() - start
+        if program.order is not None:  # the first run loads code
+            program.plain, program.unpaid = min(program.plain, seconds / self._work), program.unpaid + seconds
+        shape, strides = result.shape, result.stride()
+        if program.order is None:
+            program.order = sorted(range(len(shape)), key=lambda axis: (-strides[axis], -shape[axis]))
+        if self._steps[-1].role is not Role.VIEW and _strides_of(shape, (*program.order,)) != strides:
+            program.is_refused = True
+        return result
+
+    def _by_kernel(self) -> torch.Tensor | None:
+        program = self._program
+        if (kernel := program.kernels.get(self._name)) is not None:
+            result, inputs, outs = self._arrays()
+            on_its_threads(kernel.resumable(inputs, outs))
+            return result
+        for general in program.generals:
+            if (instance := general.instance(self._sizes)) is not None:
+                result, inputs, outs = self._arrays()
+                arrays = [*inputs, *instance.held]
+                made = on_its_threads(general.recipes.run, instance.numbers, arrays, self._settings, outs)
+                return None if made is None else result
+        return None
+
+    def _arrays(self) -> tuple[torch.Tensor, list[Any], list[Any]]:
+        """A new result, and what a kernel takes."""
+        last, order = self._steps[-1], self._program.order
+        assert order is not None
+        result = torch.empty_permuted(last.shape, order, dtype=last.dtype)
+        out = array_at(result.data_ptr(), [last.shape[axis] for axis in order], None, numpy_dtype(last.dtype))  # type: ignore[arg-type]
+        return result, [array_at(self._image.data_ptr(), *self._layout), np.array(self._floats or [0], FLOAT32)], [out]
+
+    def _described(self) -> tuple[Any, ...]:
+        """All that a compile needs, and no tensor."""
+        forms = [step.form for step in self._steps]
+        return forms, self._layout, len(self._floats) or 1, self._program.order, self._sizes
+
+    def _next_compile(self) -> Callable[[], object] | None:
+        """What would let a kernel serve these sizes, if that is worth making."""
+        program = self._program
+        count = program.counts.add(self._name, program.counts.get(self._name, 0) + 1)
+        is_common = count > 1 and count * _LEAST_SHARE >= program.runs - program.trials
+        if is_common and len(program.kernels) < _KERNELS_PER_PROGRAM:
+            return functools.partial(_compile, program, self._name, self._described(), self._settings)
+        if len(program.counts) < _SIZES_BEFORE_GENERAL:
+            return None
+        _, inputs, outs = self._arrays()
+        can_add = program.general_tries < _GENERALS_PER_PROGRAM
+        return functools.partial(_generalise, program, self._described(), placed(inputs, outs), can_add, self._settings)
+
+
+@functools.lru_cache(256)
+def _strides_of(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    strides = dict(zip(order, dense_strides([shape[axis] for axis in order])))
+    return tuple([strides[axis] for axis in range(len(order))])
+
+
+def _arrangement(shape: Sequence[int], strides: Sequence[int]) -> tuple[Any, ...]:
+    """All that PyTorch heeds when it lays out a result: the order of the strides, and which leave no gap."""
+    pairs = sorted(zip(strides, shape, range(len(shape))))
+    found, reach = [], 1
+    for stride, extent, axis in pairs:
+        found.append((axis, stride == reach, stride > 0))
+        reach = stride * extent
+    return tuple(found)
+
+
+def _graph(forms: Any, layout: Any, floats: int, order: Any, sizes: Sequence[Any]) -> tuple[Node, list[Source]]:
+    shape, _, dtype = layout
+    sources = [Source((), (*shape[:-2], *sizes[:2]), dtype), Source((), (floats,), FLOAT32)]
+    node: Node = sources[0]
+    given = Operands(sources[1], itertools.islice(sizes, 2, None))
+    for formula, *options in forms:
+        node = formula(node, given, *options)
+    return transpose(node, order), sources
+
+
+def _prepared(forms: Any, layout: Any, floats: int, order: Any, sizes: Any, settings: Settings) -> Prepared:
+    node, (image, numbers) = _graph(forms, layout, floats, order, sizes)
+    target = Target(node, dense_strides(node.shape, node.dtype.itemsize))  # type: ignore[arg-type]
+    return Prepared({image: (*layout[1],), numbers: (FLOAT32.itemsize,)}, [target], settings)
+
+
+def _compile(program: Program, name: object, described: Any, settings: Settings) -> None:
+    with warmup.compiling("now"):
+        kernel = _prepared(*described, settings)  # type: ignore[call-arg]
+        program.is_refused |= not kernel.compile() and settings.backend is None
+        program.kernels[name] = kernel
+
+
+def _generalise(program: Program, described: Any, places: Any, can_add: bool, settings: Settings) -> None:
+    """A recipe for these sizes, of a graph on symbolic sizes that is made if none passes its guards."""
+    *form, sizes = described
+    general = next((each for each in program.generals if each.instance(sizes) is not None), None)
+    if general is None:
+        if not can_add:
+            return
+        program.general_tries += 1
+        derivation = Derivation(Number)
+        node, sources = _graph(*form, [*map(derivation.input, sizes)])  # type: ignore[call-arg]
+        general = GeneralSegment(Segment([node], [*sources], frozen=True), derivation)
+        program.generals = [*program.generals, general]
+    instance = general.instance(sizes)
+    if instance is not None and general.recipes.may_add():
+        strides = [*places.strides, *[held.strides for held in instance.held]]
+        general.recipes.add(instance.numbers, places._replace(strides=strides), settings)
