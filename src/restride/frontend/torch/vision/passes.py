@@ -24,10 +24,11 @@ from restride.arrays.torch import numpy_dtype
 from restride.frontend.log import pace, programs
 from restride.frontend.log.library import Host
 from restride.frontend.numbers import Number
+from restride.frontend.torch.vision import geometry
 from restride.frontend.torch.vision.steps import Operands, Role, Step
 from restride.graph import Node, Source
 from restride.graph.movement import transpose
-from restride.runtime import Segment, current_settings, warmup
+from restride.runtime import Segment, current_settings, photos, warmup
 from restride.runtime.general import GeneralSegment
 from restride.runtime.prepared import Prepared, Target
 from restride.runtime.recipes import placed
@@ -87,7 +88,8 @@ class Program:
     `plain` and `fused` are the least seconds for an element, and `unpaid` those that torchvision has taken of late.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_photo: bool) -> None:
+        self.is_photo = is_photo
         self.order: list[int] | None = None
         self.kernels: dict[object, Prepared] = {}
         self.generals: list[GeneralSegment] = []
@@ -113,9 +115,17 @@ class _Pass:
             sizes += step.sizes
             self._work += math.prod(step.shape)
         key = self._settings, image.dtype, shape[:-2], _arrangement(shape, strides), *forms
-        self._program = _programs.get(key) or _programs.add(key, Program())
+        self._program = _programs.get(key) or _programs.add(key, Program(self._is_photo()))
         self._sizes, self._name = sizes, (*sizes, strides)
         self._layout = shape, [stride * image.itemsize for stride in strides], numpy_dtype(image.dtype)
+
+    def _is_photo(self) -> bool:
+        """Whether it is a resize, and any crops, that the kernel for photos does."""
+        (formula, *options), image = self._steps[0].form, self._image
+        if formula is not geometry.resized or self._settings.backend == "numpy":
+            return False
+        is_cropped = all(step.form == (geometry.cropped,) for step in self._steps[1:])
+        return is_cropped and image.dtype is torch.uint8 and image.ndim < 4 and (options[1] or options[0] == "nearest")
 
     def run(self, host: Host) -> torch.Tensor:
         program = self._program
@@ -174,6 +184,8 @@ class _Pass:
 
     def _by_kernel(self) -> torch.Tensor | None:
         program = self._program
+        if program.is_photo and photos.resize is not None and (result := self._as_photo(photos.resize)) is not None:
+            return result
         if (kernel := program.kernels.get(self._name)) is not None:
             result, inputs, outs = self._arrays()
             on_its_threads(kernel.resumable(inputs, outs))
@@ -185,6 +197,15 @@ class _Pass:
                 made = on_its_threads(general.recipes.run, instance.numbers, arrays, self._settings, outs)
                 return None if made is None else result
         return None
+
+    def _as_photo(self, resize: Callable[..., bool]) -> torch.Tensor | None:
+        (first, *crops), (shape, strides, dtype) = self._steps, self._layout
+        kept, extra = self._steps[-1].shape, 3 - len(shape)
+        result = torch.empty_permuted(kept, self._program.order, dtype=torch.uint8)
+        source = array_at(self._image.data_ptr(), (1,) * extra + shape, [0] * extra + strides, dtype)
+        dest = array_at(result.data_ptr(), (1,) * extra + kept, (0,) * extra + result.stride(), dtype)
+        corner = [sum([crop.sizes[axis] for crop in crops]) for axis in (0, 1)] if crops else (0, 0)
+        return result if resize(source, dest, first.form[1], first.sizes, corner) else None
 
     def _arrays(self) -> tuple[torch.Tensor, list[Any], list[Any]]:
         """A new result, and what a kernel takes."""
@@ -202,6 +223,8 @@ class _Pass:
     def _next_compile(self) -> Callable[[], object] | None:
         """What would let a kernel serve these sizes, if that is worth making."""
         program = self._program
+        if program.is_photo and not photos.is_tried:
+            return photos.load
         count = program.counts.add(self._name, program.counts.get(self._name, 0) + 1)
         is_common = count > 1 and count * _LEAST_SHARE >= program.runs - program.trials
         if is_common and len(program.kernels) < _KERNELS_PER_PROGRAM:
