@@ -55,6 +55,7 @@ class _Call(NamedTuple):
     dest_row: Any
     runs: Any
     run: Any
+    first_sum: Any
     sum_step: Any
     sum_channel: Any
     across: Any
@@ -75,10 +76,11 @@ def load() -> Callable[[int], None] | None:
     return kernel  # type: ignore[no-any-return]
 
 
-def resize(source: Any, dest: Any, method: str, size: Sequence[int], corner: Sequence[int]) -> bool:
+def resize(source: Any, dest: Any, method: str, size: Sequence[int], corner: Sequence[int], is_mirrored: bool) -> bool:
     """Fill `dest` with the part of the resized `source` that begins at `corner`, or say that their layouts do not suit.
 
-    Both are arrays of bytes that share no memory, with the axes of channels, rows and columns.
+    That part `is_mirrored` if it is written from right to left. Both are arrays of bytes that share no memory, with
+    the axes of channels, rows and columns.
     """
     (channels, height, width), (_, kept_rows, kept_columns) = source.shape, dest.shape
     (source_plane, source_row, step), (dest_plane, dest_row, dest_step) = source.strides, dest.strides
@@ -103,7 +105,8 @@ def resize(source: Any, dest: Any, method: str, size: Sequence[int], corner: Seq
     scratch = np.empty(along + size[1] * column_entry + 64, np.uint8)
     at = (address_of(scratch) + 63) & -64
     words = [radius, planes, channels, address_of(source), source_plane, source_row, address_of(dest), dest_plane]
-    words += dest_row, runs, run, sum_step, sum_channel, at, at + summed, at + rows, row_pitch, at + reals
+    words += dest_row, runs, run, *(((kept_columns - 1) * sum_step, -sum_step) if is_mirrored else (0, sum_step))
+    words += sum_channel, at, at + summed, at + rows, row_pitch, at + reals
     words += height, size[0], corner[0], kept_rows, row_entry, at + down
     words += width, size[1], corner[1], kept_columns, column_entry, at + along
     call = array.array("q", words)
@@ -291,7 +294,8 @@ def _sum_columns(code: Function, call: _Call, along: _Axis, bits: str) -> None:
     with code.loop(0, along.kept, never_empty=True) as column:
         row = _row_of(code, along, code.op("add", column, along.start))
         first, taps = _span(code, row)
-        cells, place = code.offset(call.across, code.op("mul", first, pitch)), code.op("mul", column, call.sum_step)
+        cells = code.offset(call.across, code.op("mul", first, pitch))
+        place = code.op("add", call.first_sum, code.op("mul", column, call.sum_step))
         with code.loop(0, call.channels, never_empty=True) as channel:
             total = _sum(code, code.offset(cells, code.op("mul", channel, LANES)), pitch, row, taps, rounding)
             at = code.op("add", place, code.op("mul", channel, call.sum_channel))

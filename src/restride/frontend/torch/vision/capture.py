@@ -6,6 +6,7 @@ torchvision's own transforms get late images. Any other gets a finished sample.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,9 +18,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from restride.frontend.log.library import Host
-from restride.frontend.torch import ambient
-from restride.frontend.torch.vision.images import LATE_KINDS, LateImage, is_usual, late, run_finished
-from restride.runtime import current_settings
+from restride.frontend.torch.vision import passes, rules
+from restride.frontend.torch.vision.images import LATE_KINDS, LateImage, late, run_finished
 
 
 def _classes(names: str) -> frozenset[type]:
@@ -31,9 +31,11 @@ _LIGHT = _classes("ToDtype Normalize RandomHorizontalFlip RandomVerticalFlip Cen
 _KNOWN = _LIGHT | _classes(
     """Resize RandomResize RandomResizedCrop RandomShortestSize ScaleJitter RandomAffine RandomRotation ColorJitter
     Grayscale RandomGrayscale GaussianBlur RandomSolarize RandomPosterize RandomInvert RandomAutocontrast
-    RandomAdjustSharpness RandomErasing RandAugment TrivialAugmentWide AutoAugment"""
+    RandomAdjustSharpness RandomErasing RandAugment TrivialAugmentWide AutoAugment MixUp CutMix"""
 )
-_MIXING = _classes("MixUp CutMix")
+_MIXING = {v2.MixUp: rules.mix_up, v2.CutMix: rules.cut_mix}
+_FIND_LABELS = v2.MixUp()._labels_getter
+_LATE_TYPES = frozenset(LATE_KINDS.values())
 _METHODS = frozenset({"forward", "transform", "make_params", "check_inputs", "_call_kernel", "_compiled_call_impl"})
 _BY_TYPE = ("_fill", "dtype")  # attributes that may have a value for each type of input
 _IMAGES = (tv_tensors.Image, tv_tensors.Video, Pillow.Image)
@@ -42,31 +44,25 @@ _SEQUENCES = (tuple, list)
 _LARGE_BATCH = 1 << 21  # elements, from which the cost of watching operators is small
 
 
-def caught(host: Host, transform: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def caught(host: Host, transform: Any, args: tuple[Any, ...]) -> Any:
     """What to call in place of a transform, or None if its operators are to be fused like any other code's."""
-    if kwargs or host.log.memories or current_settings().backend not in (None, "llvm", "numpy"):
+    if not passes.can_run(host) or not _has_known(transform):
         return None
-    modes, kinds = ambient.modes(), _kinds_in(transform)
-    if modes is None or modes[2:] != (torch.float32, False, None) or kinds.isdisjoint(_KNOWN):
+    if modules._global_forward_hooks or modules._global_forward_pre_hooks:
         return None
-    if modules._global_forward_hooks or modules._global_forward_pre_hooks or not torch._C._is_torch_function_enabled():
-        return None
+    least = _LARGE_BATCH if type(transform) in _LIGHT else math.inf  # it may fuse with the code around it
     with torch._C.DisableTorchFunctionSubclass():
-        tensors = [leaf for leaf in _leaves(args) if isinstance(leaf, torch.Tensor)]
-        if not all(map(is_usual, tensors)):
-            return None
-        is_chain = kinds <= _LIGHT and type(transform) not in _CONTAINERS
-        if (is_chain or not kinds.isdisjoint(_MIXING)) and any(x.numel() >= _LARGE_BATCH for x in tensors):
-            return None
+        for leaf in _leaves(args):
+            if isinstance(leaf, torch.Tensor) and (not passes.is_usual(leaf) or leaf.numel() >= least):
+                return None
     return functools.partial(_call, host, transform)
 
 
-def _kinds_in(transform: Any) -> set[type]:
-    """Those of the transforms that would be reached with no other code between."""
+def _has_known(transform: Any) -> bool:
     kind = type(transform)
-    if kind in _CONTAINERS and _is_unchanged(transform):
-        return set().union(*map(_kinds_in, transform.transforms))
-    return {kind if kind not in _KNOWN or _is_unchanged(transform) else object}
+    if kind in _CONTAINERS:
+        return _is_unchanged(transform) and any(map(_has_known, transform.transforms))
+    return kind in _KNOWN and _is_unchanged(transform)
 
 
 def _is_unchanged(transform: Any) -> bool:
@@ -89,11 +85,24 @@ def _leaves(values: Any) -> list[Any]:
     return found
 
 
-def _with(transform: Any, changes: dict[str, Any]) -> Any:
-    """A copy for one call, so that the user's own object stays as it is."""
-    copy: Any = object.__new__(type(transform))
-    object.__setattr__(copy, "__dict__", transform.__dict__ | changes)
-    return copy
+def _mix(transform: Any, value: Any, params: dict[str, Any]) -> Any:
+    """In place of the `transform` method of MixUp and CutMix."""
+    if not isinstance(value, LateImage):
+        return transform.transform(value, params)
+    is_batch = len(value.extents) == 4 + (value.kind is tv_tensors.Video) and value.extents[0] == params["batch_size"]
+    steps = _MIXING[type(transform)](value, **params) if is_batch and value is not params["labels"] else None
+    return value.after(steps) if steps else transform.transform(value.finished(), params)
+
+
+def _for_late_images(transform: Any) -> Any:
+    """It may have to be a copy, since the user's own object stays as it is."""
+    if type(transform) in _MIXING:
+        return passes.copy_with(transform, transform=functools.partial(_mix, transform))
+    for name in _BY_TYPE:
+        if type(table := transform.__dict__.get(name)) is dict and not LATE_KINDS.keys().isdisjoint(table):
+            also = {LATE_KINDS[key]: value for key, value in table.items() if key in LATE_KINDS}
+            return passes.copy_with(transform, **{name: table | also})
+    return transform
 
 
 class _Call:
@@ -106,17 +115,15 @@ class _Call:
         kind = type(transform)
         if kind in _CONTAINERS and _is_unchanged(transform):
             parts = [functools.partial(self.apply, each) for each in transform.transforms]
-            return _with(transform, {"transforms": parts}).forward(*inputs)
-        if kind in _KNOWN and _is_unchanged(transform):
-            state, given = transform.__dict__, self._with_late_images(inputs)
-            if not state.get("inplace") or all(x.is_private for x in _leaves(given) if isinstance(x, LateImage)):
-                for name in _BY_TYPE:
-                    if type(table := state.get(name)) is dict and not LATE_KINDS.keys().isdisjoint(table):
-                        also = {LATE_KINDS[key]: value for key, value in table.items() if key in LATE_KINDS}
-                        transform = _with(transform, {name: table | also})
-                return transform.forward(*given)
+            return passes.copy_with(transform, transforms=parts).forward(*inputs)
+        if kind not in _KNOWN or not _is_unchanged(transform):
+            return run_finished(self._host, transform, *self.finished(inputs))
+        given = inputs if len(inputs) == 1 and type(inputs[0]) in _LATE_TYPES else self._with_late_images(inputs)
+        state = transform.__dict__
+        writes = state.get("inplace") and not all(x.is_private for x in _leaves(given) if isinstance(x, LateImage))
+        if writes or state.get("_labels_getter", _FIND_LABELS) is not _FIND_LABELS:  # that one is the user's code
             return transform(*self.finished(inputs))
-        return run_finished(self._host, transform, *self.finished(inputs))
+        return _for_late_images(transform).forward(*given)
 
     def _with_late_images(self, inputs: Sequence[Any]) -> Any:
         leaves = _leaves(inputs)

@@ -63,6 +63,21 @@ def normalised(x: Node, given: Operands, means: int, deviations: int) -> Node:
     return ((Term(x) - mean) / deviation).node
 
 
+def mixed(x: Node, given: Operands) -> Node:
+    """Each image of a batch with the one before it."""
+    return (Term(ops.roll(x, 1, 0)) * given.scalar(x.shape) + Term(x) * given.scalar(x.shape)).node
+
+
+def windowed(x: Node, given: Operands, is_mapped: bool, has_floor: bool, has_ceiling: bool) -> Node:
+    """From one range of intensities to the unit interval, or on to another range."""
+    value = (Term(x) - given.scalar(x.shape)) / given.scalar(x.shape)
+    if is_mapped:
+        value = value * given.scalar(x.shape) + given.scalar(x.shape)
+    if has_floor:
+        value = value.apply("maximum", given.scalar(x.shape))
+    return (value.apply("minimum", given.scalar(x.shape)) if has_ceiling else value).node
+
+
 def inverted(x: Node, given: Operands) -> Node:
     return (Term(x).like(1) - Term(x) if x.dtype == FLOAT32 else ~Term(x)).node
 

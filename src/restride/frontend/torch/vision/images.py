@@ -5,7 +5,7 @@ Only torchvision's own transforms are given one. Whatever else they do with it g
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,6 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional
 
 from restride.frontend.log.library import LARGE, Host
-from restride.frontend.torch import ambient
 from restride.frontend.torch.vision import passes, rules
 from restride.frontend.torch.vision.steps import Role, Step
 
@@ -45,6 +44,12 @@ class LateImage:
         """Whether its memory will be nobody else's."""
         return any(step.role is not Role.VIEW for step in self.steps)
 
+    def after(self, steps: Sequence[Step]) -> Any:
+        made = _Tensor._make_subclass(type(self), _NOTHING)
+        made.__dict__ = {"source": self.source, "original": None, "steps": (*self.steps, *steps), "host": self.host}
+        made.extents, made.element = steps[-1].shape, steps[-1].dtype
+        return made
+
     def finished(self) -> torch.Tensor:
         if self.original is None:
             self.source, self.steps = passes.run(self.source, self.steps, self.host), ()
@@ -71,7 +76,7 @@ def late(tensor: torch.Tensor, host: Host) -> Any:
     shape = (*source.shape,)
     if source.dtype not in rules.DTYPES or len(shape) < 3 - kind.is_mask or min(shape[-2:]) < 2 or 0 in shape:
         return tensor
-    if not is_usual(source) or not (host.is_forced or source.numel() >= LARGE // 2):
+    if not passes.is_usual(source) or not (host.is_forced or source.numel() >= LARGE // 2):
         return tensor
     made = _Tensor._make_subclass(kind, _NOTHING)
     made.__dict__ = {"source": source, "original": tensor, "steps": (), "host": host}
@@ -79,19 +84,10 @@ def late(tensor: torch.Tensor, host: Host) -> Any:
     return made
 
 
-def is_usual(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu and not tensor.requires_grad and bool(ambient.usual_keys(tensor))
-
-
 def _kernel(function: Any, rule: Callable[..., rules.Steps] | None) -> Callable[..., Any]:
     def kernel(image: Any, /, *args: Any, **kwargs: Any) -> Any:
         steps = rule and rule(image, *args, **kwargs)
-        if not steps:
-            return _by_library(function, image, args, kwargs)
-        made = _Tensor._make_subclass(type(image), _NOTHING)
-        made.__dict__ = {"source": image.source, "original": None, "steps": (*image.steps, *steps), "host": image.host}
-        made.extents, made.element = steps[-1].shape, steps[-1].dtype
-        return made
+        return image.after(steps) if steps else _by_library(function, image, args, kwargs)
 
     return kernel
 

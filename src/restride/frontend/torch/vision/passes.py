@@ -24,6 +24,7 @@ from restride.arrays.torch import numpy_dtype
 from restride.frontend.log import pace, programs
 from restride.frontend.log.library import Host
 from restride.frontend.numbers import Number
+from restride.frontend.torch import ambient
 from restride.frontend.torch.vision import geometry
 from restride.frontend.torch.vision.steps import Operands, Role, Step
 from restride.graph import Node, Source
@@ -31,7 +32,7 @@ from restride.graph.movement import transpose
 from restride.runtime import Segment, current_settings, photos, warmup
 from restride.runtime.general import GeneralSegment
 from restride.runtime.prepared import Prepared, Target
-from restride.runtime.recipes import placed
+from restride.runtime.recipes import Placed
 from restride.runtime.settings import Settings
 from restride.targets.torch.threads import on_its_threads
 
@@ -39,14 +40,34 @@ _PROGRAMS, _SIZES_COUNTED, _KERNELS_PER_PROGRAM, _GENERALS_PER_PROGRAM = 512, 64
 _SIZES_BEFORE_GENERAL = 3
 _LEAST_SHARE = 4  # sizes get a kernel of their own if they have one in so many of a program's runs
 _LEAST_PLAIN_SECONDS = 4e-3  # that a program has taken since its last compile, before it gets another
-_TRIALS = 32
-_STEP_SECONDS = 4e-6  # about what is lost by noting a step
+_COLD_TRIALS, _TRIALS = 3, 32
+_STEP_SECONDS, _MISS_SECONDS = 4e-6, 1e-4  # about what is lost by noting a step, and at most by finding no kernel
+_CROP, _MIRROR = (geometry.cropped,), (geometry.flipped, -1)
 
 _programs: BoundedCache[Program] = BoundedCache(_PROGRAMS)
 
 
 def forget() -> None:
     _programs.clear()
+
+
+def can_run(host: Host) -> bool:
+    """Whether no work waits in the log, and no setting would change what PyTorch's operators do."""
+    if host.log.memories or current_settings().backend not in (None, "llvm", "numpy"):
+        return False
+    modes = ambient.modes()
+    return modes is not None and modes[2:] == (torch.float32, False, None) and torch._C._is_torch_function_enabled()
+
+
+def is_usual(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and not tensor.requires_grad and bool(ambient.usual_keys(tensor))
+
+
+def copy_with(original: Any, /, **changes: Any) -> Any:
+    """A transform for one call."""
+    copy: Any = object.__new__(type(original))
+    object.__setattr__(copy, "__dict__", original.__dict__ | changes)
+    return copy
 
 
 def run(image: torch.Tensor, steps: Sequence[Step], host: Host) -> torch.Tensor:
@@ -61,7 +82,8 @@ def run(image: torch.Tensor, steps: Sequence[Step], host: Host) -> torch.Tensor:
             image = step.plain(image, inplace=True) if is_new and image.is_contiguous() else step.plain(image)
         else:
             end = _end_of_pass(steps, at)
-            image, is_new = _Pass(image, steps[at:end]).run(host), True
+            is_copy = end == at + 1 and step.form[0] is geometry.flipped and not host.is_forced
+            image, is_new = step.plain(image) if is_copy else _Pass(image, steps[at:end]).run(host), True
         at = end
     return image
 
@@ -76,9 +98,11 @@ def _end_of_pass(steps: Sequence[Step], start: int) -> int:
             elif steps[at].role is not Role.VIEW:
                 break
     elif first is Role.SAMPLING:
-        after = next((at for at in range(end, len(steps)) if steps[at].role is not Role.VIEW), end)
-        if after > end and steps[after].role in (Role.LIGHT, Role.COLOUR):
-            end = after
+        after = end
+        while after < len(steps) and steps[after].form == _CROP:
+            after += 1
+        if after < len(steps) and steps[after].role in (Role.LIGHT, Role.COLOUR):
+            end = after + (steps[after].form == _MIRROR and steps[start].form[0] is geometry.resized)
     return end
 
 
@@ -99,10 +123,6 @@ class Program:
         self.unpaid, self.is_refused = 0.0, False
         self.task: Task | None = None
 
-    @property
-    def is_plain(self) -> bool:
-        return self.is_refused or (self.trials >= _TRIALS and self.fused > self.plain)
-
 
 class _Pass:
     def __init__(self, image: torch.Tensor, steps: Sequence[Step]) -> None:
@@ -120,29 +140,30 @@ class _Pass:
         self._layout = shape, [stride * image.itemsize for stride in strides], numpy_dtype(image.dtype)
 
     def _is_photo(self) -> bool:
-        """Whether it is a resize, and any crops, that the kernel for photos does."""
+        """Whether it is a resize, with any crops and a flip, that the kernel for photos does."""
         (formula, *options), image = self._steps[0].form, self._image
         if formula is not geometry.resized or self._settings.backend == "numpy":
             return False
-        is_cropped = all(step.form == (geometry.cropped,) for step in self._steps[1:])
-        return is_cropped and image.dtype is torch.uint8 and image.ndim < 4 and (options[1] or options[0] == "nearest")
+        return image.dtype is torch.uint8 and image.ndim < 4 and (options[1] or options[0] == "nearest")
 
     def run(self, host: Host) -> torch.Tensor:
         program = self._program
         program.runs += 1
         if host.is_forced:
             return self._forced(host)
+        if program.is_refused or (program.trials >= _TRIALS and program.fused > program.plain):
+            return self._by_library()
         start = pace.clock()
-        result = None if program.is_plain or program.order is None else self._by_kernel()
+        result = self._by_kernel() if program.plain < math.inf else None
+        seconds = pace.clock() - start
         if result is not None:
-            seconds = pace.clock() - start
             program.fused, program.trials = min(program.fused, seconds / self._work), program.trials + 1
-            host.account.loss += seconds - (self._work * program.plain if program.plain < math.inf else seconds)
+            if program.trials > _COLD_TRIALS:  # by the least times, since any one run may have been held up
+                host.account.loss += self._work * (program.fused - program.plain)
             return result
-        host.account.loss += pace.clock() - start
-        result = self._by_library()
+        host.account.loss += min(seconds, _MISS_SECONDS)
+        result, work = self._by_library(), self._next_compile()
         may_compile = program.unpaid > _LEAST_PLAIN_SECONDS and (program.task is None or program.task.wait())
-        work = self._next_compile() if not program.is_plain else None
         if work and may_compile and host.account.has_credit:
             program.task, program.unpaid = programs.paid_task(work, host.account, is_in_the_way=True), 0.0
             programs.wait_for(program.task, host.account)
@@ -200,12 +221,14 @@ class _Pass:
 
     def _as_photo(self, resize: Callable[..., bool]) -> torch.Tensor | None:
         (first, *crops), (shape, strides, dtype) = self._steps, self._layout
+        is_mirrored = bool(crops) and crops[-1].form == _MIRROR
+        crops = crops[: len(crops) - is_mirrored]
         kept, extra = self._steps[-1].shape, 3 - len(shape)
         result = torch.empty_permuted(kept, self._program.order, dtype=torch.uint8)
         source = array_at(self._image.data_ptr(), (1,) * extra + shape, [0] * extra + strides, dtype)
         dest = array_at(result.data_ptr(), (1,) * extra + kept, (0,) * extra + result.stride(), dtype)
         corner = [sum([crop.sizes[axis] for crop in crops]) for axis in (0, 1)] if crops else (0, 0)
-        return result if resize(source, dest, first.form[1], first.sizes, corner) else None
+        return result if resize(source, dest, first.form[1], first.sizes, corner, is_mirrored) else None
 
     def _arrays(self) -> tuple[torch.Tensor, list[Any], list[Any]]:
         """A new result, and what a kernel takes."""
@@ -231,9 +254,7 @@ class _Pass:
             return functools.partial(_compile, program, self._name, self._described(), self._settings)
         if len(program.counts) < _SIZES_BEFORE_GENERAL:
             return None
-        _, inputs, outs = self._arrays()
-        can_add = program.general_tries < _GENERALS_PER_PROGRAM
-        return functools.partial(_generalise, program, self._described(), placed(inputs, outs), can_add, self._settings)
+        return functools.partial(_generalise, program, self._described(), self._settings)
 
 
 @functools.lru_cache(256)
@@ -275,12 +296,12 @@ def _compile(program: Program, name: object, described: Any, settings: Settings)
         program.kernels[name] = kernel
 
 
-def _generalise(program: Program, described: Any, places: Any, can_add: bool, settings: Settings) -> None:
+def _generalise(program: Program, described: Any, settings: Settings) -> None:
     """A recipe for these sizes, of a graph on symbolic sizes that is made if none passes its guards."""
     *form, sizes = described
     general = next((each for each in program.generals if each.instance(sizes) is not None), None)
     if general is None:
-        if not can_add:
+        if program.general_tries >= _GENERALS_PER_PROGRAM:
             return
         program.general_tries += 1
         derivation = Derivation(Number)
@@ -289,5 +310,5 @@ def _generalise(program: Program, described: Any, places: Any, can_add: bool, se
         program.generals = [*program.generals, general]
     instance = general.instance(sizes)
     if instance is not None and general.recipes.may_add():
-        strides = [*places.strides, *[held.strides for held in instance.held]]
-        general.recipes.add(instance.numbers, places._replace(strides=strides), settings)
+        strides = [(*form[1][1],), (FLOAT32.itemsize,), *[held.strides for held in instance.held]]
+        general.recipes.add(instance.numbers, Placed(strides, [0]), settings)  # PyTorch aligns a new tensor

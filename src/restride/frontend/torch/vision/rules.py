@@ -39,6 +39,7 @@ class Described(Protocol):
     extents: tuple[int, ...]
     element: torch.dtype
     is_mask: bool
+    steps: tuple[Step, ...]
 
 
 FOR_IMAGES: dict[str, Callable[..., Steps]] = {}
@@ -100,7 +101,9 @@ def normalize(x: Described, mean: Any, std: Any, inplace: Any = False) -> Steps:
     lengths = 1, x.extents[-3]
     if x.element is not _FLOAT32 or not (_are_reals(mean, *lengths) and _are_reals(std, *lengths) and all(std)):
         return None
-    plain = partial(kernels.normalize_image, mean=[*mean], std=[*std], inplace=inplace)
+    if inplace and (not x.steps or x.steps[-1].role is Role.VIEW):  # otherwise nobody can tell
+        return None
+    plain = partial(kernels.normalize_image, mean=[*mean], std=[*std])
     return [Step(Role.LIGHT, (colours.normalised, len(mean), len(std)), plain, x.extents, _FLOAT32, (*mean, *std))]
 
 
@@ -209,6 +212,30 @@ def erase(x: Described, i: Any, j: Any, h: Any, w: Any, v: Any, inplace: Any = F
         return None
     plain = partial(kernels.erase_image, i=i, j=j, h=h, w=w, v=v, inplace=inplace)
     return [Step(Role.PATCH, (), plain, x.extents, x.element)]
+
+
+# Batches, whose transforms have no functional
+
+
+def mix_up(x: Described, lam: float, **others: Any) -> Steps:
+    if x.element is not _FLOAT32 or x.extents[0] < 2:
+        return None
+    return _same(Role.LIGHT, x, colours.mixed, partial(_mixed, lam), 1.0 - lam, lam)
+
+
+def _mixed(share: float, batch: torch.Tensor) -> torch.Tensor:
+    return batch.roll(1, 0).mul_(1.0 - share).add_(batch.mul(share))
+
+
+def cut_mix(x: Described, box: Sequence[int], **others: Any) -> Steps:
+    left, top, right, bottom = box
+    return [Step(Role.PATCH, (), partial(_cut, (..., slice(top, bottom), slice(left, right))), x.extents, x.element)]
+
+
+def _cut(key: Any, batch: torch.Tensor, inplace: bool = False) -> torch.Tensor:
+    result = batch if inplace else batch.clone()
+    result[key] = batch[key].roll(1, 0)
+    return result
 
 
 # Places
