@@ -20,7 +20,7 @@ import restride as rs
 from benchmarks import race
 from benchmarks.pipelines import MEAN, PIPELINES, STD, pixels, v2
 
-SAMPLES = {"monai": 2, "mixup": 2}
+SAMPLES = {"monai": 4, "mixup": 4}
 PHOTOS, FILES = 48, 64
 
 
@@ -115,7 +115,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[*PIPELINES, "loader"], choices=[*PIPELINES, "loader"])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--warm-seconds", type=float, default=3)
+    parser.add_argument("--warm-seconds", type=float, default=5)
     parser.add_argument("--images", type=int, default=2000, help="in an epoch")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--start-method", default="fork", choices=["fork", "spawn", "forkserver"])

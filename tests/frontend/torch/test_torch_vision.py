@@ -3,7 +3,10 @@
 import collections
 import importlib.util
 import pickle
+import runpy
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +22,7 @@ v2 = pytest.importorskip("torchvision.transforms.v2")
 from torch.utils._pytree import tree_flatten  # noqa: E402
 from torchvision import tv_tensors  # noqa: E402
 
-from restride.frontend.torch.vision import passes  # noqa: E402
+from restride.frontend.torch.vision import capture, passes  # noqa: E402
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 MODES = v2.InterpolationMode
@@ -115,6 +118,11 @@ def test_a_step_has_a_kernel_that_new_parameters_share(name, make, backend):
     transform, tolerance = STEPS[name]
     check(transform(), make, tolerance=tolerance, backend=backend)
     assert kernels() == 1
+
+
+def test_this_version_of_torchvision_is_understood():
+    assert (capture._IS_RANDOM[v2.Normalize], capture._IS_RANDOM[v2.RandomGrayscale]) == (False, True)
+    assert v2.RandAugment not in capture._IS_RANDOM
 
 
 def test_photos_of_new_sizes_compile_nothing():
@@ -243,6 +251,13 @@ def test_default_settings_reach_kernels_and_survive_pickling():
         pytest.fail("no kernel has run")
     torch.manual_seed(seed)
     assert_same(result, transform(image))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a spawned worker cannot import this build of torchvision")
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_example_runs_in_workers(capsys):
+    runpy.run_path(Path(__file__).parents[3] / "examples" / "augmentation.py")["main"]()
+    assert capsys.readouterr().out.count("(32, 3, 224, 224) torch.float32") == 2
 
 
 @pytest.mark.parametrize("limits", [(0.0, 1.0, True), (None, 0.5, True), (-1, 2, False)])

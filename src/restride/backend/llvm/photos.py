@@ -73,7 +73,7 @@ def load() -> Callable[[int], None] | None:
     code = Code(module(_weights(), _kernel()), ["kernel"])
     kernel: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.addresses[0])
     kernel.code = code
-    return kernel  # type: ignore[no-any-return]
+    return kernel
 
 
 def resize(source: Any, dest: Any, method: str, size: Sequence[int], corner: Sequence[int], is_mirrored: bool) -> bool:

@@ -6,7 +6,6 @@ torchvision's own transforms get late images. Any other gets a finished sample.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from torchvision.transforms import v2
 from restride.frontend.log.library import Host
 from restride.frontend.torch.vision import passes, rules
 from restride.frontend.torch.vision.images import LATE_KINDS, LateImage, late, run_finished
+from restride.runtime import photos
 
 
 def _classes(names: str) -> frozenset[type]:
@@ -33,7 +33,7 @@ _KNOWN = _LIGHT | _classes(
     Grayscale RandomGrayscale GaussianBlur RandomSolarize RandomPosterize RandomInvert RandomAutocontrast
     RandomAdjustSharpness RandomErasing RandAugment TrivialAugmentWide AutoAugment MixUp CutMix"""
 )
-_MIXING = {v2.MixUp: rules.mix_up, v2.CutMix: rules.cut_mix}
+_MIXING: dict[type, Any] = {v2.MixUp: rules.mix_up, v2.CutMix: rules.cut_mix}
 _FIND_LABELS = v2.MixUp()._labels_getter
 _LATE_TYPES = frozenset(LATE_KINDS.values())
 _METHODS = frozenset({"forward", "transform", "make_params", "check_inputs", "_call_kernel", "_compiled_call_impl"})
@@ -43,6 +43,21 @@ _LEAVES = (int, float, str, bytes, type(None), torch.Tensor, np.ndarray, np.gene
 _SEQUENCES = (tuple, list)
 _LARGE_BATCH = 1 << 21  # elements, from which the cost of watching operators is small
 
+_USUAL_NAMES = {"tree_flatten", "len", "check_inputs", "_needs_transform_list", "make_params", "zip", "tree_unflatten"}
+_FORWARDS = {frozenset(_USUAL_NAMES): False, frozenset({*_USUAL_NAMES, "torch", "rand", "p"}): True}
+_IS_RANDOM = {
+    kind: _FORWARDS[names]
+    for kind in _KNOWN
+    if (names := frozenset(kind.forward.__code__.co_names) - {"transform"}) in _FORWARDS  # type: ignore[attr-defined]
+}
+"""For the transforms whose `forward` is the usual one, told by the names that it uses: whether it first tosses a coin."""
+
+
+def prepare() -> None:
+    """Load what nearly every pipeline needs."""
+    if not photos.is_tried:
+        photos.load()
+
 
 def caught(host: Host, transform: Any, args: tuple[Any, ...]) -> Any:
     """What to call in place of a transform, or None if its operators are to be fused like any other code's."""
@@ -50,10 +65,15 @@ def caught(host: Host, transform: Any, args: tuple[Any, ...]) -> Any:
         return None
     if modules._global_forward_hooks or modules._global_forward_pre_hooks:
         return None
-    least = _LARGE_BATCH if type(transform) in _LIGHT else math.inf  # it may fuse with the code around it
+    is_light = type(transform) in _LIGHT  # so it may fuse with the code around it
+    if is_light and host.log.memories:
+        return None
+    host.expose()
     with torch._C.DisableTorchFunctionSubclass():
         for leaf in _leaves(args):
-            if isinstance(leaf, torch.Tensor) and (not passes.is_usual(leaf) or leaf.numel() >= least):
+            if isinstance(leaf, torch.Tensor) and (
+                not passes.is_usual(leaf) or (is_light and leaf.numel() >= _LARGE_BATCH)
+            ):
                 return None
     return functools.partial(_call, host, transform)
 
@@ -83,6 +103,15 @@ def _leaves(values: Any) -> list[Any]:
         kind = type(value)
         found += _leaves(value) if kind in _SEQUENCES else _leaves(value.values()) if kind is dict else [value]
     return found
+
+
+def _on_one_image(transform: Any, image: Any) -> Any:
+    """The public methods that `forward` calls, without its search of the sample."""
+    images = [image]
+    transform.check_inputs(images)
+    if _IS_RANDOM[type(transform)] and torch.rand(1) >= transform.p:
+        return image
+    return transform.transform(image, transform.make_params(images))
 
 
 def _mix(transform: Any, value: Any, params: dict[str, Any]) -> Any:
@@ -123,7 +152,10 @@ class _Call:
         writes = state.get("inplace") and not all(x.is_private for x in _leaves(given) if isinstance(x, LateImage))
         if writes or state.get("_labels_getter", _FIND_LABELS) is not _FIND_LABELS:  # that one is the user's code
             return transform(*self.finished(inputs))
-        return _for_late_images(transform).forward(*given)
+        transform = _for_late_images(transform)
+        if kind in _IS_RANDOM and len(given) == 1 and type(given[0]) in _LATE_TYPES:
+            return _on_one_image(transform, given[0])
+        return transform.forward(*given)
 
     def _with_late_images(self, inputs: Sequence[Any]) -> Any:
         leaves = _leaves(inputs)

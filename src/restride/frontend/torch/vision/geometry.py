@@ -5,6 +5,7 @@ import operator
 
 from restride._support.dtypes import FLOAT32, INT64
 from restride.frontend.torch.operators.sampling import LINEAR, NEAREST, ZEROS, GridAxis
+from restride.frontend.torch.operators.table import extents
 from restride.frontend.torch.vision.steps import Operands
 from restride.graph import Node, Shape, broadcast, cast, full
 from restride.graph.elementwise import Term
@@ -42,7 +43,7 @@ def warped(x: Node, given: Operands, is_nearest: bool, fills: int, is_contracted
     column, row = (counting(grid, axis, FLOAT32) for axis in (1, 0))
     column, row = (index - given.scalar(index.node.shape) for index in (column, row))
     taps = []
-    for extent in x.shape[-2:]:
+    for extent in extents(x)[-2:]:
         unit = _product(column, row, given, grid, is_contracted) + 1
         half = given.scalar(grid)
         position = unit.apply("fused_multiply_add", half, -0.5) if is_nearest else unit * half - 0.5

@@ -7,10 +7,9 @@ its operands.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +24,7 @@ from restride.frontend.log import pace, programs
 from restride.frontend.log.library import Host
 from restride.frontend.numbers import Number
 from restride.frontend.torch import ambient
+from restride.frontend.torch.operators.table import extents
 from restride.frontend.torch.vision import geometry
 from restride.frontend.torch.vision.steps import Operands, Role, Step
 from restride.graph import Node, Source
@@ -39,7 +39,7 @@ from restride.targets.torch.threads import on_its_threads
 _PROGRAMS, _SIZES_COUNTED, _KERNELS_PER_PROGRAM, _GENERALS_PER_PROGRAM = 512, 64, 16, 16
 _SIZES_BEFORE_GENERAL = 3
 _LEAST_SHARE = 4  # sizes get a kernel of their own if they have one in so many of a program's runs
-_LEAST_PLAIN_SECONDS = 4e-3  # that a program has taken since its last compile, before it gets another
+_LEAST_PLAIN_SECONDS, _MOST_DOUBLINGS = 4e-3, 8  # that a program takes before a compile, and twice that before the next
 _COLD_TRIALS, _TRIALS = 3, 32
 _STEP_SECONDS, _MISS_SECONDS = 4e-6, 1e-4  # about what is lost by noting a step, and at most by finding no kernel
 _CROP, _MIRROR = (geometry.cropped,), (geometry.flipped, -1)
@@ -52,8 +52,8 @@ def forget() -> None:
 
 
 def can_run(host: Host) -> bool:
-    """Whether no work waits in the log, and no setting would change what PyTorch's operators do."""
-    if host.log.memories or current_settings().backend not in (None, "llvm", "numpy"):
+    """Whether kernels run on the host, and no setting would change what PyTorch's operators do."""
+    if current_settings().backend not in (None, "llvm", "numpy"):
         return False
     modes = ambient.modes()
     return modes is not None and modes[2:] == (torch.float32, False, None) and torch._C._is_torch_function_enabled()
@@ -119,7 +119,7 @@ class Program:
         self.generals: list[GeneralSegment] = []
         self.counts: BoundedCache[int] = BoundedCache(_SIZES_COUNTED)
         self.plain = self.fused = math.inf
-        self.runs = self.trials = self.general_tries = 0
+        self.runs = self.trials = self.compiles = self.general_tries = 0
         self.unpaid, self.is_refused = 0.0, False
         self.task: Task | None = None
 
@@ -163,8 +163,9 @@ class _Pass:
             return result
         host.account.loss += min(seconds, _MISS_SECONDS)
         result, work = self._by_library(), self._next_compile()
-        may_compile = program.unpaid > _LEAST_PLAIN_SECONDS and (program.task is None or program.task.wait())
-        if work and may_compile and host.account.has_credit:
+        is_due = program.unpaid > _LEAST_PLAIN_SECONDS * 2**program.compiles
+        if work and is_due and (program.task is None or program.task.wait()) and host.account.has_credit:
+            program.compiles = min(program.compiles + 1, _MOST_DOUBLINGS)
             program.task, program.unpaid = programs.paid_task(work, host.account, is_in_the_way=True), 0.0
             programs.wait_for(program.task, host.account)
         return result
@@ -176,7 +177,7 @@ class _Pass:
             host.note_break("a transform", "has a result whose strides no kernel gives")
             return self._by_library() if plain is None else plain
         if plain is not None and host.is_explaining:
-            host.explanations[program] = _prepared(*self._described(), self._settings).explain()  # type: ignore[attr-defined]
+            host.explanations[program] = self._described().prepared(self._settings).explain()  # type: ignore[attr-defined]
             return plain
         result = self._by_kernel()
         for _ in range(2 if self._settings.backend != "numpy" else 0):  # a general graph, and then a recipe for it
@@ -238,10 +239,9 @@ class _Pass:
         out = array_at(result.data_ptr(), [last.shape[axis] for axis in order], None, numpy_dtype(last.dtype))  # type: ignore[arg-type]
         return result, [array_at(self._image.data_ptr(), *self._layout), np.array(self._floats or [0], FLOAT32)], [out]
 
-    def _described(self) -> tuple[Any, ...]:
-        """All that a compile needs, and no tensor."""
+    def _described(self) -> _Described:
         forms = [step.form for step in self._steps]
-        return forms, self._layout, len(self._floats) or 1, self._program.order, self._sizes
+        return _Described(forms, self._layout, len(self._floats) or 1, self._program.order, self._sizes)
 
     def _next_compile(self) -> Callable[[], object] | None:
         """What would let a kernel serve these sizes, if that is worth making."""
@@ -273,42 +273,53 @@ def _arrangement(shape: Sequence[int], strides: Sequence[int]) -> tuple[Any, ...
     return tuple(found)
 
 
-def _graph(forms: Any, layout: Any, floats: int, order: Any, sizes: Sequence[Any]) -> tuple[Node, list[Source]]:
-    shape, _, dtype = layout
-    sources = [Source((), (*shape[:-2], *sizes[:2]), dtype), Source((), (floats,), FLOAT32)]
-    node: Node = sources[0]
-    given = Operands(sources[1], itertools.islice(sizes, 2, None))
-    for formula, *options in forms:
-        node = formula(node, given, *options)
-    return transpose(node, order), sources
+class _Described(NamedTuple):
+    """All that a compile needs, and no tensor. `layout` is the source's, and `sizes` begin with its last two extents."""
+
+    forms: list[tuple[Any, ...]]
+    layout: Any
+    floats: int
+    order: Any
+    sizes: list[Any]
+
+    def graph(self) -> tuple[Node, list[Source]]:
+        shape, _, dtype = self.layout
+        sources = [Source((), (*shape[:-2], *self.sizes[:2]), dtype), Source((), (self.floats,), FLOAT32)]
+        node: Node = sources[0]
+        given = Operands(sources[1], iter(self.sizes[2:]))
+        for formula, *options in self.forms:
+            node = formula(node, given, *options)
+        return transpose(node, self.order), sources
+
+    @property
+    def strides(self) -> list[tuple[int, ...]]:
+        return [(*self.layout[1],), (FLOAT32.itemsize,)]
+
+    def prepared(self, settings: Settings) -> Prepared:
+        node, sources = self.graph()
+        target = Target(node, dense_strides(extents(node), node.dtype.itemsize))
+        return Prepared(dict(zip(sources, self.strides)), [target], settings)
 
 
-def _prepared(forms: Any, layout: Any, floats: int, order: Any, sizes: Any, settings: Settings) -> Prepared:
-    node, (image, numbers) = _graph(forms, layout, floats, order, sizes)
-    target = Target(node, dense_strides(node.shape, node.dtype.itemsize))  # type: ignore[arg-type]
-    return Prepared({image: (*layout[1],), numbers: (FLOAT32.itemsize,)}, [target], settings)
-
-
-def _compile(program: Program, name: object, described: Any, settings: Settings) -> None:
+def _compile(program: Program, name: object, described: _Described, settings: Settings) -> None:
     with warmup.compiling("now"):
-        kernel = _prepared(*described, settings)  # type: ignore[call-arg]
+        kernel = described.prepared(settings)
         program.is_refused |= not kernel.compile() and settings.backend is None
         program.kernels[name] = kernel
 
 
-def _generalise(program: Program, described: Any, settings: Settings) -> None:
+def _generalise(program: Program, described: _Described, settings: Settings) -> None:
     """A recipe for these sizes, of a graph on symbolic sizes that is made if none passes its guards."""
-    *form, sizes = described
-    general = next((each for each in program.generals if each.instance(sizes) is not None), None)
+    general = next((each for each in program.generals if each.instance(described.sizes) is not None), None)
     if general is None:
         if program.general_tries >= _GENERALS_PER_PROGRAM:
             return
         program.general_tries += 1
         derivation = Derivation(Number)
-        node, sources = _graph(*form, [*map(derivation.input, sizes)])  # type: ignore[call-arg]
+        node, sources = described._replace(sizes=[*map(derivation.input, described.sizes)]).graph()
         general = GeneralSegment(Segment([node], [*sources], frozen=True), derivation)
         program.generals = [*program.generals, general]
-    instance = general.instance(sizes)
+    instance = general.instance(described.sizes)
     if instance is not None and general.recipes.may_add():
-        strides = [(*form[1][1],), (FLOAT32.itemsize,), *[held.strides for held in instance.held]]
+        strides = [*described.strides, *[held.strides for held in instance.held]]
         general.recipes.add(instance.numbers, Placed(strides, [0]), settings)  # PyTorch aligns a new tensor

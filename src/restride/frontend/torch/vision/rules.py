@@ -31,7 +31,7 @@ DTYPES = frozenset({*_VALUES, torch.int16, torch.int32, torch.int64})
 _REALS, _LISTS = frozenset({int, float}), (list, tuple)
 _LARGEST_FACTOR, _LONGEST_BLUR = 1e6, 63
 _METHODS = {"nearest": "nearest", "nearest-exact": "nearest-exact", "bilinear": "linear", "bicubic": "cubic"}
-_METHODS |= {InterpolationMode(name): method for name, method in _METHODS.items()}  # type: ignore[misc]
+_METHODS |= {InterpolationMode(name): method for name, method in _METHODS.items()}
 _HAS_AVX = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")  # which decides how PyTorch rounds
 
 
@@ -271,7 +271,7 @@ def center_crop(x: Described, output_size: Any) -> Steps:
     if not _are_positive_ints(output_size, 2) or any(map(int.__gt__, output_size, x.extents[-2:])):
         return None
     top, left = (round((extent - kept) / 2) for extent, kept in zip(x.extents[-2:], output_size))
-    return crop(x, top, left, *output_size)  # type: ignore[no-any-return]
+    return crop(x, top, left, *output_size)
 
 
 @_rule(masks=True)
@@ -376,7 +376,7 @@ def _warp(x: Described, matrix: Sequence[float], mode: Any, fill: Any, kernel: A
     if is_contracted is None or not all(abs(value) < _LARGEST_FACTOR for value in matrix):
         return None
     height, width = x.extents[-2:]
-    across, down = (np.float32([matrix[:3], matrix[3:]]) / np.float32([[width / 2], [height / 2]])).tolist()  # type: ignore[arg-type]
+    across, down = np.divide([matrix[:3], matrix[3:]], [[width / 2], [height / 2]], dtype=np.float32).tolist()
     fills = [*fills] if len(x.extents) > 2 else fills[:1]
     floats = (width - 1) / 2, (height - 1) / 2, *down, height / 2, *across, width / 2, *fills
     mode = InterpolationMode.NEAREST if method == "nearest" else InterpolationMode.BILINEAR
@@ -389,7 +389,7 @@ def _warp(x: Described, matrix: Sequence[float], mode: Any, fill: Any, kernel: A
 def _products_are_contracted() -> bool | None:
     """Whether this machine's `bmm` uses a fused multiply-add on a grid. None if it rounds in some third way."""
     points = np.random.default_rng(0).uniform(-300, 300, (1 << 15 | 7, 3)).astype(np.float32)
-    points[:, 2], matrix = 1, np.float32([[0.013, -0.0071, 0.31], [0.0057, 0.011, -0.17]]).T  # type: ignore[arg-type]
+    points[:, 2], matrix = 1, np.array([[0.013, -0.0071, 0.31], [0.0057, 0.011, -0.17]], np.float32).T
     found = torch.from_numpy(points)[None].bmm(torch.from_numpy(matrix)[None])[0].numpy()
     first = points[:, :1] * matrix[0]
     for is_contracted, precision in ((False, np.float32), (True, np.float64)):

@@ -1,4 +1,4 @@
-"""MONAI's pipelines. Most of their time goes to metadata, which only MONAI's own Python can keep, so that runs unwatched.
+"""MONAI's pipelines. Much of their time goes to metadata, so their Python runs unwatched.
 
 What is caught is the scaling of a range of intensities, which takes five passes over a whole volume before any crop.
 """
@@ -9,8 +9,10 @@ import functools
 from typing import Any
 
 import torch
-from monai import transforms
-from monai.data import MetaTensor
+from monai.data.meta_tensor import MetaTensor
+from monai.transforms.compose import Compose
+from monai.transforms.intensity.array import ScaleIntensityRange
+from monai.transforms.intensity.dictionary import ScaleIntensityRanged
 
 from restride._support.layout import dense_strides
 from restride.frontend.log.library import LARGE, Host
@@ -22,11 +24,12 @@ _REALS = (int, float)
 
 def caught(host: Host, transform: Any, args: tuple[Any, ...]) -> Any:
     """What to call in place of a pipeline, or None if its operators are to be fused like any other code's."""
-    if type(transform) is not transforms.Compose or not passes.can_run(host):
+    if type(transform) is not Compose or not passes.can_run(host):
         return None
     found = _with_kernels(transform, host)
     if found is transform:
         return None
+    host.expose()
     host.account.is_measured = True
     return found.__call__  # a pipeline's length, and so its truth, is found by seeding it again
 
@@ -34,11 +37,11 @@ def caught(host: Host, transform: Any, args: tuple[Any, ...]) -> Any:
 def _with_kernels(transform: Any, host: Host) -> Any:
     """Only transforms that keep no state are copied."""
     kind = type(transform)
-    if kind is transforms.ScaleIntensityRange:
+    if kind is ScaleIntensityRange:
         return functools.partial(_scaled, transform, host)
-    if kind is transforms.ScaleIntensityRanged:
+    if kind is ScaleIntensityRanged:
         return passes.copy_with(transform, scaler=_with_kernels(transform.scaler, host))
-    if kind is transforms.Compose:
+    if kind is Compose:
         parts = tuple([_with_kernels(each, host) for each in transform.transforms])
         if any(new is not old for new, old in zip(parts, transform.transforms)):
             return passes.copy_with(transform, transforms=parts)
