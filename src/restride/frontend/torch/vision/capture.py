@@ -50,7 +50,7 @@ _IS_RANDOM = {
     for kind in _KNOWN
     if (names := frozenset(kind.forward.__code__.co_names) - {"transform"}) in _FORWARDS  # type: ignore[attr-defined]
 }
-"""For the transforms whose `forward` is the usual one, told by the names that it uses: whether it first tosses a coin."""
+"""For each transform whose `forward` uses just the usual names: whether it first tosses a coin."""
 
 
 def prepare() -> None:

@@ -274,7 +274,7 @@ def _arrangement(shape: Sequence[int], strides: Sequence[int]) -> tuple[Any, ...
 
 
 class _Described(NamedTuple):
-    """All that a compile needs, and no tensor. `layout` is the source's, and `sizes` begin with its last two extents."""
+    """All that a compile needs, and no tensor. `layout` is the source's, and `sizes` begin with its last extents."""
 
     forms: list[tuple[Any, ...]]
     layout: Any
