@@ -1,5 +1,6 @@
 """The manual's code runs, its links lead somewhere, and its reference names all that is public."""
 
+import importlib.util
 import re
 import runpy
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import restride as rs
+from tests.support.vision import import_torchvision
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +19,10 @@ def test_code_blocks_run_and_links_exist(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(), {"__name__": "manual"}
     for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if "from torchvision" in block:
+            if not importlib.util.find_spec("torchvision"):
+                pytest.skip("it needs torchvision")
+            import_torchvision()
         exec(compile(block, page.name, "exec"), namespace)
     prose = re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)

@@ -129,6 +129,12 @@ def _import_capture_before_fork() -> None:
     at_fork(before=lambda: [imported(f"restride.frontend.{name}") for name in ("captured", "capture.rewriting")])
 
 
+@functools.cache
+def _prepare_transforms_before_fork() -> None:
+    """A transform is meant for workers, each of which would load the compiler again."""
+    at_fork(before=lambda: imported("restride.frontend.torch.vision.capture").prepare())
+
+
 @overload
 def fuse(
     function: Callable[..., Any], *, strict: bool = ..., views: bool = ..., semantics: str | None = ...
@@ -165,4 +171,6 @@ def fuse(function: Any = ..., *, strict: bool = False, views: bool = True, seman
         calls._is_made_in_graph = True
         return _Entry(calls, function)
     _import_capture_before_fork()
+    if str(type(function).__module__).startswith("torchvision.transforms.v2."):
+        _prepare_transforms_before_fork()
     return wrapped(function, calls)

@@ -6,6 +6,7 @@ import numpy as np
 
 from restride._support.dtypes import Array, DType
 from restride._support.layout import dense_strides
+from restride._support.symbolic import is_symbolic
 from restride.plan.model import Buffer, Role
 
 
@@ -35,4 +36,7 @@ class Buffers(list[Buffer]):
         return self.once(key, Buffer("constant", (), (), value.dtype, value=value))
 
     def integer(self, value: int, dtype: DType) -> int:
+        """A recipe works out one that is symbolic for each run."""
+        if is_symbolic(value):
+            return self.once((dtype, value), Buffer("constant", (), (), dtype, value=value))  # type: ignore[arg-type]
         return self.constant(np.array(value, dtype))

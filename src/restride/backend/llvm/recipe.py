@@ -9,7 +9,7 @@ from restride._support.bands import Band
 from restride._support.dtypes import Array, DType
 from restride._support.errors import RefusalError
 from restride._support.layout import address_of
-from restride._support.symbolic import Derivation, fixed
+from restride._support.symbolic import Derivation, fixed, is_symbolic
 from restride.arrays import aligned_empty
 from restride.arrays.numpy import ALIGNED_FROM
 from restride.backend import llvm
@@ -94,6 +94,10 @@ class Recipe:
             for position, buffer in enumerate(plan.buffers)
             if buffer.role in ("output", "iota", *SCRATCH_ROLES)
         ]
+        for position, buffer in enumerate(plan.buffers):
+            if is_symbolic(buffer.value):
+                self._made.append(_Made(position, np.array, self._noted(buffer.value), buffer.dtype))  # type: ignore[arg-type]
+                self._constants[position - self._sources] = None
         self._runs = [run for stage in plan.stages for run in self._runs_of(plan, stage, threads or 1)]
         words, self._offsets, self.threads = [*self._header], [], threads
         for run in self._runs:

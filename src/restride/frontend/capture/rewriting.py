@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from bytecode import BinaryOp, Bytecode, Compare, Instr, Label
-from bytecode.instr import UNSET, TryBegin, TryEnd
+from bytecode.instr import UNSET, InstrLocation, TryBegin, TryEnd
 
 from restride.frontend.capture import library_sites, sites
 from restride.frontend.capture.flow import NULL_COMES_FIRST, Flow, Handler, InCell, Slot, Stack, loads_method
@@ -54,7 +54,16 @@ def rewritten(code: CodeType, *, is_library: bool = False) -> CodeType | None:
     original = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     writer = _Writer(Flow(original), is_generator=bool(code.co_flags & inspect.CO_GENERATOR), is_library=is_library)
     original[:] = writer.write()
+    _drop_far_columns(original)
     return original.to_code(stacksize=2 * code.co_stacksize + 4, compute_exception_stack_depths=False)
+
+
+def _drop_far_columns(code: Bytecode) -> None:
+    """`bytecode` writes columns from 128 to 255 in a form that Python misreads, and a profiler then overruns."""
+    for item in code:
+        place = item.location if isinstance(item, Instr) else None
+        if place and place.lineno == place.end_lineno and (place.end_col_offset or 0) >= 128:
+            item.location = InstrLocation(place.lineno, place.lineno, None, None)  # type: ignore[union-attr]
 
 
 def _name_of(instruction: Any) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from restride._support.importing import imported
 from restride.frontend.capture import callees, libraries, python, twins
 from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.sites import RUN, Ready
@@ -53,7 +54,9 @@ class Deferring(LibraryCalls):
             result = self._noted(self.ndimage.call(function, args, kwargs))
         elif issubclass(kind, Fused):
             return self._nested(function, args, kwargs)
-        elif (found := callees.through(self, function, args, kwargs)) is not None:
+        elif (
+            found := self._transform(function, args, kwargs) or callees.through(self, function, args, kwargs)
+        ) is not None:
             return found
         elif (package := python.package_of(function)) == "numpy" and not isinstance(function, np.vectorize):
             is_method = kind is MethodDescriptorType and function.__objclass__ is np.ndarray
@@ -65,6 +68,15 @@ class Deferring(LibraryCalls):
         else:
             return self._compiled(function, package, args, kwargs, is_private)
         return function if result is RUN else Ready([result])
+
+    def _transform(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What to call for a transform that is caught at its library's level, or None."""
+        name = self._tensor and not kwargs and _transforms_module(type(function))
+        found = name and imported(name).caught(self, function, args)
+        if found and self._has_unproved_twins:
+            self._has_unproved_twins = False
+            twins.mark_callers_useful()
+        return found
 
     def _nested(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Another fused callable is part of this call, unless it has options that this call lacks."""
@@ -155,6 +167,14 @@ class Deferring(LibraryCalls):
             ):
                 return True
         return False
+
+
+def _transforms_module(kind: type) -> str | None:
+    """The module that catches the transforms of this class's library, if there is one."""
+    module = kind.__module__
+    if type(module) is str and module.startswith(("torchvision.transforms.v2.", "monai.transforms.")):
+        return f"restride.frontend.torch.vision.{'volumes' if module.startswith('monai') else 'capture'}"
+    return None
 
 
 def _is_pytorchs(function: Any, package: str) -> bool:
