@@ -1,8 +1,10 @@
+import collections
 import functools
 import gc
 import os
 import re
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: runs only with --large")
+    config.addinivalue_line("markers", "opencl_cases(n): without --large, OpenCL runs only the first n cases")
 
 
 def pytest_collection_finish(session):
@@ -47,8 +50,20 @@ def pytest_collection_finish(session):
 
 
 def pytest_collection_modifyitems(config, items):
+    """An OpenCL kernel takes ten times as long to compile as a CPU's, so OpenCL is spared cases that are alike."""
+    seen = collections.Counter()
+
+    def is_usual(item):
+        if item.get_closest_marker("large"):
+            return False
+        limit = item.get_closest_marker("opencl_cases")
+        if limit is None or item.callspec.params["backend"] != "opencl":
+            return True
+        seen[item.function] += 1
+        return seen[item.function] <= limit.args[0]
+
     if not config.getoption("--large"):
-        items[:] = [item for item in items if "large" not in item.keywords]
+        items[:] = filter(is_usual, items)
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +80,14 @@ def _no_earlier_programs():
     computing._segments.clear()
     if lines := sys.modules.get("restride.frontend.torch.lines"):
         lines.forget()
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_threads():
+    """Dask and Zarr leave idle threads behind, and a capture flushes more often beside any thread but restride's."""
+    for thread in threading.enumerate():
+        if thread is not threading.main_thread() and not thread.name.startswith("restride"):
+            thread.name = f"restride's tests left {thread.name}"
 
 
 @functools.cache

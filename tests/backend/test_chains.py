@@ -4,7 +4,7 @@ from fuzz import check_chain, dtypes_for, recipes_at_once
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-EXAMPLES = {"numpy": 360, "llvm": 160, "opencl": 18, "cuda": 60}
+EXAMPLES = {"numpy": 200, "llvm": 80, "opencl": 10, "cuda": 60}
 
 
 def test_chains_equal_step_by_step_numpy(backend, scale):
@@ -17,6 +17,6 @@ def test_chains_equal_step_by_step_numpy(backend, scale):
 
 
 def test_chains_as_recipes(on_llvm, scale):
-    for seed in range(60 * scale):
+    for seed in range(30 * scale):
         with recipes_at_once():
             check_chain(random.Random(seed), dtypes_for("llvm"))

@@ -304,7 +304,7 @@ def test_autograd_on_cuda():
     assert_same(rs.unfold(x, 3).detach().cpu().numpy(), windows)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64, pytest.param(np.float16, marks=pytest.mark.large)])
 def test_rows_that_share_sectors_are_written_through_a_table(library, monkeypatch, dtype):
     monkeypatch.setattr(patterns, "LEAST_BYTES", 0)
     joined, original = [], patterns.Patterns._joined

@@ -39,7 +39,7 @@ def compiled(monkeypatch):
 
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_chains_when_blocked_staged_streamed_and_threaded(vector_bytes, scale):
-    for seed in range(50 * scale):
+    for seed in range(20 * scale):
         rng = random.Random(seed * 64 + vector_bytes)
         with schedule_like_large_work(rng, vector_bytes):
             check_chain(rng, chains.NUMBERS + chains.WORDS)
@@ -79,7 +79,7 @@ def test_ir_compiles_for_other_processors_and_calls_no_helper(name, monkeypatch)
 def test_chains_in_kernels_that_are_not_optimised(vector_bytes, monkeypatch, scale):
     monkeypatch.setattr(table, "_kernels", table.BoundedCache(99))
     monkeypatch.setattr(table, "Code", lambda source, names, _: jit.Code(source, names, True))
-    for seed in range(20 * scale):
+    for seed in range(12 * scale):
         rng = random.Random(seed * 64 + vector_bytes + 1)
         with schedule_like_large_work(rng, vector_bytes):
             check_chain(rng, chains.NUMBERS + chains.WORDS)

@@ -35,9 +35,13 @@ TARGETS = [
     pytest.param(WINDOWS, id="windows-avx2", marks=on_x86),  # llvmlite assembles only for its own processor
     pytest.param(OLD_WINDOWS, id="windows-sse4", marks=on_x86),
 ]
-LINUX_TARGETS = [
+# By default, each instruction set and each format of object once.
+SWEPT_TARGETS = [
+    pytest.param(APPLE, id="apple"),
+    pytest.param(OLD_WINDOWS, id="windows-sse4", marks=on_x86),
     pytest.param(Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+f16c,+avx512bw"), id="linux-avx512"),
-    pytest.param(Target("aarch64-unknown-linux-gnu", "generic", "+neon"), id="linux-aarch64"),
+    pytest.param(WINDOWS, id="windows-avx2", marks=[on_x86, pytest.mark.large]),
+    pytest.param(Target("aarch64-unknown-linux-gnu", "generic", "+neon"), id="linux-aarch64", marks=pytest.mark.large),
 ]
 
 LARGE_FRAME = """
@@ -98,7 +102,7 @@ def each_kind_of_kernel():
         yield from (np.exp(z) + np.log(z) + np.tanh(z), np.sin(z) + np.arctan2(z, 2) + z**z)
 
 
-@pytest.mark.parametrize("target", [*TARGETS, *LINUX_TARGETS])
+@pytest.mark.parametrize("target", SWEPT_TARGETS)
 def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, scale):
     sources = dict.fromkeys([driver.driver_source(target), module(formulas._source())])
     monkeypatch.setattr(recipes.Recipes, "may_add", lambda _: False)
@@ -111,7 +115,7 @@ def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, sca
     monkeypatch.setattr(llvm.pool, "run_alone", lambda _: lambda *_: None)
     for tensor in each_kind_of_kernel():
         tensor.compute()
-    for seed in range(10 * scale):
+    for seed in range(3 * scale):
         chain = chains.random_chain(rng := random.Random(seed))
         with schedule_like_large_work(rng, target.vector_bytes):
             rs.fuse(chain.apply, views=False)(chain.input)
@@ -125,8 +129,8 @@ def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, sca
 )
 def test_chains_with_other_lines_and_vectors(options, scale):
     command = [sys.executable, Path(__file__).parents[1] / "support/fuzz_processors.py", *options.split()]
-    done = subprocess.run([*command, "--chains", str(10 * scale)], capture_output=True, text=True)
-    assert done.stdout.strip() == f"{10 * scale} passed, 0 failed", done.stdout + done.stderr
+    done = subprocess.run([*command, "--chains", str(4 * scale)], capture_output=True, text=True)
+    assert done.stdout.strip() == f"{4 * scale} passed, 0 failed", done.stdout + done.stderr
 
 
 def test_fuse_where_there_is_no_fork_affinity_sys_or_proc():

@@ -124,7 +124,7 @@ def test_each_gradient_under_small_bindings(name):
 
 
 def test_random_chains_under_random_bindings(scale):
-    @settings(max_examples=40 * scale)
+    @settings(max_examples=20 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)

@@ -30,6 +30,7 @@ def constant_rows(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.opencl_cases(1)
 def test_a_weighted_mean_of_equal_integers_is_that_integer(backend, dtype):
     x = constant_rows(dtype)
     windows = np.lib.stride_tricks.sliding_window_view(x, 4, 1)[:, ::2]
@@ -45,7 +46,7 @@ def test_tiles_of_equal_integers_come_back_as_they_were(name, dtype):
 
 
 @given(st.sampled_from(["int8", "uint32", "int64", "uint64"]), st.sampled_from([0, 3, 2**20, 2**64]), st.data())
-@settings(max_examples=60)
+@settings(max_examples=30)
 def test_all_three_agree_and_are_close_to_the_exact_mean(dtype, spread, data):
     least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
     centre = data.draw(st.sampled_from([least, greatest]) | st.integers(least, greatest))

@@ -53,6 +53,7 @@ def test_every_dtype_and_kind_of_weights(without_compiling, merge, name, dtype):
 
 
 @pytest.mark.parametrize("name", ["none", "large"])
+@pytest.mark.opencl_cases(1)
 def test_every_backend(backend, name):
     tiles = huge_tiles(np.float32)
     for merge in (folded, pasted):

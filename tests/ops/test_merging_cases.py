@@ -9,12 +9,14 @@ import restride as rs
 WINDOWS = np.float32([[1, 8, 3], [4, 5, 2]])
 
 
+@pytest.mark.opencl_cases(0)
 def test_float16_windows_of_40000_have_a_mean_of_40000(backend):
     windows = np.full((4, 4), 40000, np.float16)
     assert_same(rs.fold(windows, 7, reduce="mean"), np.full(7, 40000, np.float16))
     assert_same(rs.paste(windows, [[0], [1], [1], [3]], 7, reduce="mean"), np.full(7, 40000, np.float16))
 
 
+@pytest.mark.opencl_cases(0)
 def test_a_shifted_last_window_and_its_mean(backend):
     x = np.arange(1, 9)
     windows = rs.unfold(x, 5, 2, edge="shift")
@@ -22,6 +24,7 @@ def test_a_shifted_last_window_and_its_mean(backend):
     assert_same(rs.fold(windows, 8, 2, edge="shift", reduce="mean"), x)
 
 
+@pytest.mark.opencl_cases(0)
 def test_zero_total_weight_gives_fill(backend):
     options = {"reduce": "mean", "weights": [0, 1, 0], "fill": -1}
     assert_same(rs.fold(WINDOWS, 4, **options), np.float32([-1, 8, 5, -1]))
@@ -29,6 +32,7 @@ def test_zero_total_weight_gives_fill(backend):
 
 
 @pytest.mark.parametrize(("reduce", "middle"), [("sum", 7), ("mean", 3.5), ("max", 4), ("min", 3), ("last", 4)])
+@pytest.mark.opencl_cases(3)
 def test_reductions_and_cells_that_nothing_covers(backend, reduce, middle):
     expected = np.float32([1, 8, middle, 5, 2, -9])
     assert_same(rs.fold(WINDOWS, 6, 2, reduce=reduce, fill=-9), expected)
@@ -68,6 +72,7 @@ def test_paste_discards_what_is_outside_and_last_follows_the_order_given(backend
 
 
 @pytest.mark.parametrize("dtype", ["uint64", "int64"])
+@pytest.mark.opencl_cases(0)
 def test_a_weighted_mean_of_the_greatest_integers_does_not_wrap(dtype, backend):
     windows = np.full((2, 2), np.iinfo(dtype).max - 1, dtype)
     mean = rs.paste(windows, [[0], [1]], 3, reduce="mean", weights=np.float32([1, 2]))

@@ -397,6 +397,7 @@ def test_constants_in_either_byte_order():
 
 
 @pytest.mark.parametrize("dtype", ["i8", "u8"])
+@pytest.mark.opencl_cases(1)
 def test_a_weighted_mean_of_integers_stays_in_range(dtype, backend):
     top = np.iinfo(dtype).max
     mean = rs.fold(np.full((3, 2), top, dtype), 4, reduce="mean", weights="hann")
@@ -435,6 +436,7 @@ def test_a_cast_of_records():
         (range(1, 9), lambda x: rs.fold(rs.unfold(x, 5, 2), 8, 2), [1, 2, 6, 8, 10, 6, 7, 0]),
     ],
 )
+@pytest.mark.opencl_cases(3)
 def test_cases_that_have_broken_other_engines(x, steps, expected, backend):
     x, expected = np.array(x, np.float32), np.array(expected, np.float32)
     with rs.config(backend=backend):

@@ -19,6 +19,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("window", "stride", "expected"), CASES)
+@pytest.mark.opencl_cases(1)
 def test_no_window_starts_past_the_data(backend, window, stride, expected):
     windows = rs.unfold(X, window, stride, edge="pad")
     assert windows.tolist() == expected

@@ -71,6 +71,7 @@ def test_degrees_of_freedom(ddof, without_compiling):
 
 
 @pytest.mark.parametrize("name", ["argmin", "argmax", "min", "max"])
+@pytest.mark.opencl_cases(1)
 def test_the_first_nan_wins(name, backend):
     x = sample("float32", (5, 257))
     x[1, [9, 200]] = x[2, 256] = np.nan
@@ -85,6 +86,7 @@ def test_unknown_extents(name, without_compiling):
         check(name, sample("float32", shape), tensor, axis=axis)
 
 
+@pytest.mark.opencl_cases(0)
 def test_variance_survives_a_large_mean(backend):
     x = (1e4 + np.random.default_rng(0).normal(size=3000)).astype("float32")
     np.testing.assert_allclose(call(ops.var, x).compute(), x.astype("float64").var(), rtol=1e-5)

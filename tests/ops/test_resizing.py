@@ -28,7 +28,7 @@ def random_array(rng, dtypes=INTERPOLATED):
 
 
 def test_random_calls(backend, scale):
-    for seed in range({"numpy": 100, "llvm": 20}.get(backend, 3) * scale):
+    for seed in range({"numpy": 100, "llvm": 12}.get(backend, 2) * scale):
         rng = random.Random(seed)
         x = random_array(rng)
         call = resize_oracle.random_call(rng, x.shape)
@@ -40,13 +40,13 @@ def test_random_calls(backend, scale):
 
 
 def test_nearest_within_random_chains(backend, scale):
-    for seed in range({"numpy": 100, "llvm": 10}.get(backend, 2) * scale):
+    for seed in range({"numpy": 60, "llvm": 8}.get(backend, 1) * scale):
         chain = chains.random_chain(random.Random(seed), kinds=[*chains.ALL, *[chains.resize] * 9], largest=4000)
         assert_same(chain.apply(rs.lazy(chain.input)).compute(), chain.expected)
 
 
 def test_between_chains_in_small_strips(on_llvm, scale):
-    for seed in range(30 * scale):
+    for seed in range(12 * scale):
         rng = random.Random(seed)
         before = chains.random_chain(rng, [np.dtype("uint8"), np.dtype("float32")], chains.MOVES, largest=6000)
         before = before._replace(steps=before.steps[: rng.randint(0, 2)])

@@ -19,6 +19,7 @@ def is_in_kernel(tensor):
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((256,), "uint8"), ((256, 3), "uint8"), ((300,), "float32"), ((256, 2), "complex64")]
 )
+@pytest.mark.opencl_cases(1)
 def test_a_lookup_table_needs_no_check(shape, dtype, backend):
     lut = RNG.integers(0, 200, shape).astype(dtype)
     result = rs.lazy(lut)[::-1][rs.lazy(IMAGE).T]

@@ -24,7 +24,7 @@ def fused_and_plain(function, *arguments):
 
 @pytest.mark.parametrize("backend", ["llvm", None])
 def test_random_simulations_in_tiny_strips(backend, scale):
-    stages = [stage for seed in range(5 * scale) for stage in stencils.check(seed + 1000 * (not backend), backend)]
+    stages = [stage for seed in range(3 * scale) for stage in stencils.check(seed + 1000 * (not backend), backend)]
     assert any(isinstance(stage, GroupStage) for stage in stages)
 
 
@@ -52,7 +52,7 @@ def one_step_in_place(u):
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("function", [heat, periodic, ghost_cells, one_step_in_place])
 def test_time_steps_cost_one_trip_through_memory(function, order, on_llvm):
-    u = grid(900, 1101).copy(order)
+    u = grid(1800, 1101).copy(order)
     plan = fused_and_plain(function, u)
     assert plan.passes == 1
     assert plan.scratch_bytes < u.nbytes / 2

@@ -23,6 +23,7 @@ def test_each_benchmark_job_is_one_pass(job):
 
 
 @pytest.mark.parametrize("job", jobs.cached(), ids=lambda job: job.name)
+@pytest.mark.opencl_cases(3)
 def test_each_benchmark_job_equals_numpy(job, backend):
     x = (job.input() * 50).round().astype(job.dtype)
     assert_same(fuse_to_new(job.build(libraries.Restride()))(x), job.build(libraries.NumPy())(x))
@@ -41,6 +42,7 @@ def test_a_chain_that_breaks_boxes_gets_a_temporary_and_says_why(side):
     assert "transpose is stored because reading it in place would take more than 400 boxes" in str(plan)
 
 
+@pytest.mark.opencl_cases(0)
 def test_chains_that_break_boxes_give_the_right_result(backend):
     x = np.arange(500 * 501, dtype=np.int32).reshape(500, 501)
     assert_same(fuse_to_new(coprime)(x), coprime(x))

@@ -48,6 +48,7 @@ def assert_like_numpy_backend(node):
         ((40, 4, 5), (1, 2), "float32", "maximum"),
     ],
 )
+@pytest.mark.opencl_cases(2)
 def test_reductions_equal_numpy(shape, axes, dtype, op, backend):
     x = whole_numbers(shape, dtype)
     assert_same(run(reduced(x, axes, op)), expected(x, axes, op))
@@ -93,6 +94,7 @@ def test_random_reductions(backend, scale):
 
 
 @pytest.mark.parametrize("axes", [(0,), (0, 1), (0, 1, 2)])
+@pytest.mark.opencl_cases(1)
 def test_bits_depend_on_no_backend_and_no_thread_count(axes, backend):
     node = reduced(np.random.default_rng(0).normal(size=(401, 333, 3)), axes)
     assert_like_numpy_backend(node)
@@ -109,6 +111,7 @@ def test_sums_are_as_accurate_as_numpys_pairwise_ones(dtype, on_llvm):
 
 @pytest.mark.parametrize("length", [5, 37])
 @pytest.mark.parametrize("op", ["maximum", "minimum"])
+@pytest.mark.opencl_cases(1)
 def test_a_nan_anywhere_wins(length, op, backend):
     x = np.where(np.eye(length + 1, length), np.nan, 1).astype(np.float32)
     assert_same(run(reduced(x, 1, op)), expected(x, 1, op))

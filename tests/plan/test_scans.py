@@ -81,10 +81,10 @@ def test_each_walk_on_threads(shape, axis, dtype, on_llvm):
 
 
 ONE_PASS = {
+    "padded terms": lambda x: np.pad(x, 2, "edge").cumsum(1),
     "terms": lambda x: np.cumsum(x * x - 1, 1),
     "what reads it": lambda x: (np.cumsum(x, 0, np.float64) / np.arange(1, 38)[:, None]).astype("f4") - x,
     "from the end": lambda x: np.maximum.accumulate(x[:, ::-1], 1)[:, ::-1],
-    "padded terms": lambda x: np.pad(x, 2, "edge").cumsum(1),
     "joined terms": lambda x: np.concatenate([x, x[:3] * 2, x[::2]]).cumsum(0),
     "a border": lambda x: np.pad(x.cumsum(1), (1, 0)),
     "two scans joined": lambda x: np.concatenate([x.cumsum(0), x.cumprod(1)]),
@@ -93,15 +93,8 @@ ONE_PASS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("backend", "name"),
-    [
-        pytest.param(backend, name, marks=[pytest.mark.large] * (backend == "opencl" and name != "padded terms"))
-        for backend in ("numpy", "llvm", "opencl", "cuda")
-        for name in ONE_PASS
-    ],
-    indirect=["backend"],
-)
+@pytest.mark.parametrize("name", ONE_PASS)
+@pytest.mark.opencl_cases(1)
 def test_neighbours_share_its_pass(name, backend):
     function = ONE_PASS[name]
     explanation = fuse_to_new(function).explain(X)

@@ -19,6 +19,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.opencl_cases(2)
 def test_the_source_is_read_once(name, backend):
     x, function = np.arange(67 * 130, dtype=np.float32).reshape(67, 130) % 200, FUNCTIONS[name]
     plan = fuse_to_new(function).explain(x)

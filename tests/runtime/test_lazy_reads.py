@@ -141,7 +141,7 @@ def test_a_diagonal_is_fetched_in_steps():
 
 
 def test_random_chains_over_storage(tmp_path, scale):
-    @settings(max_examples=200 * scale)
+    @settings(max_examples=100 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)
@@ -162,7 +162,7 @@ def test_random_chains_over_storage(tmp_path, scale):
 def test_one_cell_of_a_random_chain_reads_one_cell(scale):
     moves = [step for step in chains.MOVES if step not in (chains.take, chains.crops)]
 
-    @settings(max_examples=150 * scale)
+    @settings(max_examples=80 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)

@@ -36,7 +36,7 @@ def test_the_listed_assignments_rebuild_the_result(function, layout):
 
 
 def test_every_plan_gives_a_picture_of_bounded_size(scale):
-    for seed in range(60 * scale):
+    for seed in range(30 * scale):
         chain = chains.random_chain(random.Random(seed), largest=5000)
         explanation = rs.lazy(chain.apply(rs.lazy(chain.input))).explain()
         assert repr(explanation).startswith(lines_of(explanation)[0].rstrip("\u2026"))

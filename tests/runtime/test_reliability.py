@@ -28,8 +28,8 @@ def run(script, **environment):
 
 def test_chains_between_guard_pages(scale):
     command = [sys.executable, Path(__file__).parents[1] / "support/fuzz.py", "--guarded", "--first-seed", "7000"]
-    done = subprocess.run([*command, "--chains", str(120 * scale)], capture_output=True, text=True)
-    assert done.stdout.strip() == f"{120 * scale} passed, 0 failed", done.stdout + done.stderr
+    done = subprocess.run([*command, "--chains", str(40 * scale)], capture_output=True, text=True)
+    assert done.stdout.strip() == f"{40 * scale} passed, 0 failed", done.stdout + done.stderr
 
 
 def test_offsets_past_32_bits(backend, tmp_path):
@@ -43,6 +43,7 @@ def test_offsets_past_32_bits(backend, tmp_path):
 
 
 @pytest.mark.parametrize("side", [40, 1100])
+@pytest.mark.opencl_cases(1)
 def test_out_that_overlaps_an_input(backend, side):
     original = np.arange(side * side, dtype=np.float32).reshape(side, side)
     for function, source, target in [

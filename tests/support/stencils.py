@@ -6,6 +6,7 @@ Values are small integers held as floats, and are wrapped after each statement, 
 import argparse
 import contextlib
 import random
+import sys
 from unittest import mock
 
 import numpy as np
@@ -131,18 +132,19 @@ def check(seed, backend="llvm"):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=200)
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--backend", help="by default, plans this small run on NumPy, strip by strip")
     options = parser.parse_args()
     groups = failures = 0
-    for seed in range(options.first, options.first + options.programs):
+    for seed in range(options.first_seed, options.first_seed + options.programs):
         try:
             groups += sum(hasattr(stage, "runs") for stage in check(seed, options.backend))
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {error!r:.300}", flush=True)
     print(f"{options.programs} programs, {groups} halo groups, {failures} failures")
+    return int(failures > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
