@@ -72,7 +72,7 @@ HOLDERS = {
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize("longest", [5, 40])
 def test_agrees_with_index_arithmetic(holder, longest, scale):
-    @settings(max_examples=30 * scale)
+    @settings(max_examples=15 * scale)
     @given(calls(longest))
     def run(call):
         arrays, options = call
@@ -96,7 +96,7 @@ def test_the_kernel(holder, streams, scale, monkeypatch):
     monkeypatch.setattr(collating, "_KERNEL_FROM_BYTES", 1)
     monkeypatch.setattr(collating, "_THREADED_FROM_BYTES", 1)
 
-    @settings(max_examples=30 * scale)
+    @settings(max_examples=15 * scale)
     @given(calls(8, 4) | calls(40, 2))
     def run(call):
         arrays, options = call

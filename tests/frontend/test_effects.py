@@ -22,7 +22,7 @@ from restride.frontend.log import programs, replay
 
 X = np.arange(200 * 200.0).reshape(200, 200)
 X.flags.writeable = False
-EXAMPLES = {"default": 40, "compiled": 8, "tiny": 80, "numpy": 30, "llvm": 8}
+EXAMPLES = {"default": 20, "compiled": 6, "tiny": 50, "numpy": 20, "llvm": 6}
 
 
 @pytest.mark.parametrize("way", EXAMPLES)

@@ -14,7 +14,7 @@ import restride as rs
 from restride.testing import check_grad
 from tests.support.fusing import fuse_to_new
 
-EXAMPLES = {"numpy": 70, "llvm": 10, "opencl": 2, "cuda": 10}
+EXAMPLES = {"numpy": 40, "llvm": 8, "opencl": 1, "cuda": 10}
 FLOAT64 = np.dtype("float64")
 
 

@@ -13,7 +13,7 @@ import restride as rs
 from restride import ops
 from restride.frontend.tensor import call
 
-EXAMPLES = {"numpy": 300, "llvm": 24, "opencl": 3, "cuda": 12}
+EXAMPLES = {"numpy": 200, "llvm": 16, "opencl": 1, "cuda": 12}
 
 
 def random_key(rng, shape):

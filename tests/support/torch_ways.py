@@ -7,7 +7,7 @@ import pytest
 
 import restride as rs
 from restride.frontend.log import programs
-from restride.frontend.torch import capture, history, tape
+from restride.frontend.torch import capture, history, repeats, tape
 from restride.runtime import current_settings
 from tests.support import capturing
 
@@ -47,7 +47,8 @@ def captured(way, *, small_is_large=True, poisons=True):
         patch.setattr(tape.Tape, "add", add)
         patch.setattr(tape.Tape, "replay", counted("replays", _replay))
         patch.setattr(programs.Run, "_settle", counted("kernels", _settle))
-        patch.setattr(capture, "_LARGE_TENSOR", 4 if small_is_large else capture._LARGE_TENSOR)
+        for module in (capture, repeats) if small_is_large else ():
+            patch.setattr(module, "LARGE_TENSOR", 4)
         patch.setattr(programs.Program, "is_slower", way == "replayed")
         patch.setattr(programs.Family, "is_slower", True)
         patch.setattr(programs.Run, "_is_worth_own_kernel", lambda run: way != "replayed" and not run.program.refusal)

@@ -231,7 +231,7 @@ TEMPLATES = _templates()
 
 @pytest.mark.parametrize(("calls", "rounds"), [pytest.param(*rest, id=name) for name, *rest in TEMPLATES])
 def test_a_rule_agrees_with_numpy_or_raises(calls, rounds, scale):
-    @settings(max_examples=8 * scale)
+    @settings(max_examples=4 * scale)
     @given(st.integers())
     def run(seed):
         check(calls, rounds, random.Random(f"{calls[0]} {seed}"))

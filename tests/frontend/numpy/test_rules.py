@@ -25,18 +25,18 @@ def function_of(source):
 @pytest.mark.parametrize(
     "source",
     [
+        "np.clip(x, 0.0, -0.0)",
+        "np.clip(x, -0.0, 0.0)",
+        "x.astype('f2').clip(-1, -0.0)",
+        "x.clip(x[0, 0] * np.nan, 1)",
         "np.concatenate([x, 1.5], axis=None)",
         "np.concatenate([u, 7], axis=None)",
         "np.concatenate([big, big.astype('u8')], out=out)",
         "np.stack([big, big.astype('u8')], out=out.reshape(2, 2))",
         "np.tril(x, sys.maxsize)",
         "np.triu(x, sys.maxsize)",
-        "np.clip(x, 0.0, -0.0)",
-        "np.clip(x, -0.0, 0.0)",
         "x.clip(0, 1)",
-        "x.astype('f2').clip(-1, -0.0)",
         "x.clip(x[1, 0], x[0, 2])",
-        "x.clip(x[0, 0] * np.nan, 1)",
         "x.clip(5)",
         "np.sum(u, 1, out=out[:2])",
         "np.take(u, big.astype('u8') * 15, mode='clip')",
@@ -44,6 +44,7 @@ def function_of(source):
         "np.fill_diagonal(u, 255)",
     ],
 )
+@pytest.mark.opencl_cases(4)
 def test_a_rule_gives_numpys_bits(source, backend):
     function = function_of(source)
     compare(rs.fuse(function, strict=True), function, arguments, [0])

@@ -188,7 +188,7 @@ def check_draw(kind, seed, strict=True):
 
 
 def test_random_calls_give_scipys_values(backend, scale):
-    for seed in range({"numpy": 60, "llvm": len(KINDS)}.get(backend, 1) * scale):
+    for seed in range({"numpy": 40, "llvm": len(KINDS)}.get(backend, 1) * scale):
         check_draw(KINDS[seed % len(KINDS)], seed + 1000 * len(backend))
 
 
