@@ -106,6 +106,7 @@ def test_a_data_array_with_any_dimension_name_as_source_and_out(name):
     assert_same(x.values, X[::-1])
 
 
+@pytest.mark.opencl_cases(0)
 def test_a_data_array_and_its_own_memory(backend):
     x = xr.DataArray(np.arange(4000.0))
     rs.flip(x, out=x.values)

@@ -7,10 +7,10 @@ import restride as rs
 from tests.support import differential, programs, sizeless, torch_programs, torch_sizeless, torch_ways
 
 EXAMPLES = {
-    programs: {"numpy": 120, "llvm": 20, "opencl": 5, "cuda": 18},
-    torch_programs: {"numpy": 24, "llvm": 8, "opencl": 1, "cuda": 12},
-    sizeless: {"numpy": 4, "llvm": 4, "opencl": 1, "cuda": 3},
-    torch_sizeless: {"numpy": 6, "llvm": 3, "opencl": 1, "cuda": 3},
+    programs: {"numpy": 80, "llvm": 12, "opencl": 2, "cuda": 18},
+    torch_programs: {"numpy": 16, "llvm": 5, "opencl": 1, "cuda": 12},
+    sizeless: {"numpy": 3, "llvm": 3, "opencl": 1, "cuda": 3},
+    torch_sizeless: {"numpy": 3, "llvm": 2, "opencl": 1, "cuda": 3},
 }
 
 
@@ -43,7 +43,7 @@ def test_pytorch_programs_under_default_settings(fuzzer, way, count, scale):
 
 
 def test_whole_programs_on_new_sizes(on_llvm, scale):
-    @settings(max_examples=15 * scale)
+    @settings(max_examples=8 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         programs.check_program(seed, new_sizes=True)

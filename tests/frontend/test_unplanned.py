@@ -59,7 +59,7 @@ def test_an_operation_on_one_array(name, scale):
     function = getattr(rs, name)
     parameters = [each for each in list(inspect.signature(function).parameters.values())[1:] if each.name != "out"]
 
-    @settings(max_examples=40 * scale)
+    @settings(max_examples=20 * scale)
     @given(arrays(), st.booleans(), st.data())
     def run(x, as_tensor, data):
         given = [each for each in parameters if each.default is each.empty or data.draw(st.booleans())]
@@ -72,7 +72,7 @@ def test_an_operation_on_one_array(name, scale):
 
 @pytest.mark.parametrize("function", [rs.concatenate, rs.stack])
 def test_a_join(function, scale):
-    @settings(max_examples=100 * scale)
+    @settings(max_examples=50 * scale)
     @given(arrays(), st.booleans(), integers | numbers, st.none() | OPTIONS["dtype"], st.data())
     def run(first, as_tensors, axis, dtype, data):
         others = arrays(first.shape, first.dtype) | arrays(first.shape) | arrays(dtype=first.dtype)

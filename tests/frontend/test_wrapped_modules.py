@@ -81,7 +81,7 @@ TRACERS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("make", [Masked, functools.partial(Model, rs.fuse), lambda: rs.fuse(Model())])
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_pytorch_traces_the_plain_code(tracer, make):

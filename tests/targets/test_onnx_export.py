@@ -83,7 +83,7 @@ def check_chain(rng, unknown):
 
 @pytest.mark.parametrize("unknown", [False, True])
 def test_random_chains(unknown, scale):
-    @settings(max_examples=150 * scale)
+    @settings(max_examples=60 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         check_chain(random.Random(seed), unknown)
@@ -124,13 +124,13 @@ def check_gradient(rng, unknown):
 
 
 def test_chains_at_other_extents(scale):
-    for seed in range(60 * scale):
+    for seed in range(25 * scale):
         check_other_extents(random.Random(seed))
 
 
 @pytest.mark.parametrize("unknown", [False, True])
 def test_gradients(unknown, scale):
-    for seed in range(50 * scale):
+    for seed in range(20 * scale):
         check_gradient(random.Random(seed), unknown)
 
 

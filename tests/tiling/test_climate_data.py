@@ -39,6 +39,7 @@ def test_empty_must_fit_the_result():
     assert (out == 1).all()
 
 
+@pytest.mark.opencl_cases(0)
 def test_nanmean_leaves_nan_out_of_the_blend(backend):
     x, weights = field(10), np.float32([1, 2, 3, 4])
     x[4] = np.nan

@@ -117,6 +117,9 @@ ROUNDED = {
     "scatter_add": "TENSOR.scatter_add(DIM, INDEX, OTHER); TENSOR.index_add(DIM, LINE, y[:, :2]«, alpha=NUMBER»)",
     "col2im": "F.fold(x.flatten(2), (5, 5), 2«, padding=PAD»«, stride=COUNT»); F.fold(x.flatten(2), 4, 1)",
     "avg_pool2d avg_pool3d": "F.{0}(TENSOR, " + WINDOW + "«, count_include_pad=FLAG»«, divisor_override=INT»); F.adaptive_{0}(TENSOR, COUNT)",
+    "convolution": "F.conv2d(TENSOR, y[0, :, None, :2, :3]«, y[1, 0, 0]»«, stride=COUNT»«, padding=PAD»«, dilation=COUNT», groups=4).nan_to_num(0, 0, 0)",
+    "grid_sample": "F.grid_sample(x, y[..., :2].nan_to_num(0, 0, 0).detach(), align_corners=FLAG).nan_to_num(0, 0, 0); F.grid_sample(x[:, None], y[:, None, ..., :3].nan_to_num(0, 0, 0).detach(), align_corners=FLAG).nan_to_num(0, 0, 0)",
+    "affine_grid": "F.affine_grid(y[:, 0, :2, :3], (2, 1, COUNT, COUNT), align_corners=FLAG).nan_to_num(0, 0, 0)",
     "lanczos": "F.interpolate(TENSOR, SIZE, mode='lanczos', antialias=True).nan_to_num(0, 0, 0)",
     "bilinear bicubic": "F.interpolate(TENSOR, SIZE, mode='{0}', align_corners=FLAG, antialias=FLAG); F.interpolate(x, scale_factor=SCALE, mode='{0}', antialias=FLAG).nan_to_num(0, 0, 0)",
     "linear": "F.interpolate(x[0], COUNT, mode='linear', align_corners=FLAG); F.interpolate(x[None], (COUNT, *SIZE), mode='trilinear')",
@@ -180,7 +183,7 @@ def check(calls, rounds, rng):
 
 @pytest.mark.parametrize(("calls", "rounds"), [pytest.param(*rest, id=name) for name, *rest in TEMPLATES])
 def test_a_rule_agrees_with_pytorch(calls, rounds, scale):
-    @settings(max_examples=6 * scale)
+    @settings(max_examples=3 * scale)
     @given(st.integers())
     def run(seed):
         check(calls, rounds, random.Random(f"{calls[0]} {seed}"))

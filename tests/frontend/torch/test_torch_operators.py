@@ -109,6 +109,7 @@ def test_an_operator_is_fused_and_agrees_with_eager(source, rounds, scale, witho
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.opencl_cases(1)
 def test_arithmetic_keeps_pytorchs_bits(dtype, backend):
     def arithmetic(x, y, scale):
         return (x * 0.1 + y) / 0.3 - 0.7, scale * x * scale, 1 - x / y, x * y.long()

@@ -31,6 +31,7 @@ def _compare(source, arguments, *, strict):
         "(6, 6), mode='bicubic', antialias=True",
     ],
 )
+@pytest.mark.opencl_cases(2)
 def test_a_tap_of_no_weight_passes_on_a_nan(options, backend):
     def arguments():
         x = torch.arange(216.0).view(1, 2, 6, 18)
