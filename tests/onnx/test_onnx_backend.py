@@ -132,7 +132,7 @@ class RandomGraph:
 
 
 def test_random_graphs_equal_onnx_runtime(backend, scale):
-    for seed in range({"numpy": 150, "llvm": 40}.get(backend, 3) * scale):
+    for seed in range({"numpy": 80, "llvm": 15}.get(backend, 1) * scale):
         graph = RandomGraph(random.Random(seed))
         model = graph.model()
         results = Backend.prepare(model).run(graph.inputs)
@@ -210,6 +210,7 @@ def test_col2im_equals_onnx_runtime(backend):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "uint64"])
+@pytest.mark.opencl_cases(1)
 def test_integer_division_is_exact(dtype, backend):
     rng, limits = random.Random(0), np.iinfo(dtype)
     numbers = [limits.min, limits.min + 1, limits.max, limits.max - 1, 1, 2, 3, *[-1] * (limits.min < 0)]

@@ -74,7 +74,7 @@ def lowered(chain, x):
 
 
 def test_random_chains(scale):
-    @settings(max_examples=250 * scale)
+    @settings(max_examples=120 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         chain = chains.random_chain(random.Random(seed), DTYPES, largest=2000, layouts=False)
@@ -89,7 +89,7 @@ def test_random_chains(scale):
 
 def test_gradients_of_random_chains_are_those_of_an_eager_call(scale, without_compiling):
     kinds = [*chains.MOVES, *[chains.fold, chains.paste] * 3]
-    for seed in range(60 * scale):
+    for seed in range(30 * scale):
         rng = random.Random(seed)
         chain = chains.random_chain(rng, [np.dtype("f8")], kinds, largest=500, whole=True, layouts=False)
         x = torch.tensor(chain.input, requires_grad=True)

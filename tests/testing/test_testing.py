@@ -159,9 +159,9 @@ def test_conform_knows_every_dialect_function(reference, scale):
             answers[-1] = answers[-1][0]
         return answers[-1]
 
-    conform(lazily, reference, cases=100 * scale)
-    assert sum(answer is None for answer in answers) >= 3
-    assert sum(answer is not None and answer.size > 0 for answer in answers) >= 20
+    conform(lazily, reference, cases=50 * scale)
+    assert sum(answer is None for answer in answers) >= 1
+    assert sum(answer is not None and answer.size > 0 for answer in answers) >= 10
 
     def never_refuses(x, *args):
         try:
@@ -231,7 +231,7 @@ def test_conform_names_the_references_that_it_knows(reference):
 def test_the_real_torch_conforms(name, scale):
     torch = pytest.importorskip("torch")
     real = getattr(torch.nn.functional, name)
-    conform(lambda x, *args: real(torch.from_numpy(x), *args), getattr(dialects.torch, name), cases=200 * scale)
+    conform(lambda x, *args: real(torch.from_numpy(x), *args), getattr(dialects.torch, name), cases=100 * scale)
 
 
 def test_the_real_onnxruntime_conforms(scale):

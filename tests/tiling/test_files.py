@@ -24,7 +24,7 @@ import zarr
 from oracle import assert_same
 
 import restride as rs
-from restride.tiling import background, blocks, shelf, tiff
+from restride.tiling import background, blocks, decoding, shelf, tiff
 
 OPTIONS = {"window": [16, 12], "overlap": [8, 4], "axis": [0, 1]}
 
@@ -266,7 +266,8 @@ def test_a_large_chunk_goes_to_the_temporary_file_once(monkeypatch, tmp_path):
     assert 0 < sum(saved) <= x.nbytes
 
 
-def test_storage_works_while_the_model_runs(cramped):
+def test_storage_works_while_the_model_runs(cramped, monkeypatch):
+    monkeypatch.setattr(decoding, "_READ_BYTES", 32)  # one chunk, so that no fetch takes the next along
     ahead, behind = threading.Event(), threading.Event()
 
     class Source(Counting):

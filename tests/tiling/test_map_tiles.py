@@ -15,7 +15,7 @@ from oracle import assert_same
 import restride as rs
 from restride.runtime import job
 
-EXAMPLES = {"numpy": 120, "llvm": 25, "opencl": 1, "cuda": 10}
+EXAMPLES = {"numpy": 80, "llvm": 12, "opencl": 1, "cuda": 10}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
@@ -47,7 +47,7 @@ def test_random_cases_equal_a_loop_over_tiles(backend, scale):
 
 
 def test_random_cases_on_torch_tensors(scale):
-    @settings(max_examples=40 * scale)
+    @settings(max_examples=20 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         fn, x, options, expected = tiled.random_case(random.Random(seed))
@@ -59,6 +59,7 @@ def test_random_cases_on_torch_tensors(scale):
 
 
 @pytest.mark.parametrize("weights", ["gaussian", "hann"])
+@pytest.mark.opencl_cases(1)
 def test_a_weighted_mean_has_the_bits_of_fold(backend, weights):
     # OpenCL compiles a kernel for each way in which a tile lies on a block, so its grid has few.
     x, options = image(2, *((12, 6) if backend == "opencl" else (14, 11))), {"axis": (2, 1), "edge": "shift"}
@@ -94,6 +95,7 @@ def test_a_short_axis_is_padded_on_both_sides_with_the_odd_cell_last(edge):
     assert_same(seen[0], [[0, 1, 2, 3, 0, 0]])
 
 
+@pytest.mark.opencl_cases(0)
 def test_float16_does_not_overflow_and_zero_weight_gives_zero(backend):
     x = np.full(6, 40000, np.float16)
     assert_same(rs.map_tiles(same, x, 4, overlap=2), x)

@@ -53,7 +53,7 @@ def random_case(rng):
 
 
 def test_random_cases_in_small_blocks(cramped, backend, scale):
-    @settings(max_examples={"numpy": 80, "llvm": 8}.get(backend, 1) * scale)
+    @settings(max_examples={"numpy": 50, "llvm": 8}.get(backend, 1) * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)

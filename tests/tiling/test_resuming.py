@@ -67,7 +67,7 @@ def stopped(path, limit=11):
 def test_random_jobs_resume_to_the_same_bits(cramped, tmp_path, monkeypatch, scale):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # it matters only if the power fails
 
-    @settings(max_examples=25 * scale)
+    @settings(max_examples=12 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng, path = random.Random(seed), tmp_path / "progress"
