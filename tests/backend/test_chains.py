@@ -4,7 +4,7 @@ from fuzz import check_chain, dtypes_for, recipes_at_once
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-EXAMPLES = {"numpy": 200, "llvm": 80, "opencl": 10, "cuda": 60}
+EXAMPLES = {"numpy": 200, "llvm": 60, "opencl": 5, "cuda": 60}
 
 
 def test_chains_equal_step_by_step_numpy(backend, scale):

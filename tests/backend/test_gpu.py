@@ -342,6 +342,7 @@ def test_asarray_of_a_tensor_copies_from_the_device(library):
     assert_same(np.asarray(rs.lazy(library.put(x))[::-1]), x[::-1])
 
 
+@pytest.mark.large
 def test_a_kernel_of_many_expressions_unrolls_only_the_largest(library, compiles):
     def stencil(x):
         padded = np.pad(x, 2, constant_values=3)

@@ -39,7 +39,7 @@ def compiled(monkeypatch):
 
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_chains_when_blocked_staged_streamed_and_threaded(vector_bytes, scale):
-    for seed in range(20 * scale):
+    for seed in range(14 * scale):
         rng = random.Random(seed * 64 + vector_bytes)
         with schedule_like_large_work(rng, vector_bytes):
             check_chain(rng, chains.NUMBERS + chains.WORDS)

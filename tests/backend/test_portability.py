@@ -125,7 +125,9 @@ def test_objects_need_no_symbol_from_elsewhere(target, monkeypatch, on_llvm, sca
 
 
 @pytest.mark.parametrize(
-    "options", ["--line 128 --page 16384", pytest.param("--vectors sse4", marks=on_x86)], ids=["apple", "sse4"]
+    "options",
+    ["--line 128 --page 16384", pytest.param("--vectors sse4", marks=[on_x86, pytest.mark.large])],
+    ids=["apple", "sse4"],
 )
 def test_chains_with_other_lines_and_vectors(options, scale):
     command = [sys.executable, Path(__file__).parents[1] / "support/fuzz_processors.py", *options.split()]

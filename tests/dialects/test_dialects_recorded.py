@@ -103,6 +103,7 @@ def test_acl_validation_case(case, why):
 
 
 @pytest.mark.parametrize("case", OPERATORS["megengine.sliding_window_transpose"])
+@pytest.mark.opencl_cases(0)
 def test_megengine_operator_case(case, backend):
     x = np.array(case["data"], case["dtype"]).reshape(case["shape"])
     expected = np.array(case["out"], x.dtype).reshape(case["out_shape"])

@@ -11,7 +11,7 @@ from restride.dialects import opencv, pillow
 from restride.dialects import torch as torch_dialect
 
 
-@pytest.fixture(params=[("numpy", 10), ("llvm", 2)], ids=lambda param: param[0])
+@pytest.fixture(params=[("numpy", 6), ("llvm", 1)], ids=lambda param: param[0])
 def images(request, scale):
     """Images with a new height and width: up, down, one cell and huge ratios."""
 

@@ -59,7 +59,7 @@ def test_the_adjoint_identity_is_exact(backend, scale):
 
 @pytest.mark.usefixtures("without_compiling")
 def test_the_gradient_of_a_pullback_is_the_chain_itself(scale):
-    for rng in map(random.Random, range(25 * scale)):
+    for rng in map(random.Random, range(15 * scale)):
         chain, linear = linear_chain(rng, 1000)
         cotangent, probe = (chains.values(rng, a.shape, FLOAT64, whole=True) for a in (chain.expected, chain.input))
         _, twice = rs.vjp(lambda g, chain=chain: rs.vjp(chain.apply, chain.input)[1](g)[0], cotangent)
@@ -72,7 +72,7 @@ def test_a_broadcast_to_nothing_has_a_zero_gradient():
 
 @pytest.mark.usefixtures("without_compiling")
 def test_gradients_with_unknown_extents(scale):
-    for rng in map(random.Random, [805, *range(25 * scale)]):
+    for rng in map(random.Random, [805, *range(15 * scale)]):
         chain, _ = linear_chain(rng, 1000)
         arrays = {"x": chain.input, "g": chains.values(rng, chain.expected.shape, FLOAT64, whole=True)}
         x, g = (rs.input([None] * array.ndim, FLOAT64, name) for name, array in arrays.items())

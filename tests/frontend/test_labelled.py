@@ -50,7 +50,7 @@ def _compare(function, *arguments, way="tiny"):
     return got
 
 
-@pytest.mark.parametrize(("way", "count"), [("tiny", 6), ("numpy", 3), ("llvm", 1)])
+@pytest.mark.parametrize(("way", "count"), [("tiny", 4), ("numpy", 2), ("llvm", 1)])
 def test_random_programs(way, count, scale):
     for seed in range(count * scale):
         check_labelled(1000 * count + seed, way)

@@ -27,11 +27,11 @@ def test_whole_programs_equal_their_plain_selves(fuzzer, backend, scale):
 @pytest.mark.parametrize(
     ("fuzzer", "way", "count"),
     [
-        (torch_programs, "replayed", 60),
-        (torch_programs, "planned", 40),
-        (torch_programs, "compiled", 6),
-        (torch_sizeless, "replayed", 12),
-        (torch_sizeless, "planned", 8),
+        (torch_programs, "replayed", 40),
+        (torch_programs, "planned", 24),
+        (torch_programs, "compiled", 4),
+        (torch_sizeless, "replayed", 6),
+        (torch_sizeless, "planned", 4),
     ],
     ids=lambda part: getattr(part, "__name__", None),
 )

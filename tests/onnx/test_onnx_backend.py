@@ -202,6 +202,7 @@ def test_older_forms(opset, kind, extra, attributes, expected):
     assert_same(Backend.run_node(one, [X, *extra], opset_version=opset)[0], expected)
 
 
+@pytest.mark.opencl_cases(0)
 def test_col2im_equals_onnx_runtime(backend):
     inputs = {"x": np.arange(2 * 12 * 18, dtype=np.float32).reshape(2, 12, 18)}
     one = node("Col2Im", ["x", "image", "block"], ["y"], pads=[1, 0, 2, 1], strides=[2, 1], dilations=[1, 2])

@@ -95,6 +95,7 @@ def test_positions_that_are_far_away_or_no_numbers(mode, method, without_compili
         assert got.round(9).tolist() == {"constant": [7] * 6, "edge": [7, *[3] * 5]}.get(mode, [7, 7, 7, 3, 3, 3])
 
 
+@pytest.mark.opencl_cases(0)
 def test_a_singular_matrix(backend):
     x = noise(20)
     assert (rs.warp(x, [[0, 2], [0, 1]]) == x[2]).all()

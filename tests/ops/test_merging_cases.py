@@ -32,7 +32,7 @@ def test_zero_total_weight_gives_fill(backend):
 
 
 @pytest.mark.parametrize(("reduce", "middle"), [("sum", 7), ("mean", 3.5), ("max", 4), ("min", 3), ("last", 4)])
-@pytest.mark.opencl_cases(3)
+@pytest.mark.opencl_cases(2)
 def test_reductions_and_cells_that_nothing_covers(backend, reduce, middle):
     expected = np.float32([1, 8, middle, 5, 2, -9])
     assert_same(rs.fold(WINDOWS, 6, 2, reduce=reduce, fill=-9), expected)

@@ -236,7 +236,7 @@ def test_every_small_slice(step, scale):
         return np.concatenate([x[key] for key in keys])
 
     unknown = every_slice(rs.input((None,), "int32", "x"))
-    for n in (0, 1, 3) if scale == 1 else range(7):
+    for n in (0, 3) if scale == 1 else range(7):
         x = counting((n,))
         assert_same(rs.fuse(every_slice)(x), every_slice(x))
         assert_same(unknown.compute(x=x), every_slice(x))

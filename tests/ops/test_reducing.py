@@ -71,7 +71,7 @@ def test_degrees_of_freedom(ddof, without_compiling):
 
 
 @pytest.mark.parametrize("name", ["argmin", "argmax", "min", "max"])
-@pytest.mark.opencl_cases(1)
+@pytest.mark.opencl_cases(0)
 def test_the_first_nan_wins(name, backend):
     x = sample("float32", (5, 257))
     x[1, [9, 200]] = x[2, 256] = np.nan

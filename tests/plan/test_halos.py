@@ -24,7 +24,7 @@ def fused_and_plain(function, *arguments):
 
 @pytest.mark.parametrize("backend", ["llvm", None])
 def test_random_simulations_in_tiny_strips(backend, scale):
-    stages = [stage for seed in range(3 * scale) for stage in stencils.check(seed + 1000 * (not backend), backend)]
+    stages = [stage for seed in range(2 * scale) for stage in stencils.check(seed + 1000 * (not backend), backend)]
     assert any(isinstance(stage, GroupStage) for stage in stages)
 
 

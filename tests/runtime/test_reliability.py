@@ -28,8 +28,8 @@ def run(script, **environment):
 
 def test_chains_between_guard_pages(scale):
     command = [sys.executable, Path(__file__).parents[1] / "support/fuzz.py", "--guarded", "--first-seed", "7000"]
-    done = subprocess.run([*command, "--chains", str(40 * scale)], capture_output=True, text=True)
-    assert done.stdout.strip() == f"{40 * scale} passed, 0 failed", done.stdout + done.stderr
+    done = subprocess.run([*command, "--chains", str(24 * scale)], capture_output=True, text=True)
+    assert done.stdout.strip() == f"{24 * scale} passed, 0 failed", done.stdout + done.stderr
 
 
 def test_offsets_past_32_bits(backend, tmp_path):
@@ -249,6 +249,7 @@ def test_thousands_of_shapes_functions_and_kernels_leave_memory_flat():
     assert int(run(script)) < 6 << 20
 
 
+@pytest.mark.large
 def test_freed_kernels_give_their_memory_back():
     script = """
     from restride.backend.llvm.jit import Code

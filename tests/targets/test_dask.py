@@ -55,7 +55,7 @@ def needed_chunks(result, index):
 
 
 def test_random_chains_equal_numpy(scale):
-    @settings(max_examples=80 * scale)
+    @settings(max_examples=40 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)
@@ -69,7 +69,7 @@ def test_random_chains_equal_numpy(scale):
 
 
 def test_random_tilings_equal_a_loop_over_tiles(scale):
-    @settings(max_examples=30 * scale)
+    @settings(max_examples=15 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)

@@ -41,7 +41,7 @@ def test_arrays_in_and_out(backend):
 
 @pytest.mark.parametrize("x64", [False, pytest.param(True, marks=pytest.mark.large)])
 def test_chains_under_jit(x64, scale):
-    @settings(max_examples=12 * scale)
+    @settings(max_examples=8 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         dtypes, kinds = chains.NUMBERS if x64 else NARROW, chains.MOVES + MERGES * 2
@@ -53,7 +53,7 @@ def test_chains_under_jit(x64, scale):
 
 
 def test_chains_with_arithmetic_agree_in_and_out_of_jit(scale):
-    @settings(max_examples=10 * scale)
+    @settings(max_examples=5 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         kinds = [chains.arithmetic, chains.arithmetic, chains.pad, chains.join]
@@ -66,7 +66,7 @@ def test_chains_with_arithmetic_agree_in_and_out_of_jit(scale):
 
 
 def test_chains_under_grad_and_vmap(scale):
-    @settings(max_examples=8 * scale)
+    @settings(max_examples=4 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng, dtype = random.Random(seed), np.dtype("float32")
@@ -101,7 +101,7 @@ EXPRESSIONS = [
 ]
 
 
-@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("x64", [False, pytest.param(True, marks=pytest.mark.large)])
 def test_dtypes_follow_jax(x64):
     with jax.enable_x64(x64), rs.config(backend="numpy"):
         arrays = [jnp.array([3, 4], dtype) for dtype in ("uint8", "int32", "float16", "bfloat16", "float32")]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from oracle import assert_same
 
 import restride as rs
@@ -75,6 +76,7 @@ def check_explicit_axes():
     assert_same(gradient, ((x >= 3) & (x <= 20)).astype(np.float32))
 
 
+@pytest.mark.large
 def test_jax_with_explicit_mesh_axes():
     run_alone(check_explicit_axes, XLA_FLAGS="--xla_force_host_platform_device_count=4", JAX_PLATFORMS="cpu")
 

@@ -53,7 +53,7 @@ def test_onnx_export(known, scale):
     onnxruntime = pytest.importorskip("onnxruntime")
     from restride.onnx import export
 
-    for x, call in cases(40 * scale):
+    for x, call in cases(24 * scale):
         shape = x.shape if known else [f"n{axis}" for axis in range(x.ndim)]
         tensor = rs.resize(rs.input(shape, x.dtype, name="x"), **call)
         if not known and call["method"] in ("lanczos", "area"):

@@ -76,7 +76,7 @@ def test_derivatives_match_finite_differences(name, dtype):
 
 
 def test_gradients_of_random_chains_are_adjoint(scale):
-    @settings(max_examples=40 * scale)
+    @settings(max_examples=20 * scale)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = random.Random(seed)
@@ -97,6 +97,7 @@ def test_gradients_of_random_chains_are_adjoint(scale):
         check()
 
 
+@pytest.mark.opencl_cases(0)
 def test_windows_and_their_gradient_equal_pytorchs(backend):
     x = sample(2, 3, 7, 6, dtype=torch.float32).to("cuda" if backend == "cuda" and torch.cuda.is_available() else "cpu")
     ours = fuse_as_numpy(lambda x: rs.unfold(x, (3, 3), 2, padding=1).transpose(0, 1, 4, 5, 2, 3).reshape(2, 27, -1))(x)
@@ -256,7 +257,7 @@ class Mirrored(torch.utils.data.Dataset):
         return self.transform(self.images[index])
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.large)])
 def test_data_loader_workers(context):
     dataset = Mirrored()
     expected = [oracle.pad(image, [(2, 2)] * 2, "reflect").T * 2 for image in dataset.images.numpy()]

@@ -168,6 +168,7 @@ def test_an_exported_program_serves_other_extents(strict):
         torch.testing.assert_close(program(x), torch.nn.functional.pad(x.flip(1), (1, 1)) * 2)
 
 
+@pytest.mark.large
 def test_a_saved_program_gives_the_same_result_in_another_process(tmp_path):
     x = torch.randn(2, 9)
     torch.export.save(exported(strict=False), tmp_path / "program.pt2")

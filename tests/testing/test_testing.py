@@ -1,9 +1,6 @@
 """The test kit passes right operators, and fails wrong ones."""
 
-import functools
-import os
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import ml_dtypes
@@ -241,12 +238,9 @@ def test_the_real_onnxruntime_conforms(scale):
     conform(runtime_slice, onnxruntime.slice, cases=400 * scale)
 
 
-def test_the_example_prints_where_onnxruntime_leaves_the_specification():
+def test_the_example_prints_where_onnxruntime_leaves_the_specification(capsys):
     pytest.importorskip("onnxruntime")
-    root = Path(__file__).parents[2]
-    run = functools.partial(subprocess.run, capture_output=True, text=True, check=True)
-    printed = run(
-        [sys.executable, root / "examples/conform_onnxruntime.py"], env=os.environ | {"PYTHONPATH": str(root / "src")}
-    ).stdout
+    runpy.run_path(Path(__file__).parents[2] / "examples/conform_onnxruntime.py", run_name="__main__")
+    printed = capsys.readouterr().out
     assert "data = [1.0]" in printed
     assert "starts=[0], ends=[2147483647], axes=None, steps=[-1]" in printed

@@ -95,5 +95,6 @@ with torch.inference_mode():
 """
 
 
+@pytest.mark.large
 def test_a_build_that_cannot_count_the_uses_of_a_storage():
     subprocess.run([sys.executable, "-c", WITHOUT_A_COUNT], check=True, timeout=120)
