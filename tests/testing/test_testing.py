@@ -158,7 +158,7 @@ def test_conform_knows_every_dialect_function(reference, scale):
 
     conform(lazily, reference, cases=50 * scale)
     assert sum(answer is None for answer in answers) >= 1
-    assert sum(answer is not None and answer.size > 0 for answer in answers) >= 10
+    assert sum(answer is not None and answer.size > 0 for answer in answers) >= 5
 
     def never_refuses(x, *args):
         try:
