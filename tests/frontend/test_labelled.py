@@ -70,6 +70,14 @@ def test_a_job_fills_only_its_result(name, flushes):
     assert flushes == [result.nbytes]
 
 
+def test_a_weighted_mean_is_one_flush_after_a_contraction_that_has_no_rule(flushes):
+    a = xr.DataArray(np.arange(48.0).reshape(6, 8), dims=("y", "x"))
+    _compare(lambda a: xr.dot(a * 2, a, a, dim=...), a)
+    flushes.clear()
+    _compare(lambda a: (a * 2).weighted(a[0]).mean(("x", "y")), a)
+    assert len(flushes) == 1
+
+
 @pytest.mark.parametrize("way", ["default", "tiny"])
 @pytest.mark.parametrize("has_gaps", [True, False])
 def test_a_masked_variance_fills_nothing_of_the_size_of_its_data(way, has_gaps, flushes):
