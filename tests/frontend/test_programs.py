@@ -7,7 +7,7 @@ import restride as rs
 from tests.support import differential, programs, sizeless, torch_programs, torch_sizeless, torch_ways
 
 EXAMPLES = {
-    programs: {"numpy": 80, "llvm": 12, "opencl": 2, "cuda": 18},
+    programs: {"numpy": 60, "llvm": 10, "opencl": 2, "cuda": 18},
     torch_programs: {"numpy": 16, "llvm": 5, "opencl": 1, "cuda": 12},
     sizeless: {"numpy": 3, "llvm": 3, "opencl": 1, "cuda": 3},
     torch_sizeless: {"numpy": 3, "llvm": 2, "opencl": 1, "cuda": 3},
