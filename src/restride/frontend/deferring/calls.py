@@ -98,13 +98,13 @@ class Deferring(LibraryCalls):
 
     def _by_package(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], twin: Any = None) -> Any:
         twin = twin or twins.twin_of(function)
-        if twin.is_useful and twin.code is not None:
-            return twin.of(function)
         package = twin.package
-        if twin.is_library:
-            return self._library_function(function, args, kwargs)
         if package in ("numbagg", "opt_einsum") and (found := self._accelerated(function, package, args, kwargs)):
             return found
+        if twin.is_useful and twin.code is not None:
+            return twin.of(function)
+        if twin.is_library:
+            return self._library_function(function, args, kwargs)
         if package == "numpy" and not function.__module__.startswith(_NUMPY_WRITTEN_ON_ARRAYS):
             result = RUN if function in QUIET_METHODS else self._noted(self.numpy.call(function, args, kwargs))
             return function if result is RUN else Ready([result])
