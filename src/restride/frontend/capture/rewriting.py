@@ -60,10 +60,10 @@ def rewritten(code: CodeType, *, is_library: bool = False) -> CodeType | None:
 
 def _drop_far_columns(code: Bytecode) -> None:
     """`bytecode` writes columns from 128 to 255 in a form that Python misreads, and a profiler then overruns."""
-    for item in code:
-        place = item.location if isinstance(item, Instr) else None
+    for item in [item for item in code if isinstance(item, Instr)]:
+        place = item.location
         if place and place.lineno == place.end_lineno and (place.end_col_offset or 0) >= 128:
-            item.location = InstrLocation(place.lineno, place.lineno, None, None)  # type: ignore[union-attr]
+            item.location = InstrLocation(place.lineno, place.lineno, None, None)
 
 
 def _name_of(instruction: Any) -> str:
