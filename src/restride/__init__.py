@@ -40,6 +40,7 @@ from restride.frontend.functions import (
 )
 from restride.frontend.fused import fuse
 from restride.frontend.gradient import vjp
+from restride.frontend.reports import profile
 from restride.frontend.tensor import Tensor, input, lazy
 from restride.frontend.wrappers import Fused
 from restride.graph import Dim
@@ -90,6 +91,7 @@ __all__ = [
     "moveaxis",
     "pad",
     "paste",
+    "profile",
     "repeat",
     "reshape",
     "resize",

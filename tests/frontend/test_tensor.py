@@ -1,4 +1,5 @@
 import copy
+import inspect
 import operator
 import pickle
 import random
@@ -157,3 +158,10 @@ def test_an_extent_may_come_from_another_input_on_each_call():
     _, b = rs.input(("n",), name="a"), rs.input(("n",), name="b")
     y = rs.broadcast_to(rs.lazy(np.ones(1)), b.shape)
     assert (y.infer(a=(3,)), y.infer(b=(4,)), y.infer(a=(5,))) == ((3,), (4,), (5,))
+
+
+def test_methods_show_their_signatures():
+    methods = {name: each for name, each in inspect.getmembers(rs.Tensor, inspect.isfunction) if name[0] != "_"}
+    assert [name for name, each in methods.items() if "args" in inspect.signature(each).parameters] == []
+    assert [*inspect.signature(rs.lazy(X).std).parameters] == ["axis", "dtype", "out", "ddof", "keepdims"]
+    assert_same(rs.lazy(X).cumsum(axis=1).compute(), X.cumsum(axis=1))

@@ -4,6 +4,8 @@ import copy
 import functools
 import inspect
 import pickle
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -88,3 +90,16 @@ def test_cloudpickle_keeps_a_local_function_fused():
     cloudpickle = pytest.importorskip("cloudpickle")
     loaded = pickle.loads(cloudpickle.dumps(rs.fuse(lambda x: x.T, views=False)))
     assert loaded(X).flags.c_contiguous
+
+
+def test_cloudpickle_sends_a_scripts_function_whole(monkeypatch):
+    cloudpickle, main = pytest.importorskip("cloudpickle"), types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    exec(
+        "import restride\n@restride.fuse(views=False)\ndef turned(x, n=1): return turned(x.T, 0) if n else x",
+        vars(main),
+    )
+    assert pickle.loads(pickle.dumps(main.turned)) is main.turned
+    sent = cloudpickle.dumps(main.turned)
+    del main.turned
+    assert_same(pickle.loads(sent)(X), X.T.copy())

@@ -46,7 +46,7 @@ def test_only_what_collides_waits_in_a_temporary(on_llvm):
 
     x = np.arange(1000.0)
     plan, expected = rs.fuse(function).explain(x, out=x), function(x)
-    assert (plan.passes, plan.scratch_bytes, plan.bytes_written) == (2, 80, 240)
+    assert (plan.passes, plan.scratch_bytes, plan.bytes_written) == (1, 80, 240)
     assert_same(rs.fuse(function)(x, out=x), expected)
 
 

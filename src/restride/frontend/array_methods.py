@@ -11,41 +11,32 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from restride._support.dtypes import Array, DType
-from restride._support.importing import imported
 from restride.frontend import array_api
 from restride.frontend.memory import View
+from restride.frontend.named_methods import NamedMethods, numpy_calls
 from restride.frontend.tracing import passing_for_arrays
 from restride.graph import Extent, Shape, dims
 
 
-def _calls() -> Any:
-    """Imported on first use, since it needs `Tensor` itself."""
-    return imported("restride.frontend.numpy.calls")
+def _unary(function: object) -> Callable[[Any], Any]:
+    return lambda self, /: numpy_calls().apply(function, (self,))
 
 
-def _method(name: str) -> Callable[..., Any]:
-    def method(self: ArrayMethods, *args: Any, **kwargs: Any) -> Any:
-        return _calls().method(name, self, *args, **kwargs)
-
-    method.__name__ = name
-    return method
+def _binary(function: object) -> Callable[[Any, Any], Any]:
+    return lambda self, other, /: numpy_calls().apply(function, (self, other))
 
 
-def _through(function: object) -> Callable[..., Any]:
-    return lambda *operands: _calls().apply(function, operands)
-
-
-def _operators(name: str) -> tuple[Callable[..., Any], ...]:
+def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     """An operator as it stands, reflected, and in place."""
     function, in_place = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
-    return _through(function), lambda self, other: _calls().apply(function, (other, self)), _through(in_place)
+    return _binary(function), lambda self, other, /: numpy_calls().apply(function, (other, self)), _binary(in_place)
 
 
 def _asked_by_user(frame: FrameType) -> bool:
     return passing_for_arrays.get() and not frame.f_globals.get("__name__", "").startswith("restride.")
 
 
-class ArrayMethods:
+class ArrayMethods(NamedMethods):
     __slots__ = ()
     _is_scalar = False
     _view: View
@@ -84,11 +75,11 @@ class ArrayMethods:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return _calls().layout_of(self).strides
+        return numpy_calls().layout_of(self).strides
 
     @property
     def flags(self) -> Any:
-        return _calls().Flags(self)
+        return numpy_calls().Flags(self)
 
     @property
     def device(self) -> str:
@@ -102,18 +93,10 @@ class ArrayMethods:
     def mT(self) -> Self:
         return self.swapaxes(-1, -2)
 
-    real = property(_through(np.real), lambda self, value: _calls().set_part(self, 0, value))
-    imag = property(_through(np.imag), lambda self, value: _calls().set_part(self, 1, value))
+    real = property(_unary(np.real), lambda self, value: numpy_calls().set_part(self, 0, value))
+    imag = property(_unary(np.imag), lambda self, value: numpy_calls().set_part(self, 1, value))
 
-    reshape, transpose, swapaxes, squeeze, ravel = map(
-        _method, ("reshape", "transpose", "swapaxes", "squeeze", "ravel")
-    )
-    flatten, repeat, take, diagonal, view = map(_method, ("flatten", "repeat", "take", "diagonal", "view"))
-    astype, copy, fill, clip, round = map(_method, ("astype", "copy", "fill", "clip", "round"))
-    sum, mean, var, std, min, max = map(_method, ("sum", "mean", "var", "std", "min", "max"))
-    argmin, argmax, any, all, conj, conjugate = map(_method, ("argmin", "argmax", "any", "all", "conj", "conjugate"))
-
-    __getitem__, __setitem__ = _through(operator.getitem), _through(operator.setitem)
+    __getitem__ = _binary(operator.getitem)
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("sub")
     __mul__, __rmul__, __imul__ = _operators("mul")
@@ -127,30 +110,38 @@ class ArrayMethods:
     __xor__, __rxor__, __ixor__ = _operators("xor")
     __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
     __rshift__, __rrshift__, __irshift__ = _operators("rshift")
-    __neg__, __pos__, __abs__, __invert__ = map(_through, (operator.neg, operator.pos, operator.abs, operator.invert))
-    __lt__, __le__, __gt__, __ge__ = map(_through, (operator.lt, operator.le, operator.gt, operator.ge))
-    __eq__, __ne__, __divmod__ = map(_through, (operator.eq, operator.ne, divmod))
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, (operator.neg, operator.pos, operator.abs, operator.invert))
+    __lt__, __le__, __gt__, __ge__ = map(_binary, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__, __divmod__ = map(_binary, (operator.eq, operator.ne, divmod))
 
     # These need the values, and so are breaks.
-    __bool__, __int__, __float__, __complex__ = map(_through, (bool, int, float, complex))
-    __index__, __round__, __contains__ = map(_through, (operator.index, round, operator.contains))
+    __bool__, __int__, __float__, __complex__ = map(_unary, (bool, int, float, complex))
+    __index__, __contains__ = _unary(operator.index), _binary(operator.contains)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        numpy_calls().apply(operator.setitem, (self, key, value))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return numpy_calls().apply(round, (self,) if ndigits is None else (self, ndigits))
 
     def __rdivmod__(self, other: Any) -> Any:
-        return _calls().apply(divmod, (other, self))
+        return numpy_calls().apply(divmod, (other, self))
 
     def __hash__(self) -> int:
-        return _calls().apply(hash, (self,)) if _asked_by_user(sys._getframe(1)) else object.__hash__(self)
+        return numpy_calls().apply(hash, (self,)) if _asked_by_user(sys._getframe(1)) else object.__hash__(self)
 
     def __repr__(self) -> str:
         if _asked_by_user(sys._getframe(1)):
-            return _calls().apply(repr, (self,))
+            return numpy_calls().apply(repr, (self,))
         return f"Tensor(shape={self.shape}, dtype={self.dtype})"
 
     def __str__(self) -> str:
-        return _calls().apply(str, (self,)) if _asked_by_user(sys._getframe(1)) else repr(self)
+        return numpy_calls().apply(str, (self,)) if _asked_by_user(sys._getframe(1)) else repr(self)
 
     def __format__(self, spec: str) -> str:
-        return _calls().apply(format, (self, spec)) if _asked_by_user(sys._getframe(1)) else format(str(self), spec)
+        return (
+            numpy_calls().apply(format, (self, spec)) if _asked_by_user(sys._getframe(1)) else format(str(self), spec)
+        )
 
     def __copy__(self) -> Self:
         return self.copy("K")
@@ -170,7 +161,7 @@ class ArrayMethods:
         """The rest of an array's attributes, while a function is traced."""
         if name.startswith("_") or not passing_for_arrays.get() or not hasattr(np.ndarray, name):
             raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        return _calls().attribute(self, name)
+        return numpy_calls().attribute(self, name)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         """The array API's functions, as far as restride has them."""
@@ -181,10 +172,10 @@ class ArrayMethods:
         return array_api
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return _calls().real_array(self, dtype, copy)
+        return numpy_calls().real_array(self, dtype, copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return _calls().apply(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
+        return numpy_calls().apply(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return _calls().apply(function, args, kwargs)
+        return numpy_calls().apply(function, args, kwargs)

@@ -3,6 +3,8 @@
 import sys
 from typing import NamedTuple
 
+from restride._support.frames import users_frame
+
 
 class Break(NamedTuple):
     operation: str
@@ -12,6 +14,11 @@ class Break(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.operation} at {self.filename}:{self.line} {self.reason}"
+
+    def at_users_line(self) -> "Break":
+        """The same step, at the line that has called into installed libraries."""
+        frame = users_frame()
+        return self if frame is None else self._replace(filename=frame.f_code.co_filename, line=frame.f_lineno)
 
 
 def break_at_caller(operation: str, reason: str) -> Break:

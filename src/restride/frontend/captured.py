@@ -16,11 +16,14 @@ from restride.frontend.capture.libraries import IS_HOLDER
 from restride.frontend.capture.sites import active
 from restride.frontend.deferring.calls import Deferring
 from restride.frontend.deferring.contents import variables_in
+from restride.frontend.deferring.reporting import Reporting
 from restride.frontend.log.memories import extent_of
-from restride.frontend.log.pace import Account, Pace
+from restride.frontend.log.pace import Account, Pace, Way
 from restride.frontend.numpy.placing import root_of
 from restride.frontend.options import Options
-from restride.runtime import Explanation
+from restride.frontend.reports import name_of
+from restride.frontend.tally import DetailedTally
+from restride.runtime import Explanation, warmup
 
 
 def call(
@@ -31,18 +34,28 @@ def call(
     options: Options,
     pace: Pace,
     is_forced: bool,
+    tally: DetailedTally | None = None,
 ) -> Any:
-    return _run(Deferring(options, Account(pace), is_forced=is_forced), function, args, kwargs, out, options)
+    capture = (Deferring if tally is None else Reporting)(options, Account(pace, tally), is_forced=is_forced)
+    if getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False):
+        with sys.modules["torch"].profiler.record_function(f"restride::{name_of(function)}"):
+            return run(capture, function, args, kwargs, out, options)
+    return run(capture, function, args, kwargs, out, options)
 
 
-def explain(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options) -> Explanation:
+def explain(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options, way: Way
+) -> Explanation:
+    """`way` is how such calls have gone of late."""
     capture = Deferring(options, Account(Pace()), is_forced=True, is_explaining=True)
     args, kwargs, out = containers.Substitution(_Copier())((args, kwargs, out))
-    _run(capture, function, args, kwargs, out, options)
-    return Explanation.joined([*capture.explanations.values()], capture.breaks)
+    run(capture, function, args, kwargs, out, options)
+    way = Way.IDLE if way is Way.UNTRIED and not capture.has_large_work else way
+    is_plain = way not in (Way.FUSED, Way.UNTRIED)
+    return Explanation.joined([*capture.explanations.values()], capture.breaks, way.value, is_plain=is_plain)
 
 
-def _run(
+def run(
     capture: Deferring, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options
 ) -> Any:
     if capture.is_forced:
@@ -64,6 +77,8 @@ def _run(
         finally:
             active.reset(token)
             capture.close(args)
+    if warmup.unreported:
+        warmup.report_refusal()
     if capture.failure is not None:  # the function has caught it
         raise capture.failure
     return holder[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from types import CellType
 from typing import Any
@@ -15,9 +16,11 @@ from restride._support.trees import in_order_of, leaves_of
 from restride.arrays import describe, is_foreign
 from restride.frontend import computing, containers, layouts
 from restride.frontend.capture.sites import active
+from restride.frontend.log.pace import Way
 from restride.frontend.memory import View
 from restride.frontend.options import Options
 from restride.frontend.stand_ins import StandingIn
+from restride.frontend.tally import DetailedTally
 from restride.frontend.tensor import Tensor, promotion_of
 from restride.frontend.tracing import Tracing, passing_for_arrays, standing_in, tracing
 from restride.graph import Node, Source
@@ -123,20 +126,31 @@ def _contents(owner: Any) -> Any:
     return owner if containers.is_container(type(owner)) else dict(getattr(owner, "__dict__", {}))
 
 
-def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options) -> Any:
-    made = _Call(function, args, kwargs, StandingIn(options))
+def call(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    out: Any,
+    options: Options,
+    tally: DetailedTally | None,
+) -> Any:
+    made = _Call(function, args, kwargs, StandingIn(options, tally=tally))
     if made.is_lazy:
         if out is not None:
             raise TypeError("out= needs arrays: with a Tensor among the arguments, give it to .compute()")
         return made.delivered([type(tensor)(tensor._node, tensor._promotion) for tensor in made._tensors])
-    nodes, outs = made.nodes(), made.outs(out)
+    nodes, outs, start = made.nodes(), made.outs(out), time.perf_counter()
     result = made.delivered(
         targets.run(*computing.segment_of(nodes, made.sources, repeatable=options.strict), outs) if nodes else []
     )
+    if tally is not None and nodes:
+        tally.note_kernel(time.perf_counter() - start)
     return result if out is None else out
 
 
-def explain(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options) -> Explanation:
+def explain(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, options: Options, way: Way
+) -> Explanation:
     capture = StandingIn(options, is_explaining=True)
     made = _Call(function, args, kwargs, capture)
     if made.is_lazy:
@@ -144,4 +158,5 @@ def explain(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: A
     if nodes := made.nodes():
         segment, arrays = computing.segment_of(nodes, made.sources)
         capture.explanations.append(segment.explain(arrays, made.outs(out)))
-    return Explanation.joined(capture.explanations, capture.breaks)
+    is_off = way is Way.TURNED_OFF
+    return Explanation.joined(capture.explanations, capture.breaks, way.value * is_off, is_plain=is_off)

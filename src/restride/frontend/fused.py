@@ -15,12 +15,15 @@ from restride import targets
 from restride._support.importing import imported
 from restride._support.system import at_fork
 from restride.arrays import is_foreign
-from restride.frontend import computing, containers, results
+from restride.frontend import computing, containers, reports, results
 from restride.frontend.capture.libraries import IS_HOLDER, may_be_chunked
 from restride.frontend.capture.sites import ATOMS
 from restride.frontend.log import pace
+from restride.frontend.log.pace import Way
 from restride.frontend.options import Options
 from restride.frontend.own_trace import traced
+from restride.frontend.reports import open_reports
+from restride.frontend.tally import DetailedTally
 from restride.frontend.tensor import Tensor
 from restride.frontend.wrappers import Fused, wrapped
 from restride.runtime import Explanation, current_settings
@@ -40,28 +43,33 @@ class _Calls:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Calls, (self.options,)
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        options = self.options
-        out = self._own_out(function, kwargs) if "out" in kwargs else None
+    def call(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tally: DetailedTally | None = None
+    ) -> Any:
         if "torch._dynamo" in sys.modules and targets.dynamo_is_tracing():
-            return self._in_pytorch_graph(function, args, kwargs, out)
+            return self._in_pytorch_graph(function, args, kwargs)
+        if open_reports and tally is None:
+            return self._reported(function, args, kwargs)
+        options, settings = self.options, current_settings()
+        out = self._own_out(function, kwargs) if "out" in kwargs else None
+        if not settings.fuse:
+            if out is None:
+                return function(*args, **kwargs) if options.views else _with_new_results(function, args, kwargs)
+            results.copied_to(out, function(*args, **kwargs))
+            return out
         usual = _NO_STAND_IN if options.semantics == "numpy" else _NO_STAND_IN_OR_TENSOR
         is_usual = not kwargs and usual.issuperset(map(type, args))
         if not is_usual and self._needs_stand_ins((*args, *kwargs.values())):
-            return imported("restride.frontend.foreign").call(function, args, kwargs, out, options)
-        is_forced = options.strict or current_settings().backend is not None
-        if is_forced or self._pace.plain_calls_due <= 0 or out is not None:
+            return imported("restride.frontend.foreign").call(function, args, kwargs, out, options, tally)
+        is_forced = options.strict or settings.backend is not None
+        if is_forced or self._pace.plain_calls_due <= 0 or out is not None or (tally and tally.must_capture):
             result = imported("restride.frontend.captured").call(
-                function, args, kwargs, out, options, self._pace, is_forced
+                function, args, kwargs, out, options, self._pace, is_forced, tally
             )
         else:
             start = pace.clock()
             try:
-                if options.views:
-                    result = function(*args, **kwargs)
-                else:
-                    renewal = results.Renewal((*args, *kwargs.values()))
-                    result = renewal.renewed([function(*args, **kwargs)], 0, operator.call)
+                result = function(*args, **kwargs) if options.views else _with_new_results(function, args, kwargs)
             finally:
                 self._pace.note_plain_call(pace.clock() - start, args)
         if type(result) in usual:
@@ -70,11 +78,33 @@ class _Calls:
             imported("restride.frontend.chunked").fuse_chains(result, (*args, *kwargs.values()), is_forced)
         return computing.with_tensors_computed(result)
 
+    def _reported(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A report's first call is captured, whatever the pace, so that its breaks are seen."""
+        tally, start = DetailedTally(must_capture=reports.is_new(self)), pace.clock()
+        if tally.must_capture:
+            self._reported_compiling = self._pace.compile_seconds
+        try:
+            return self.call(function, args, kwargs, tally)
+        finally:
+            seconds, compiling = pace.clock() - start, self._pace.compile_seconds
+            tally.compile_seconds += compiling - self._reported_compiling
+            self._reported_compiling, way = compiling, Way.FUSED if tally.kernels else self._way_for(args)
+            reports.record(self, function, tally, seconds, "" if way is Way.UNTRIED else way.value)
+
+    _reported_compiling = 0.0
+
+    def _way_for(self, args: tuple[Any, ...]) -> Way:
+        settings = current_settings()
+        if not settings.fuse:
+            return Way.TURNED_OFF
+        return Way.FUSED if self.options.strict or settings.backend is not None else self._pace.way_for(args)
+
     @targets.hidden_from_dynamo
     def explain(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanation:
         out = self._own_out(function, kwargs) if "out" in kwargs else None
-        way = "foreign" if self._needs_stand_ins((*args, *kwargs.values())) else "captured"
-        return imported(f"restride.frontend.{way}").explain(function, args, kwargs, out, self.options)
+        route = "foreign" if self._needs_stand_ins((*args, *kwargs.values())) else "captured"
+        explain = imported(f"restride.frontend.{route}").explain
+        return explain(function, args, kwargs, out, self.options, self._way_for(args))
 
     def _needs_stand_ins(self, values: Iterable[Any]) -> bool:
         """Whether there is an array among them that has no NumPy code of its own to run."""
@@ -102,10 +132,11 @@ class _Calls:
                 self._has_parameter_out = False
         return None if self._has_parameter_out else kwargs.pop("out")
 
-    def _in_pytorch_graph(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    def _in_pytorch_graph(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Under `torch.compile` or `torch.export`, which trace PyTorch code as the plain function."""
         from restride.targets.torch import dynamo
 
+        out = self._own_out(function, kwargs) if "out" in kwargs else None
         if self.options.semantics != "numpy":
             result = function(*args, **kwargs)
             return result if out is None else dynamo.copied_to(out, result)
@@ -113,6 +144,11 @@ class _Calls:
         return dynamo.call(_Entry(self, function), traced, guarded, args, kwargs, out)
 
     _is_made_in_graph = False
+
+
+def _with_new_results(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    renewal = results.Renewal((*args, *kwargs.values()))
+    return renewal.renewed([function(*args, **kwargs)], 0, operator.call)
 
 
 class _Entry:
@@ -161,7 +197,8 @@ def fuse(function: Any = ..., *, strict: bool = False, views: bool = True, seman
         raise TypeError(f"fuse takes a function, not a {type(function).__name__}")
     options = Options(bool(strict), bool(views), semantics)
     if isinstance(function, Fused):
-        if options in (Options(), function._restride_calls.options):
+        known = function._restride_calls
+        if type(known) is _Calls and options in (Options(), known.options):
             return function
         function = function._restride_target
     calls = _Calls(options)

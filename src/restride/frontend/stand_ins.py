@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+import time
 from collections.abc import Sequence
 from types import BuiltinFunctionType, FrameType, FunctionType
 from typing import Any
@@ -28,6 +29,7 @@ from restride.frontend.numpy.functions import Method, method_named, name_of
 from restride.frontend.numpy.inlining import inlined
 from restride.frontend.numpy.values import tensors_in
 from restride.frontend.options import Options
+from restride.frontend.tally import DetailedTally
 from restride.frontend.tensor import Tensor, lazy
 from restride.frontend.wrappers import Fused
 from restride.runtime import Explanation
@@ -40,7 +42,15 @@ _CONCATENATORS = type(np.r_), type(np.c_)
 class StandingIn(Capture):
     """`stores` has the objects in which a tensor may have been stored. With `differentiates`, a break is an error."""
 
-    def __init__(self, options: Options, *, differentiates: bool = False, is_explaining: bool = False) -> None:
+    def __init__(
+        self,
+        options: Options,
+        *,
+        differentiates: bool = False,
+        is_explaining: bool = False,
+        tally: DetailedTally | None = None,
+    ) -> None:
+        self._tally = tally
         self._is_strict, self.differentiates, self._is_explaining = options.strict, differentiates, is_explaining
         self.breaks: list[Break] = []
         self.explanations: list[Explanation] = []
@@ -53,6 +63,8 @@ class StandingIn(Capture):
         if (self._is_strict and not self._is_explaining) or not computing.can_compute(tensors):
             raise FusionError(str(found))
         self.breaks.append(found)
+        if self._tally is not None:
+            self._tally.note_break(found.at_users_line(), 0.0)
 
     def run_outside(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: Exception) -> Any:
         """A break: the call runs on real arrays, and goes on with tensors for those that it gives."""
@@ -77,7 +89,10 @@ class StandingIn(Capture):
             zip(map(id, tensors), computing.arrays_of(tensors, self.explanations if self._is_explaining else None))
         )
         args, kwargs = known.map_operands(lambda leaf: arrays.get(id(leaf), leaf), (tuple(args), kwargs))
-        return map_leaves(_as_tensor, function(*args, **kwargs))
+        start, result = time.perf_counter(), function(*args, **kwargs)
+        if self._tally is not None:
+            self._tally.note_break(self.breaks[-1].at_users_line(), time.perf_counter() - start, count=0)
+        return map_leaves(_as_tensor, result)
 
     def operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
         if np.ndarray in map(type, operands) and not tensors_in(operands) and not is_tested:

@@ -41,7 +41,7 @@ class Fused:
         return self._restride_calls.call(self._restride_target, args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """How a call with these arguments runs when compiled. The function runs once, on copies of their arrays."""
+        """How calls with these arguments go now, and their plan. The function runs once, on copies of the arrays."""
         return self._restride_calls.explain(self._restride_target, args, kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
@@ -51,7 +51,8 @@ class Fused:
         if type(target) is FunctionType:  # as a decorator, this object has taken the name by which pickle would find it
             module, name = sys.modules.get(target.__module__), target.__qualname__
             found: Any = functools.reduce(lambda scope, part: getattr(scope, part, None), name.split("."), module)
-            if found is self:
+            # Another process has no such `__main__`, so cloudpickle sends its functions whole.
+            if found is self and not (target.__module__ == "__main__" and "cloudpickle" in _asking_module()):
                 return name
         return wrapped, (target, self._restride_calls)
 
@@ -64,6 +65,15 @@ class Fused:
 
     def __init_subclass__(cls) -> None:
         """It comes first among the bases, so that the wrapped class does not hear of a subclass."""
+
+
+def _asking_module() -> str:
+    """That of the code that has called the caller."""
+    frame = sys._getframe(1)
+    frame = frame.f_back or frame
+    while frame.f_back and frame.f_globals.get("__name__") == "inspect":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
 
 
 def wrapped(target: Any, calls: Calls) -> Any:
@@ -136,10 +146,7 @@ class _Proxy(Fused):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """cloudpickle and Dynamo would take a function apart, and so lose the wrapper."""
-        frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__name__") == "inspect":
-            frame = frame.f_back
-        asking = str(frame.f_globals.get("__name__"))
+        asking = _asking_module()
         is_taken_apart = asking.endswith("cloudpickle") or asking.startswith("torch._dynamo")
         return type(self) if is_taken_apart else self._restride_target.__class__
 

@@ -6,6 +6,7 @@ import html
 from collections.abc import Sequence
 from typing import Protocol
 
+from restride._support.tables import counted
 from restride.plan import traffic
 from restride.plan.model import (
     AccumulateStage,
@@ -40,14 +41,14 @@ class Explanation:
     `passes` is 1 plus the number of temporaries, or the number of times that a large source is read if that is more.
     `reasons` says why each further pass is needed. `scratch_bytes` is the most memory that temporaries, running totals
     and regions fetched from storage hold at one time. `breaks` lists the steps that run in their own library; the
-    figures cover only the fused work around them.
+    figures cover only the fused work around them. The first line of its text says if calls now run plain, and why.
     """
 
     __module__ = "restride"
 
     def __init__(self, plan: Plan, backend: str, checks: Sequence[Plan] = (), copied_bytes: int = 0) -> None:
         """`checks` run before the plan. `copied_bytes` of its results are then copied to `out=`."""
-        self._plans = [plan]
+        self._plans, self._why_plain = [plan], ""
         self._notes = ["a first sweep checks that the indices are in bounds"] if checks else []
         self.backend = backend
         self.breaks: list[Break] = []
@@ -65,14 +66,15 @@ class Explanation:
         self.bytes_written: int = sum(map(traffic.bytes_written, [plan, *checks])) + copied_bytes
 
     @classmethod
-    def joined(cls, parts: Sequence[Explanation], breaks: Sequence[Break] = (), note: str | None = None) -> Explanation:
-        """Segments that run one after another. With none, the call runs as the plain function.
-
-        `note` is a line that says which way the call goes, and why.
-        """
+    def joined(
+        cls, parts: Sequence[Explanation], breaks: Sequence[Break] = (), remark: str = "", *, is_plain: bool = False
+    ) -> Explanation:
+        """Segments that run one after another. If calls now run plain all the same, the `remark` says why."""
         whole = cls.__new__(cls)
         whole._plans = [plan for part in parts for plan in part._plans]
-        whole._notes = [*filter(None, [note]), *[each for part in parts for each in part._notes]]
+        whole._why_plain = remark if is_plain else ""
+        whole._notes = [remark] * bool(remark and parts and not is_plain)
+        whole._notes += [each for part in parts for each in part._notes]
         whole.backend = " and ".join(dict.fromkeys(part.backend for part in parts)) or "plain"
         whole.breaks = [*[each for part in parts for each in part.breaks], *breaks]
         whole.reasons = [reason for part in parts for reason in part.reasons]
@@ -107,17 +109,23 @@ class Explanation:
         return pictures[0] if alone else "\n".join(["<div>", f"<pre>{html.escape(text)}</pre>", *pictures, "</div>"])
 
     def _headline(self) -> str:
-        if not self._plans:
-            return "runs as the plain function"
+        if self._why_plain:
+            return f"runs as the plain function: {self._why_plain}"
+        return self._summary() if self._plans else "runs as the plain function"
+
+    def _summary(self) -> str:
         return (
-            f"{_counted(self.passes, 'pass', 'passes')} on {self.backend}, {_counted(self.boxes, 'box', 'boxes')}: "
+            f"{counted(self.passes, 'pass', 'passes')} on {self.backend}, {counted(self.boxes, 'box', 'boxes')}: "
             f"reads {byte_size(self.bytes_read)}, writes {byte_size(self.bytes_written)}, "
             f"scratch {byte_size(self.scratch_bytes)}"
         )
 
     def _remarks(self) -> list[str]:
         breaks = [f"break at {each.filename}:{each.line}: {each.operation}: {each.reason}" for each in self.breaks]
-        return [*self._notes, *breaks]
+        unused = (
+            [f"its plan, which calls do not use now, is {self._summary()}"] if self._why_plain and self._plans else []
+        )
+        return [*unused, *self._notes, *breaks]
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -128,7 +136,7 @@ def _outline(plan: Plan) -> list[str]:
     lines = []
     for number, stage in enumerate(plan.stages, 1):
         if isinstance(stage, GroupStage):
-            strips = _counted(sum(run.strips for run in stage.runs), "strip", "strips")
+            strips = counted(sum(run.strips for run in stage.runs), "strip", "strips")
             lines.append(f"stage {number}: a halo group, in {strips} that hold {byte_size(stage.workspace_bytes)}")
             lines += _indented([_describe(plan, member) for member in stage.members])
         else:
@@ -136,17 +144,17 @@ def _outline(plan: Plan) -> list[str]:
     regions = plan.with_role("region")
     if regions:
         size = byte_size(sum(region.nbytes for region in regions))
-        lines.insert(0, f"fetches {size} of its sources, in {_counted(len(regions), 'region', 'regions')}")
+        lines.insert(0, f"fetches {size} of its sources, in {counted(len(regions), 'region', 'regions')}")
     return lines
 
 
 def _describe(plan: Plan, stage: Stage) -> str:
     buffers, how = (
         [plan.buffers[at] for at in sorted(written_buffers(stage))],
-        _counted(len(stage.boxes), "box", "boxes"),
+        counted(len(stage.boxes), "box", "boxes"),
     )
     if isinstance(stage, ResampleStage):
-        axes, boxes = _counted(len(stage.passes), "axis", "axes"), _counted(len(stage.writes.boxes), "box", "boxes")
+        axes, boxes = counted(len(stage.passes), "axis", "axes"), counted(len(stage.writes.boxes), "box", "boxes")
         how = f"resize of {axes}, then {boxes}"
     elif isinstance(stage, ScanStage):
         how = f"scan of {how}"
@@ -163,7 +171,3 @@ def byte_size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count} {one if count == 1 else many}"

@@ -1,6 +1,7 @@
 """Settings, local to a thread or an asyncio task."""
 
 import operator
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,8 @@ from restride import backend as backends
 from restride._support.system import usable_cpus
 from restride.runtime.threads import host_limits
 
+_ON, _OFF = ("1", "true", "on", "yes"), ("0", "false", "off", "no")
+
 
 class Settings(NamedTuple):
     backend: str | None = None
@@ -17,31 +20,44 @@ class Settings(NamedTuple):
     device: Any = None
     repeatable: bool = False
     """Whether every run must give the same bits, though the backend is not named. A segment sets this."""
+    fuse: bool = True
 
 
-_settings = ContextVar("restride.settings", default=Settings())  # noqa: B039
+def _from_environment() -> Settings:
+    value = os.environ.get("RESTRIDE_FUSE", "").strip().lower()
+    if value not in ("", *_ON, *_OFF):
+        raise ValueError(f"RESTRIDE_FUSE must be 0 or 1, not {value!r}")
+    return Settings(fuse=value not in _OFF)
+
+
+_settings = ContextVar("restride.settings", default=_from_environment())  # noqa: B039
 current_settings = _settings.get
 
 
 @contextmanager
-def config(*, backend: str | None = None, threads: int | None = None, device: Any = None) -> Iterator[None]:
+def config(
+    *, backend: str | None = None, threads: int | None = None, device: Any = None, fuse: bool | None = None
+) -> Iterator[None]:
     """Change settings inside a `with` block, for this thread or task. What is not given stays as it is.
 
     A named `backend` runs the plan or raises; "auto" restores the free choice. `threads` is the most that one
     call uses; without it, a call keeps to PyTorch's, OpenMP's and BLAS's limits, and to the container's CPU quota.
     `device` is where host arrays go under a GPU backend: a CUDA ordinal, or for OpenCL a device, a queue, an index or
-    part of a device's name.
+    part of a device's name. With `fuse=False`, every fused callable is its plain self.
     """
     if backend not in (None, "auto", *backends.NAMES):
         raise ValueError(f"config: backend must be one of auto, {', '.join(backends.NAMES)}, not {backend!r}")
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"config: threads must be at least 1, not {threads}")
+    if fuse not in (None, False, True):
+        raise ValueError(f"config: fuse must be True or False, not {fuse!r}")
     outer = current_settings()
     token = _settings.set(
         Settings(
             outer.backend if backend is None else None if backend == "auto" else backend,
             outer.threads if threads is None else operator.index(threads),
             outer.device if device is None else device,
+            fuse=outer.fuse if fuse is None else bool(fuse),
         )
     )
     try:

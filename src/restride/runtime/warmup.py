@@ -5,13 +5,14 @@ import itertools
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Literal
 
 from restride import backend as backends
 from restride._support.cache import BoundedCache
 from restride._support.errors import BackendError, FusionWarning
+from restride._support.frames import users_frame
 from restride.graph.scalars import SCALARS
 from restride.plan.model import Expression, Step
 
@@ -21,6 +22,8 @@ _SHARED_FROM_BYTES = 1 << 17
 
 _bytes_by_expressions: BoundedCache[int] = BoundedCache(1024)
 _refusals = itertools.count()
+unreported: list[str] = []
+"""Why nothing can be compiled, until the user has been told."""
 
 Occasion = Literal["when warm", "later", "now"]
 occasion: ContextVar[Occasion] = ContextVar("restride.occasion", default="when warm")
@@ -46,9 +49,21 @@ def can_compile() -> bool:
         backends.load("llvm")
     except BackendError as error:
         if not next(_refusals):  # the compiling thread may have been refused at the same moment
-            warnings.warn(f"restride runs on NumPy, and so more slowly: {error}", FusionWarning, stacklevel=1)
+            unreported.append(str(error))
         return False
     return True
+
+
+def report_refusal() -> None:
+    """At the user's line. The compiling thread has none, and leaves it to the next call."""
+    if (frame := users_frame()) is None:
+        return
+    with suppress(IndexError):  # another thread has been quicker
+        advice = "To be fast, run it under a sandbox or security policy that allows that"
+        message = f"restride runs on NumPy, and so more slowly: {unreported.pop()}. {advice}"
+        warnings.warn_explicit(
+            message, FusionWarning, frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__")
+        )
 
 
 class Warmup:
@@ -69,7 +84,10 @@ class Warmup:
     @property
     def is_over(self) -> bool:
         """Whether the next run is worth a compile, and can have one."""
-        return self._is_worth_compiling() and can_compile()
+        is_over = self._is_worth_compiling() and can_compile()
+        if unreported:
+            report_refusal()
+        return is_over
 
     def _is_worth_compiling(self) -> bool:
         when = occasion.get()

@@ -5,5 +5,5 @@ Whatever could show one to other code, or let that code see or cause a change to
 flushes first.
 
 One object answers every site. Its class has layers: `flushing`, `holders`, `protocols`, `instructions`, `loops`,
-`builtins`, `library_calls`, `calls`.
+`builtins`, `library_calls`, `calls`. While a report is open, `reporting` comes on top.
 """

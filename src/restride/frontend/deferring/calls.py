@@ -25,6 +25,7 @@ from restride.frontend.deferring.library_calls import LibraryCalls
 from restride.frontend.log import pace
 from restride.frontend.numpy.functions import Method, method_named
 from restride.frontend.wrappers import Fused
+from restride.runtime import current_settings
 
 _NUMPY_WRITTEN_ON_ARRAYS = (
     "numpy.polynomial",
@@ -80,15 +81,19 @@ class Deferring(LibraryCalls):
 
     def _nested(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Another fused callable is part of this call, unless it has options that this call lacks."""
-        inner, options = function._restride_target, function._restride_calls.options
+        options = function._restride_calls.options
         if (
             "out" in kwargs
+            or not current_settings().fuse
             or not options.views
             or options.semantics == "numpy"
             or (options.strict and not self._is_strict)
         ):
             return self._stopped(function, args, kwargs, None)
-        return self.call(inner, args, kwargs)
+        return self._part_of_call(function, args, kwargs)
+
+    def _part_of_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.call(function._restride_target, args, kwargs)
 
     def _python_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         twin = twins.twin_of(function)

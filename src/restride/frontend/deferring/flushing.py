@@ -29,6 +29,8 @@ from restride.frontend.capture.sites import ATOMS, RUN, Capture, Loop
 from restride.frontend.containers import is_container, leaves_in
 from restride.frontend.deferring.contents import CHUNKED, LATE, NOT_PLAIN, WORK, Contents, data_in
 from restride.frontend.log import pace, partial, programs
+from restride.frontend.log.library import is_large
+from restride.frontend.log.lines import split
 from restride.frontend.log.log import Log
 from restride.frontend.log.memories import Memory
 from restride.frontend.log.replay import Batch
@@ -55,11 +57,18 @@ def _fewest_references(values: Sequence[Any]) -> int:
 _ONE_HOLDER = _fewest_references([[]])
 
 
+def operands_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    return leaves_in((getattr(function, "__self__", None), list(args), kwargs))
+
+
 class Flushing(Capture):
     """With `explanations`, each segment is only planned and its lines are run by their library."""
 
     has_holders = False
     """Whether the call has met an object of xarray or `numpy.ma`."""
+    rehearse: Any = None
+    has_large_work = False
+    """Whether an explained call has any that would be put off without `strict`."""
     has_filtered = False
     """Whether work may be put off under filters of warnings that are gone at its flush."""
 
@@ -129,9 +138,9 @@ class Flushing(Capture):
         if self.is_forced and not self._is_over:
             self.follow([owner for memory, owner in zip(batch.memories, batch.alive) if not memory.is_selection])
         if self.is_explaining:
-            self._explain(run)
+            self._explain(run, batch)
         elif self.is_forced or settings.backend is not None:
-            run.forced()
+            run.forced(self.account.tally)
         else:
             run.paced(self.account)
             return
@@ -140,16 +149,16 @@ class Flushing(Capture):
         if batch.begun is None and not self._is_last:
             batch.finish()
 
-    def _explain(self, run: programs.Run) -> None:
+    def _explain(self, run: programs.Run, batch: Batch) -> None:
+        layouts = [layout for operation, *_ in split(batch.flat) for layout in operation.layouts]
+        self.has_large_work |= any(is_large(shape, strides) for shape, strides, _ in layouts)
         if run.program not in self.explanations and (found := run.explained()) is not None:
             self.explanations[run.program] = found
 
     def note_break(self, function: Any, reason: str) -> None:
         if not self.is_forced:
             return
-        is_pytorchs = type(function) in COMPILED and python.package_of(function) == "torch"
-        name = function if isinstance(function, str) else function.__name__ if is_pytorchs else name_of(function)
-        found = break_at_caller(name, reason)
+        found = self._break(function, reason)
         if self.is_explaining:
             if not any(known[1:] == found[1:] and (known == found or "values" in reason) for known in self.breaks):
                 self.breaks.append(found)
@@ -157,16 +166,25 @@ class Flushing(Capture):
             self.failure = self.failure or FusionError(str(found))
             raise self.failure
 
+    def _break(self, function: Any, reason: str) -> Break:
+        is_pytorchs = type(function) in COMPILED and python.package_of(function) == "torch"
+        name = function if isinstance(function, str) else function.__name__ if is_pytorchs else name_of(function)
+        return break_at_caller(name, reason)
+
+    def _is_break(self, function: Any, operands: Sequence[Any]) -> bool:
+        """Whether a call that runs as it is takes part in the array work, or interrupts it."""
+        is_noticed = python.package_of(function) not in python.NEVER_BREAKING or function in (print, input, open)
+        return bool(self.log.flat and is_noticed) or any(map(self._is_at_work, operands))
+
     def stop(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], reason: str | None, *, may_raise: bool = False
     ) -> Any:
         if not self.is_forced:
             self.expose()
             return RUN
-        leaves = leaves_in((getattr(function, "__self__", None), list(args), kwargs))
+        leaves = operands_of(function, args, kwargs)
         has_arrays = any(map(self._is_at_work, leaves))
-        is_noticed = python.package_of(function) not in python.NEVER_BREAKING or function in (print, input, open)
-        if reason is not None and not (has_arrays or (self.log.flat and is_noticed)):
+        if reason is not None and not (has_arrays or self._is_break(function, ())):
             reason = None
         if reason is not None and not may_raise:
             self.note_break(function, reason)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from restride._support.cache import value_key
+from restride._support.layout import address_of, array_at
 from restride._support.symbolic import Derivation
 from restride.frontend.log.graphs import Graph, graph_of
 from restride.frontend.log.keys import Key, Role
@@ -22,6 +24,7 @@ from restride.runtime.recipes import placed
 from restride.runtime.settings import Settings
 
 _ON_HOST = (None, "numpy", "llvm")
+_PAGE = 4096
 
 
 def _segment_of(graph: Graph) -> Segment:
@@ -75,6 +78,28 @@ class Kernel:
             return list
         results = self._segment.run([*inputs, *self._segment.held]) if self._segment and outs else []
         return functools.partial(_store, results, outs)
+
+    def time_on_scratch(self, batch: Batch, origins: Sequence[int]) -> float:
+        """Of one run on the host, with a copy in the place of each memory that it writes."""
+        assert self._prepared is not None
+        places = [*self._inputs, *self._outputs]
+        buffers, copies = _buffers(places, batch, origins), []
+        for frame in {frame for frame, *_ in self._outputs}:
+            views = {at: buffers[at] for at, place in enumerate(places) if place[0] == frame}
+            lows, highs = zip(*map(np.lib.array_utils.byte_bounds, views.values()))
+            low, size = min(lows), max(highs) - min(lows)
+            copies.append(np.empty(size + _PAGE, np.uint8))
+            shift = (low - address_of(copies[-1])) % _PAGE
+            if not batch.memories[frame].is_late:
+                copies[-1][shift : shift + size] = array_at(low, (size,), (1,), copies[-1].dtype)
+            for at, view in views.items():
+                buffers[at] = np.ndarray(
+                    view.shape, view.dtype, copies[-1], address_of(view) - low + shift, view.strides
+                )
+        run = self._prepared.resumable(buffers[: len(self._inputs)], buffers[len(self._inputs) :])
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
 
 
 def _store(results: Sequence[Any], outs: Sequence[Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from restride.frontend.log.log import Log
@@ -28,6 +28,10 @@ class Host(Protocol):
     account: Account
     is_forced: bool
     is_explaining: bool
+    has_large_work: bool
+    rehearse: Callable[[object, int, Callable[[], float], Callable[[], list[float]]], None] | None
+    """Set where the call only measures. It takes a name for some work, its amount, what runs it in its library and
+    gives the time, and what gives the times of a kernel."""
 
     def expose(self) -> None:
         """Flush, since code that cannot be seen is about to run."""

@@ -6,6 +6,7 @@ Rewriting and compiling, which only later calls gain by, are paid from *funds*.
 A captured call estimates its own gain. Unless that is great, plain calls are run now and then to check it.
 """
 
+import enum
 import math
 import sys
 import time
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.cache import BoundedCache
+from restride.frontend.tally import Tally
 
 clock: Callable[[], float] = time.perf_counter
 """Every duration that decides which way a call goes is read from this."""
@@ -31,6 +33,17 @@ _MOST_OPERATIONS = 1024
 _CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
 _CALLS_TO_SETTLE, _SHORT_CALL = 12, 2e-3
 _FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
+
+
+class Way(enum.Enum):
+    """How a function's calls go. Each value says so to the user."""
+
+    UNTRIED = "no call of this size has run yet; work is compiled once it has repeated"
+    FUSED = ""
+    TURNED_OFF = "fuse is turned off"
+    IDLE = "it has no work on large arrays that can be fused"
+    WARMING = "its work is not compiled yet"
+    LOSING = "fusing it has gained no time"
 
 
 class _Rates:
@@ -50,10 +63,10 @@ class _Rates:
 class Pace:
     """The accounts of one function, in seconds."""
 
-    __slots__ = ("_calls", "_latest_plain", "_rates", "_streak", "debt", "funds", "is_better_alone", "plain_calls_due")
-
     def __init__(self) -> None:
         self.debt, self.funds = 0.0, _ALLOWANCE
+        self.compile_seconds = 0.0
+        """What compiles in the background have taken."""
         self.plain_calls_due = 0
         """Calls run plain while this is positive."""
         self.is_better_alone: BoundedCache[bool] = BoundedCache(_MOST_OPERATIONS)
@@ -61,6 +74,7 @@ class Pace:
         self._streak = self._calls = 0
         self._latest_plain = math.inf
         self._rates: defaultdict[int, _Rates] = defaultdict(_Rates)
+        self._ways: dict[int, Way] = {}
 
     def earn(self, seconds: float) -> None:
         self.funds = min(self.funds + seconds, _MOST_FUNDS)
@@ -109,18 +123,24 @@ class Pace:
         if checks or (self.debt > 0 and (self._streak >= _SAMPLES or not is_trial or loss > _LOSS_OF_ONE_CALL)):
             self.plain_calls_due, self._streak = max(checks, 1), 0
 
+    def note_way(self, args: Sequence[Any], way: Way) -> None:
+        self._ways[_size_of(args).bit_length() // 2] = way
+
+    def way_for(self, args: Sequence[Any]) -> Way:
+        """How calls now go whose arguments have about this size."""
+        way = self._ways.get(_size_of(args).bit_length() // 2, Way.UNTRIED)
+        return Way.LOSING if way is Way.FUSED and self.debt > 0 and self.plain_calls_due > 0 else way
+
     def _rates_for(self, args: Sequence[Any]) -> tuple[_Rates, int]:
-        size = sum([*map(_bytes_of, args)]) or 1
+        size = _size_of(args)
         return self._rates[size.bit_length() // 2], size
 
 
 class Account:
     """One captured call. `loss` is what it has taken beyond the plain call's time, and is negative for a saving."""
 
-    __slots__ = ("_counted", "_start", "is_cut_short", "is_measured", "is_settled", "loss", "pace", "saved_later")
-
-    def __init__(self, pace: Pace) -> None:
-        self.pace, self.loss, self.is_settled = pace, 0.0, True
+    def __init__(self, pace: Pace, tally: Tally | None = None) -> None:
+        self.pace, self.tally, self.loss, self.is_settled = pace, tally or Tally(), 0.0, True
         self.is_cut_short = False
         """Whether code that could not be rewritten yet has ended a log, whose programs will then not last."""
         self.is_measured = False
@@ -147,6 +167,7 @@ class Account:
 
     def invest(self, seconds: float, most: float = math.inf) -> None:
         self.pace.funds -= min(seconds, most)
+        self.tally.compile_seconds += seconds
         self.leave_out(seconds)
 
     def leave_out(self, seconds: float) -> None:
@@ -163,6 +184,7 @@ class Account:
 
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
         seconds = self._earn() - self._start
+        self.pace.note_way(args, self._way())
         if self.is_measured and not has_lines:
             self.pace.note_loss(seconds, self.loss, is_trial=True)
             return
@@ -171,11 +193,22 @@ class Account:
             seconds - saved, self.loss - saved, args, has_lines=has_lines, is_settled=self.is_settled
         )
 
+    def _way(self) -> Way:
+        if self.tally.kernels:
+            return Way.FUSED
+        if not self.is_settled:
+            return Way.WARMING
+        return Way.LOSING if self.tally.replays else Way.IDLE
+
     def _earn(self) -> float:
         now = clock()
         self.pace.earn(max(now - self._counted, 0.0) * _INVESTED_SHARE)
         self._counted = now
         return now
+
+
+def _size_of(args: Sequence[Any]) -> int:
+    return sum([*map(_bytes_of, args)]) or 1
 
 
 def _bytes_of(value: Any) -> int:

@@ -20,6 +20,7 @@ from restride.frontend.log.kernels import GeneralKernel, Kernel, can_generalise
 from restride.frontend.log.keys import Key, key_of
 from restride.frontend.log.pace import Account
 from restride.frontend.log.replay import Batch
+from restride.frontend.tally import Tally
 from restride.runtime import warmup
 from restride.runtime.settings import Settings
 
@@ -28,7 +29,7 @@ _KEYS_BEFORE_GENERAL, _KEYS_BEFORE_FORCED_GENERAL = 12, 3
 _RUNS_BEFORE_OWN_KERNEL = 16  # in a family of many keys, where some come again by chance
 _LEAST_PLAIN_SECONDS = 1e-3  # that a key or a family has taken, before it is compiled
 _LEAST_RUN_SECONDS = 5e-5
-_FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
+FLUSH_SECONDS, _REPLAY_SECONDS = 2e-5, 1e-5  # about what is lost by a flush, and by replaying a line
 _TRIALS = 3
 _MOST_PER_BYTE = 2e-9  # a plain run that took longer was probably held up
 _FIRST_PER_LINE = 4e-4  # the plain seconds that justify loading the compiler for a program
@@ -36,7 +37,7 @@ _PROMISING_SECONDS = 0.05  # a chain that has taken so long is compiled on credi
 _GAIN_OF_ONE_LINE = 1.1  # that pays for putting it off
 _SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
 _LEAST_DEVICE_WORK, _DEVICE_SECONDS_SAVED = 64 << 20, 5e-13  # bytes, and for each byte
-_COMPILED_AT_ONCE = 1 << 30  # bytes of work
+COMPILED_AT_ONCE = 1 << 30  # bytes of work
 _RUNS_WORTH_WAITING, _LONGEST_WAIT = 30, 0.15
 
 _CANNOT_BE_FUSED = (TypeError, ValueError)
@@ -129,6 +130,9 @@ def _program_of(key: Key, settings: Settings) -> Program:
 class Run:
     """The ways to run one batch."""
 
+    _began = 0.0
+    """When its kernel started."""
+
     def __init__(self, batch: Batch, settings: Settings) -> None:
         if batch.tape is not None and not batch.tape.on_host and settings.backend is None:
             settings = settings._replace(backend="cuda")
@@ -163,7 +167,8 @@ class Run:
             timing = family
         if timing is not None:
             seconds = pace.clock() - start
-            account.loss += _FLUSH_SECONDS
+            account.tally.note_kernel(seconds)
+            account.loss += FLUSH_SECONDS
             account.saved_later += program.saved_later
             timing.fused, timing.trials = min(timing.fused, seconds / program.work), timing.trials + 1
             rate = min(timing.plain, family.plain if timing.plain == math.inf else math.inf)
@@ -171,17 +176,32 @@ class Run:
                 _SECONDS_PER_BYTE if rate == math.inf else min(rate, _MOST_PER_BYTE)
             )
             return
-        start, replay = pace.clock(), self._batch.replay()
-        self._batch.begun = replay
-        replay()
+        start, own = pace.clock(), self.replayed()
         seconds = pace.clock() - start
-        copying = seconds * replay.copied / (program.work + replay.copied)
-        account.loss += copying + _REPLAY_SECONDS * len(self._key.lines)
+        account.tally.replays += 1
+        account.loss += seconds - own + _REPLAY_SECONDS * len(self._key.lines)
         is_worth_compiling = program.work * min(program.plain, family.plain) > _LEAST_RUN_SECONDS
         account.is_settled &= program.is_slower or family.is_slower or not is_worth_compiling or program.has_no_kernel
         for timing in (program, family):
-            timing.plain = min(timing.plain, (seconds - copying) / program.work)
+            timing.plain = min(timing.plain, own / program.work)
             timing.plain_seconds += seconds
+
+    def replayed(self) -> float:
+        """Run it in its library. Gives the time that the plain code would have taken, which copies less."""
+        start, replay = pace.clock(), self._batch.replay()
+        self._batch.begun = replay
+        replay()
+        return (pace.clock() - start) * self.program.work / (self.program.work + replay.copied)
+
+    def trial(self) -> list[float]:
+        """The times of a few runs of a new kernel, if it can have one. They write only to scratch memory."""
+        try:
+            with warmup.compiling("now"):
+                kernel = Kernel(self._key, self._settings)
+                runs = _TRIALS * kernel.compile()
+        except _CANNOT_BE_FUSED:
+            return []
+        return [self._batch.run(kernel.time_on_scratch, self._batch, self._origins) for _ in range(runs)]
 
     def _note_first_line(self, is_better_alone: BoundedCache[bool]) -> None:
         program, lines = self.program, self._key.lines
@@ -197,19 +217,22 @@ class Run:
         program, lines = self.program, len(self._key.lines)
         account.is_settled = False
         if lines > 1 and program.runs > 1 and program.work >= _LEAST_DEVICE_WORK:
-            self.forced()
+            self.forced(account.tally)
         account.loss += _REPLAY_SECONDS * lines if self._batch.begun is None else -program.work * _DEVICE_SECONDS_SAVED
         self._batch.finish()
 
-    def forced(self) -> None:
+    def forced(self, tally: Tally) -> None:
         """By a kernel, however long that takes to make. Without one, `program.refusal` says why nothing has run."""
-        program = self.program
+        program, start, is_made = self.program, pace.clock(), self.program.kernel is not None
         is_new_size = program.kernel is None and program.runs < _RUNS_BEFORE_OWN_KERNEL
         may_generalise = is_new_size and self._settings.backend in (None, "llvm")
-        if may_generalise and program.family.keys >= _KEYS_BEFORE_FORCED_GENERAL and self._by_general(None):
-            return
-        if (kernel := self.kernel()) is not None:
+        if not (may_generalise and program.family.keys >= _KEYS_BEFORE_FORCED_GENERAL and self._by_general(None)):
+            if (kernel := self.kernel()) is None:
+                return
             self._by_kernel(kernel)
+        began = start if is_made else self._began
+        tally.note_kernel(pace.clock() - began)
+        tally.compile_seconds += began - start
 
     def kernel(self) -> Kernel | None:
         program = self.program
@@ -230,6 +253,7 @@ class Run:
 
     def _by_kernel(self, kernel: Kernel) -> None:
         self._batch.begun = kernel.bound(self._batch, self._origins)
+        self._began = pace.clock()
         self._batch.run(self._batch.begun)
         self._settle()
 
@@ -241,7 +265,7 @@ class Run:
         program, family = self.program, self.program.family
         if program.is_compiling or program.has_no_kernel or family.is_slower:
             return False
-        if program.work >= _COMPILED_AT_ONCE:
+        if program.work >= COMPILED_AT_ONCE:
             return True
         if program.work * program.plain < _LEAST_RUN_SECONDS:
             return False
@@ -288,6 +312,7 @@ class Run:
         return False
 
     def _by_recipe(self, general: GeneralKernel, instance: Any, arrays: tuple[list[Any], list[Any]]) -> bool:
+        self._began = pace.clock()
         if not self._batch.run(general.run, instance, *arrays, self._settings):
             return False
         self._batch.begun = list
@@ -297,7 +322,7 @@ class Run:
     def _start(self, timing: Timing, work: Callable[[], object], account: Account) -> None:
         """Compiling holds up this thread even from another, so a call that is likely to gain waits a little."""
         program, funds = self.program, account.pace
-        is_huge = program.work >= _COMPILED_AT_ONCE
+        is_huge = program.work >= COMPILED_AT_ONCE
         is_promising = timing is program and len(self._key.lines) > 1 and program.plain_seconds > _PROMISING_SECONDS
         if not (is_huge or warmup.is_compiler_ready() or timing.plain_seconds > _FIRST_PER_LINE * len(self._key.lines)):
             return
@@ -324,11 +349,12 @@ def paid_task(work: Callable[[], object], account: Account, *, is_in_the_way: bo
     spent, funds = time.thread_time if is_in_the_way else held_seconds, account.pace
 
     def paid_for() -> None:
-        start = spent()
+        start, thread_start = spent(), time.thread_time()
         try:
             work()
         finally:
             funds.funds -= spent() - start
+            funds.compile_seconds += time.thread_time() - thread_start
 
     if not warmup.is_compiler_ready():  # by itself, since a task that has taken long is slowed down
         Task(warmup.can_compile)

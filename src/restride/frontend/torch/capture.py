@@ -286,6 +286,8 @@ class TorchCapture:
         if type(result) is not Refusal:
             return result
         if not found & _PENDING and not self._is_forced:
+            if result.reason is not None:
+                self._host.note_break(function.call, result.reason)
             return RUN
         is_known = (
             result.reason == HAS_UNKNOWN_SHAPE and given.tensors[1:] and not self._survey(given.tensors[1:]) & _WANTED

@@ -136,7 +136,7 @@ class _Ancestry:
         return frame, offset
 
 
-class FusedBackward(torch.autograd.Function):  # type: ignore[misc]
+class RestrideFused(torch.autograd.Function):  # type: ignore[misc]
     """It saves a copy of an anchor that PyTorch's operators would not have saved, since that may be written next."""
 
     @staticmethod
@@ -173,4 +173,4 @@ class FusedBackward(torch.autograd.Function):  # type: ignore[misc]
 
 
 # The Python half of `Function.apply` only looks for transforms, under which nothing is put off.
-_apply = super(torch.autograd.Function, FusedBackward).apply
+_apply = super(torch.autograd.Function, RestrideFused).apply

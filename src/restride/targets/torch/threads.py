@@ -1,4 +1,4 @@
-"""Kernels on PyTorch's own threads."""
+"""Kernels on PyTorch's own threads, and under a name in its profiler."""
 
 import ctypes
 import functools
@@ -22,6 +22,9 @@ def _parallel() -> int | None:
 def on_its_threads(function: Callable[..., Result], *args: Any) -> Result:
     token = openmp.set(_parallel())
     try:
+        if torch.autograd.profiler._is_profiler_enabled:
+            with torch.profiler.record_function("restride::kernel"):
+                return function(*args)
         return function(*args)
     finally:
         openmp.reset(token)

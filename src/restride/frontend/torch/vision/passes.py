@@ -7,6 +7,7 @@ its operands.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from restride._support.layout import array_at, dense_strides
 from restride._support.symbolic import Derivation
 from restride.arrays.torch import numpy_dtype
 from restride.frontend.log import pace, programs
-from restride.frontend.log.library import Host
+from restride.frontend.log.library import LARGE, Host
 from restride.frontend.numbers import Number
 from restride.frontend.torch import ambient
 from restride.frontend.torch.operators.table import extents
@@ -151,17 +152,22 @@ class _Pass:
         program.runs += 1
         if host.is_forced:
             return self._forced(host)
+        if host.rehearse is not None:
+            return self._rehearsed(host.rehearse)
         if program.is_refused or (program.trials >= _TRIALS and program.fused > program.plain):
+            host.account.tally.replays += 1
             return self._by_library()
         start = pace.clock()
         result = self._by_kernel() if program.plain < math.inf else None
         seconds = pace.clock() - start
         if result is not None:
+            host.account.tally.note_kernel(seconds)
             program.fused, program.trials = min(program.fused, seconds / self._work), program.trials + 1
             if program.trials > _COLD_TRIALS:  # by the least times, since any one run may have been held up
                 host.account.loss += self._work * (program.fused - program.plain)
             return result
         host.account.loss += min(seconds, _MISS_SECONDS)
+        host.account.is_settled = False
         result, work = self._by_library(), self._next_compile()
         is_due = program.unpaid > _LEAST_PLAIN_SECONDS * 2**program.compiles
         if work and is_due and (program.task is None or program.task.wait()) and host.account.has_credit:
@@ -178,17 +184,34 @@ class _Pass:
             return self._by_library() if plain is None else plain
         if plain is not None and host.is_explaining:
             host.explanations[program] = self._described().prepared(self._settings).explain()  # type: ignore[attr-defined]
+            host.has_large_work |= self._work >= LARGE
             return plain
-        result = self._by_kernel()
-        for _ in range(2 if self._settings.backend != "numpy" else 0):  # a general graph, and then a recipe for it
-            if result is None and (work := self._next_compile()) is not None:
-                work()
-                result = self._by_kernel()
-        if result is None:
-            _compile(program, self._name, self._described(), self._settings)
-            result = self._by_kernel()
-        assert result is not None
+        start = pace.clock()
+        result, seconds = self._by_kernel_made_now()
+        host.account.tally.note_kernel(seconds)
+        host.account.tally.compile_seconds += pace.clock() - start - seconds
         return result
+
+    def _rehearsed(self, rehearse: Callable[..., None]) -> torch.Tensor:
+        start, result = pace.clock(), self._by_library()
+        seconds, runs = pace.clock() - start, _COLD_TRIALS * (not self._program.is_refused)
+        rehearse(
+            self._program, self._work, lambda: seconds, lambda: [self._by_kernel_made_now()[1] for _ in range(runs)]
+        )
+        return result
+
+    def _by_kernel_made_now(self) -> tuple[torch.Tensor, float]:
+        """The result, and the time of the kernel alone."""
+        for compiles in itertools.count():
+            start = pace.clock()
+            if (result := self._by_kernel()) is not None:
+                break
+            may_generalise = compiles < 2 and self._settings.backend != "numpy"  # a general graph, then its recipe
+            if may_generalise and (work := self._next_compile()) is not None:
+                work()
+            else:
+                _compile(self._program, self._name, self._described(), self._settings)
+        return result, pace.clock() - start
 
     def _by_library(self) -> torch.Tensor:
         program, result, start = self._program, self._image, pace.clock()

@@ -1,0 +1,21 @@
+"""`python -m restride profile script.py [args]`."""
+
+import argparse
+from pathlib import Path
+
+from restride.advice.scripts import run_with_advice
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m restride")
+    summary = "run a script, and list its functions by the time that restride.fuse is expected to save"
+    command = parser.add_subparsers(required=True).add_parser("profile", help=summary, description=summary)
+    command.add_argument("script", nargs=argparse.PARSER, help="the script, followed by its own arguments")
+    script, *arguments = parser.parse_args().script
+    if not Path(script).is_file():
+        command.error(f"there is no file {script!r}")
+    run_with_advice(script, arguments)
+
+
+if __name__ == "__main__":
+    main()
