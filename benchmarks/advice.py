@@ -1,6 +1,6 @@
 """Whether the top suggestion of `python -m restride profile` delivers: `python -m benchmarks.advice`.
 
-Each script runs under that command, plain, and with `@restride.fuse` on the suggested function. Times are the processes'.
+Each script runs under that command, plain, and with `@restride.fuse` on the suggested function.
 """
 
 import argparse

@@ -26,7 +26,7 @@ hooks that come after it.
 """
 
 _FULL_SPEED_FOR, _SLICE, _LONGEST_TASK = 0.2, 0.004, 3.0
-_SLEEP_PER_WORK, _SLEEP_PER_PAID_WORK = 10, 1.5
+SLEEP_PER_WORK = 10.0
 
 _held: list[threading.RLock] = []
 _tasks: deque[Task] = deque()
@@ -43,7 +43,7 @@ class _Running(threading.local):
 
     began: float | None = None
     paused = excused = 0.0
-    is_paid_for: Callable[[float], bool] | None = None
+    sleep_per_work: Callable[[float], float] | None = None
 
 
 _running = _Running()
@@ -73,19 +73,19 @@ def checkpoint() -> None:
     if now - _running.began < _FULL_SPEED_FOR:
         _running.paused = now
     elif now - _running.paused > _SLICE:
-        is_paid_for = _running.is_paid_for is not None and _running.is_paid_for(now - _running.began)
-        _wanted_elsewhere.wait((now - _running.paused) * (_SLEEP_PER_PAID_WORK if is_paid_for else _SLEEP_PER_WORK))
+        factor = SLEEP_PER_WORK if _running.sleep_per_work is None else _running.sleep_per_work(now - _running.began)
+        _wanted_elsewhere.wait((now - _running.paused) * factor)
         _running.paused = now
 
 
 class Task:
     """Work that may be left undone, since whoever needs its result would do it again. It has the caller's settings.
 
-    It sleeps less for as long as it `is_paid_for`, which is asked with the seconds that it has taken.
+    `sleep_per_work` is asked with the seconds that it has taken, and says how many it sleeps for each further one.
     """
 
-    def __init__(self, work: Callable[[], object], is_paid_for: Callable[[float], bool] | None = None) -> None:
-        self._is_paid_for = is_paid_for
+    def __init__(self, work: Callable[[], object], sleep_per_work: Callable[[float], float] | None = None) -> None:
+        self._sleep_per_work = sleep_per_work
         self._work: Callable[[], object] | None = work
         self._context = contextvars.copy_context()
         self._done = threading.Event()
@@ -102,14 +102,14 @@ class Task:
 
     def _run(self) -> None:
         work, self._work = self._work, None
-        _running.began, _running.is_paid_for = held_seconds(), self._is_paid_for
+        _running.began, _running.sleep_per_work = held_seconds(), self._sleep_per_work
         try:
             if work is not None:
                 self._context.run(work)
         except Exception as error:
             self.error = error.with_traceback(None)
             self.was_interrupted = _wanted_elsewhere.is_set()
-        self._is_paid_for = _running.is_paid_for = None
+        self._sleep_per_work = _running.sleep_per_work = None
         self._done.set()
 
 

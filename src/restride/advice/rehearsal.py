@@ -94,7 +94,7 @@ class Rehearsal(Deferring):
             return batch.finish()
         run = programs.Run(batch, current_settings())
         family, work = run.program.family, run.program.work
-        self._chain(family).is_compiled_at_once |= work >= programs.COMPILED_AT_ONCE
+        self._chain(family).is_compiled_at_once |= run.program.is_huge
         self.account.loss += programs.FLUSH_SECONDS
         is_tracked = batch.tape is not None and batch.tape.is_tracked
         self.rehearse(family, work, run.replayed, run.trial)

@@ -57,7 +57,7 @@ def _fewest_references(values: Sequence[Any]) -> int:
 _ONE_HOLDER = _fewest_references([[]])
 
 
-def operands_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+def _operands_of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     return leaves_in((getattr(function, "__self__", None), list(args), kwargs))
 
 
@@ -66,6 +66,7 @@ class Flushing(Capture):
 
     has_holders = False
     """Whether the call has met an object of xarray or `numpy.ma`."""
+    is_reporting = False
     rehearse: Any = None
     has_large_work = False
     """Whether an explained call has any that would be put off without `strict`."""
@@ -180,9 +181,11 @@ class Flushing(Capture):
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], reason: str | None, *, may_raise: bool = False
     ) -> Any:
         if not self.is_forced:
+            if self.is_reporting and reason and self._is_break(function, _operands_of(function, args, kwargs)):
+                self.note_break(function, reason)
             self.expose()
             return RUN
-        leaves = operands_of(function, args, kwargs)
+        leaves = _operands_of(function, args, kwargs)
         has_arrays = any(map(self._is_at_work, leaves))
         if reason is not None and not (has_arrays or self._is_break(function, ())):
             reason = None

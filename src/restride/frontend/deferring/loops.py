@@ -97,7 +97,9 @@ class Loops(Instructions):
             return True
         may_cut = not loop.is_in_library or log.count >= _LINES_IN_LIBRARY
         if may_cut and turns.is_time_to_cut(log, python.items_left(iterator), is_first):
+            self.account.flushes_ahead = turns.cuts_ahead()
             log.flush()
+            self.account.flushes_ahead = 0.0
         if iterator is not None and type(iterator) not in python.ITERATED_FREELY:
             self._before_next(iterator)
         return False

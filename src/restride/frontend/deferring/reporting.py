@@ -9,13 +9,14 @@ from restride.frontend.breaks import Break
 from restride.frontend.capture import python
 from restride.frontend.capture.sites import Capture
 from restride.frontend.deferring.calls import Deferring
-from restride.frontend.deferring.flushing import IS_UNSEEN, operands_of
+from restride.frontend.deferring.flushing import IS_UNSEEN
 from restride.frontend.log import pace
 from restride.frontend.log.replay import Batch
 from restride.frontend.tally import DetailedTally
 
 
 class Reporting(Deferring):
+    is_reporting = True
     _under_way: tuple[Break, float] | None = None
     """A break, and when it began. A flush that it causes is not part of its time."""
 
@@ -40,8 +41,6 @@ class Reporting(Deferring):
     def stop(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], reason: str | None, *, may_raise: bool = False
     ) -> Any:
-        if reason is not None and not self.is_forced and self._is_break(function, operands_of(function, args, kwargs)):
-            self.note_break(function, reason)
         start, kernel_seconds = pace.clock(), self._tally.kernel_seconds
         result = super().stop(function, args, kwargs, reason, may_raise=may_raise)
         if may_raise and self.is_forced and self._under_way is not None:  # it was noted after it had run
@@ -53,7 +52,7 @@ class Reporting(Deferring):
     ) -> Any:
         found = super()._compiled(function, package, args, kwargs, is_private)
         is_unseen = found is function and self._under_way is None and package not in python.NEVER_BREAKING
-        if is_unseen and not self.is_forced and self._has_large((*args, *kwargs.values())):
+        if is_unseen and package != "_operator" and not self.is_forced and self._has_large((*args, *kwargs.values())):
             self.note_break(function, IS_UNSEEN)
         return found
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from restride._support.background import SLEEP_PER_WORK
 from restride._support.cache import BoundedCache
 from restride.frontend.tally import Tally
 
@@ -24,6 +25,7 @@ clock: Callable[[], float] = time.perf_counter
 
 _CAPTURING_SHARE, _INVESTED_SHARE = 0.03, 0.06  # of the time of plain calls
 _ALLOWANCE, _OVERDRAFT, _MOST_FUNDS = 0.06, 0.1, 1.0
+_SLEEP_PER_PAID_WORK = 1.5
 _MOST_CREDIT = 0.05  # the savings that are remembered, and that a change of workload can then lose
 _LOSS_OF_ONE_CALL = 0.01
 _SHORTEST_COMPARED, _SAMPLES = 1e-4, 4
@@ -79,8 +81,11 @@ class Pace:
     def earn(self, seconds: float) -> None:
         self.funds = min(self.funds + seconds, _MOST_FUNDS)
 
-    def can_afford(self, seconds: float) -> bool:
-        return self.funds + _OVERDRAFT > seconds
+    def sleep_per_work(self, advance: float, seconds: float) -> float:
+        """For a compile that has taken so long. It need not sleep while an `advance` on its saving covers it."""
+        if advance > seconds:
+            return 0.0
+        return _SLEEP_PER_PAID_WORK if self.funds + _OVERDRAFT > seconds else SLEEP_PER_WORK
 
     def note_plain_call(self, seconds: float, args: Sequence[Any]) -> None:
         self.debt -= seconds
@@ -145,13 +150,15 @@ class Account:
         """Whether code that could not be rewritten yet has ended a log, whose programs will then not last."""
         self.is_measured = False
         """Whether `loss` comes from timing its parts both ways. Whole calls with random steps cannot be compared."""
+        self.flushes_ahead = 0.0
+        """During a flush at a turn of a loop: how many like it are to come, where that is known."""
         self.saved_later = 0.0
         """What its kernels are expected to save in a backward pass."""
         self._start = self._counted = clock()
 
     @property
     def has_funds(self) -> bool:
-        self._earn()
+        self.earn()
         return self.pace.funds > 0
 
     @property
@@ -183,7 +190,7 @@ class Account:
             self.loss += seconds
 
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
-        seconds = self._earn() - self._start
+        seconds = self.earn() - self._start
         self.pace.note_way(args, self._way())
         if self.is_measured and not has_lines:
             self.pace.note_loss(seconds, self.loss, is_trial=True)
@@ -200,7 +207,8 @@ class Account:
             return Way.WARMING
         return Way.LOSING if self.tally.replays else Way.IDLE
 
-    def _earn(self) -> float:
+    def earn(self) -> float:
+        """Add to the funds for the time so far. Gives the clock's reading."""
         now = clock()
         self.pace.earn(max(now - self._counted, 0.0) * _INVESTED_SHARE)
         self._counted = now

@@ -34,10 +34,11 @@ _TRIALS = 3
 _MOST_PER_BYTE = 2e-9  # a plain run that took longer was probably held up
 _FIRST_PER_LINE = 4e-4  # the plain seconds that justify loading the compiler for a program
 _PROMISING_SECONDS = 0.05  # a chain that has taken so long is compiled on credit
+_ADVANCED_SHARE = 0.3  # of the plain time that the rest of a counted loop will take
 _GAIN_OF_ONE_LINE = 1.1  # that pays for putting it off
 _SECONDS_PER_BYTE = 1e-10  # of a plain run that has not been measured
 _LEAST_DEVICE_WORK, _DEVICE_SECONDS_SAVED = 64 << 20, 5e-13  # bytes, and for each byte
-COMPILED_AT_ONCE = 1 << 30  # bytes of work
+_HUGE_WORK, _HUGE_WORK_PER_LINE = 1 << 30, 48 << 20  # bytes, for which one plain run outlasts a compile
 _RUNS_WORTH_WAITING, _LONGEST_WAIT = 30, 0.15
 
 _CANNOT_BE_FUSED = (TypeError, ValueError)
@@ -63,12 +64,13 @@ class Timing:
 
 
 class Program(Timing):
-    __slots__ = ("backward", "family", "kernel", "refusal", "runs", "work")
+    __slots__ = ("backward", "family", "is_huge", "kernel", "refusal", "runs", "work")
 
     def __init__(self, key: Key, family: Family) -> None:
         super().__init__()
         self.family, self.runs = family, 0
         self.work = sum([line[0].work for line in key.lines]) or 1
+        self.is_huge = self.work >= max(_HUGE_WORK, _HUGE_WORK_PER_LINE * len(key.lines))
         self.kernel: Kernel | None = None
         self.refusal: Exception | None = None
         self.backward: dict[object, tuple[float, int, int]] = {}
@@ -179,6 +181,7 @@ class Run:
         start, own = pace.clock(), self.replayed()
         seconds = pace.clock() - start
         account.tally.replays += 1
+        account.earn()
         account.loss += seconds - own + _REPLAY_SECONDS * len(self._key.lines)
         is_worth_compiling = program.work * min(program.plain, family.plain) > _LEAST_RUN_SECONDS
         account.is_settled &= program.is_slower or family.is_slower or not is_worth_compiling or program.has_no_kernel
@@ -265,7 +268,7 @@ class Run:
         program, family = self.program, self.program.family
         if program.is_compiling or program.has_no_kernel or family.is_slower:
             return False
-        if program.work >= COMPILED_AT_ONCE:
+        if program.is_huge:
             return True
         if program.work * program.plain < _LEAST_RUN_SECONDS:
             return False
@@ -322,13 +325,15 @@ class Run:
     def _start(self, timing: Timing, work: Callable[[], object], account: Account) -> None:
         """Compiling holds up this thread even from another, so a call that is likely to gain waits a little."""
         program, funds = self.program, account.pace
-        is_huge = program.work >= COMPILED_AT_ONCE
+        is_huge = program.is_huge
         is_promising = timing is program and len(self._key.lines) > 1 and program.plain_seconds > _PROMISING_SECONDS
         if not (is_huge or warmup.is_compiler_ready() or timing.plain_seconds > _FIRST_PER_LINE * len(self._key.lines)):
             return
         if account.is_cut_short and not is_huge:
             return
-        if not (account.has_funds or is_huge or (is_promising and account.has_credit)):
+        rate = _SECONDS_PER_BYTE if program.family.plain == math.inf else program.family.plain
+        advance = _ADVANCED_SHARE * account.flushes_ahead * program.work * rate * (len(self._key.lines) > 1)
+        if not (account.has_funds or is_huge or advance > _LONGEST_WAIT or (is_promising and account.has_credit)):
             return
 
         def compile_and_forgive() -> None:
@@ -338,13 +343,12 @@ class Run:
 
         # PyTorch's threads wait for each other, so one that must share its core holds up all.
         is_in_the_way = self._batch.tape is not None
-        timing.task = paid_task(compile_and_forgive, account, is_in_the_way=is_in_the_way)
-        rate = _SECONDS_PER_BYTE if program.family.plain == math.inf else program.family.plain
+        timing.task = paid_task(compile_and_forgive, account, is_in_the_way=is_in_the_way, advance=advance)
         wait = _LONGEST_WAIT if is_in_the_way else min(_RUNS_WORTH_WAITING * program.work * rate, _LONGEST_WAIT)
         wait_for(timing.task, account, program.work * rate if is_huge else wait)
 
 
-def paid_task(work: Callable[[], object], account: Account, *, is_in_the_way: bool) -> Task:
+def paid_task(work: Callable[[], object], account: Account, *, is_in_the_way: bool, advance: float = 0.0) -> Task:
     """A compile in the background. Funds pay for its whole time if it `is_in_the_way`, or else while it has the GIL."""
     spent, funds = time.thread_time if is_in_the_way else held_seconds, account.pace
 
@@ -358,7 +362,7 @@ def paid_task(work: Callable[[], object], account: Account, *, is_in_the_way: bo
 
     if not warmup.is_compiler_ready():  # by itself, since a task that has taken long is slowed down
         Task(warmup.can_compile)
-    return Task(paid_for, funds.can_afford)
+    return Task(paid_for, functools.partial(funds.sleep_per_work, advance))
 
 
 def wait_for(task: Task, account: Account, seconds: float = _LONGEST_WAIT) -> None:

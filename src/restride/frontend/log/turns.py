@@ -13,10 +13,10 @@ _FEW_TURNS, _LINES_OF_FEW_TURNS = 8, 384  # such a loop spells out one formula, 
 class Turns:
     """Those of one loop in one call. Only the lines that the loop itself has added count toward a cut."""
 
-    __slots__ = ("_first", "_flat", "_idle", "_left", "_seen", "_start", "_trips")
+    __slots__ = ("_first", "_flat", "_idle", "_left", "_left_at_cut", "_seen", "_start", "_trips")
 
     def __init__(self, log: Log) -> None:
-        self._seen, self._idle = -1, 0
+        self._seen, self._idle, self._left_at_cut = -1, 0, 0
         self._first, self._flat, self._start, self._trips, self._left = log.total, log.flat, len(log.flat), 0, -1
 
     def count_idle(self, log: Log) -> int:
@@ -24,6 +24,11 @@ class Turns:
         self._idle = self._idle + 1 if self._seen == log.total else 0
         self._seen = log.total
         return self._idle
+
+    def cuts_ahead(self) -> float:
+        """At a cut. It is 0 for a loop of unknown length."""
+        turns, self._left_at_cut = self._left_at_cut - self._left, self._left
+        return self._left / turns if turns > 0 and self._left > 0 else 0.0
 
     def is_time_to_cut(self, log: Log, left: int | None, is_first: bool = False) -> bool:
         """`left` is the number of turns to come, where that is known. That also tells when the loop is entered anew."""
