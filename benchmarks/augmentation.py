@@ -20,7 +20,7 @@ import restride as rs
 from benchmarks import race
 from benchmarks.pipelines import MEAN, PIPELINES, STD, pixels, v2
 
-SAMPLES = {"monai": 4, "mixup": 4}
+SAMPLES = {"monai": 4, "monai_affine": 2, "mixup": 4}
 PHOTOS, FILES = 48, 64
 
 

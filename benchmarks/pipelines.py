@@ -66,6 +66,14 @@ def _segmenting_volumes():
     )
 
 
+def _warping_volumes():
+    from monai import transforms
+
+    both, modes = ["image", "label"], ["bilinear", "nearest"]
+    warp = transforms.RandAffined(both, (96, 96, 96), 1.0, (0.3, 0.3, 0.3), scale_range=(0.1, 0.1, 0.1), mode=modes)
+    return transforms.Compose([transforms.ScaleIntensityRanged("image", -175, 250, 0.0, 1.0, clip=True), warp])
+
+
 PIPELINES = {
     "crop": (_classifying, photo),
     "colour": (lambda: _classifying(v2.ColorJitter(0.4, 0.4, 0.4, 0.1), v2.RandomGrayscale(0.2)), photo),
@@ -85,6 +93,7 @@ PIPELINES = {
         photo_and_mask,
     ),
     "monai": (_segmenting_volumes, volumes),
+    "monai_affine": (_warping_volumes, volumes),
     "mixup": (lambda: v2.Compose([v2.MixUp(num_classes=100), v2.Normalize(MEAN, STD)]), batch),
     "randaugment": (lambda: _classifying(v2.RandAugment()), photo),
     "trivial": (lambda: _classifying(v2.TrivialAugmentWide()), photo),

@@ -156,7 +156,8 @@ class Deferring(LibraryCalls):
             twins.keep_watching_callers()
             self.account.is_cut_short |= bool(self.log.flat)
         if twin.code is None:
-            result = Flushing.stop(self, function, args, kwargs, "is a coroutine, which is not watched")
+            reason = "is a coroutine, which is not watched" if twin.is_made else None
+            result = Flushing.stop(self, function, args, kwargs, reason)
             return function if result is RUN else Ready([result])
         self._has_unproved_twins |= not twin.is_occasional
         return twin.of(function)

@@ -192,7 +192,7 @@ class Account:
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
         seconds = self.earn() - self._start
         self.pace.note_way(args, self._way())
-        if self.is_measured and not has_lines:
+        if self.is_measured:
             self.pace.note_loss(seconds, self.loss, is_trial=True)
             return
         saved = min(self.saved_later, _MOST_SAVED_LATER * seconds)
