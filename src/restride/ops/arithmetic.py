@@ -178,14 +178,16 @@ def view(x: Node, dtype: Any) -> Node:
     if x.dtype.kind == "c":
         return view(_interleaved([real(x), imag(x)]), target)
     if target.kind == "c":
-        return apply("complex", *_dealt(view(x, f"f{new // 2}"), 2))
+        return apply("complex", *_deinterleaved(view(x, f"f{new // 2}"), 2))
     if old == new:
         return apply("view", x, full(x.shape, target))
     words, word = Term(view(x, f"u{old}")), np.dtype(f"u{new}")
     shifts = range(0, 8 * max(old, new), 8 * min(old, new))[:: 1 if sys.byteorder == "little" else -1]
     if old > new:
         return view(_interleaved([words.apply("right_shift", shift).cast(word).node for shift in shifts]), target)
-    pieces = [Term(part).cast(word).apply("left_shift", n) for part, n in zip(_dealt(words.node, len(shifts)), shifts)]
+    pieces = [
+        Term(part).cast(word).apply("left_shift", n) for part, n in zip(_deinterleaved(words.node, len(shifts)), shifts)
+    ]
     return view(functools.reduce(Term.__or__, pieces).node, target)
 
 
@@ -196,6 +198,6 @@ def _interleaved(parts: list[Node]) -> Node:
     return reshape(columns, (*shape[:-1], shape[-1] * len(parts)))
 
 
-def _dealt(x: Node, count: int) -> list[Node]:
+def _deinterleaved(x: Node, count: int) -> list[Node]:
     """The opposite of `_interleaved`."""
     return [sliced(x, x.ndim - 1, first, x.shape[-1] // count, count) for first in range(count)]
