@@ -12,6 +12,8 @@ def main() -> None:
     command = parser.add_subparsers(required=True).add_parser("profile", help=summary, description=summary)
     command.add_argument("script", nargs=argparse.PARSER, help="the script, followed by its own arguments")
     script, *arguments = parser.parse_args().script
+    if Path(script).is_dir() or Path(script).suffix in (".zip", ".pyz", ".pyc", ".ipynb"):
+        command.error(f"{script!r} is no Python script; give a .py file that calls it")
     if not Path(script).is_file():
         command.error(f"there is no file {script!r}")
     run_with_advice(script, arguments)

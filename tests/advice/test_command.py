@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+from restride.__main__ import main
+
 
 def run_both(folder, files, *arguments):
     for name, text in files.items():
@@ -46,6 +48,8 @@ def test_output_keeps_its_bits_and_fused_code_is_reported(tmp_path):
         def doubled(x): return twice(x) + 1
         def twice(x): return x * 2
         def depth(n): return n and 1 + depth(n - 1)
+        def even(n): return n == 0 or odd(n - 1)
+        def odd(n): return n != 0 and even(n - 1)
         def careful(): warnings.warn("old", stacklevel=2)
         @functools.cache
         def square(n): return n * n
@@ -55,6 +59,7 @@ def test_output_keeps_its_bits_and_fused_code_is_reported(tmp_path):
             grid = Finer.made()
             for _ in range(40): grid.step()
             print(zlib.crc32(grid.u), grid.total.hex(), doubled(np.ones(2)), depth(900), square(3), careful())
+            print(even(900), __cached__, __annotations__)
             print(sys.argv, sys.path[0], __file__, input(), inspect.signature(grid.step), Grid.step.__doc__)
             print(pickle.loads(cloudpickle.dumps(twice))(2), copy.deepcopy(grid).total, inspect.getsource(twice))
             with multiprocessing.get_context("spawn").Pool(1) as pool: print(pool.map(twice, [1, 2]))
@@ -66,12 +71,18 @@ def test_output_keeps_its_bits_and_fused_code_is_reported(tmp_path):
     assert "what is fused already" in advice and "doubled" in advice
 
 
-@pytest.mark.parametrize("script", ["def f(x):\n  return 1 / x\nprint(1)\nf(0)", "def f(:", "raise SystemExit('bad')"])
+CHAINED = "def f(x): 1 / x\ndef g():\n  try: f(0)\n  except Exception: raise KeyboardInterrupt\nprint(1)\ng()"
+
+
+@pytest.mark.parametrize("script", [CHAINED, "def f(:", "raise SystemExit('bad')"])
 def test_a_failure_looks_as_it_does_plain(tmp_path, script):
     plain, advice = run_both(tmp_path, {"script.py": script})
-    assert plain.returncode == 1 and "no saving is expected" in advice
+    assert plain.returncode and "no saving is expected" in advice
 
 
-def test_a_missing_script_is_named():
-    done = subprocess.run([sys.executable, "-m", "restride", "profile", "absent.py"], capture_output=True, text=True)
-    assert done.returncode == 2 and "no file 'absent.py'" in done.stderr
+@pytest.mark.parametrize(("name", "text"), [("absent.py", "no file 'absent.py'"), (".", "'.' is no Python script")])
+def test_what_is_no_script_is_named(monkeypatch, capsys, name, text):
+    monkeypatch.setattr(sys, "argv", ["restride", "profile", name])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert text in capsys.readouterr().err

@@ -1,5 +1,7 @@
 """The ranking, on a clock that moves only when the library runs a line, and with kernels of a known speed."""
 
+from types import FunctionType
+
 import numpy as np
 import pytest
 from oracle import assert_same
@@ -34,6 +36,7 @@ def now(monkeypatch):
     monkeypatch.setattr(replay.Replay, "_run", slow_line)
     monkeypatch.setattr(kernels.Kernel, "time_on_scratch", lambda *args: time_on_scratch(*args) * 0 + KERNEL_SECONDS)
     monkeypatch.setattr(probes, "probes", [])
+    monkeypatch.setattr(probes, "_scopes", {})
     monkeypatch.setattr(probes, "_FIRST_CALLS", 100)
     monkeypatch.setattr(rehearsal.stopwatch, "added", 0.0)
     return now
@@ -50,4 +53,22 @@ def test_functions_are_ranked_by_their_saving(now):
     assert [*ranked] == ["step", "shade"]
     assert ranked["step"] == pytest.approx(100 * (5 * LINE_SECONDS - KERNEL_SECONDS), rel=0.1)
     assert ranked["shade"] == pytest.approx(50 * (3 * LINE_SECONDS - KERNEL_SECONDS), rel=0.1)
-    assert "step" in estimates.advice(probes.probes, now[0]).splitlines()[3]
+    assert "step" in estimates.advice(probes.probes, now[0], "").splitlines()[3]
+
+
+def test_a_tiny_function_loses_its_probe(now, monkeypatch):
+    monkeypatch.setattr(probes, "_CALLS_TO_JUDGE", 3)
+    script = {"__name__": "script"}
+    exec(loading.compiled(b"def f(x): return x + 1\nclass A:\n  def m(self): return 1\nkept = [f]", "s.py"), script)
+    assert [script["kept"][0](script["A"]().m()) for _ in range(6)] == [2] * 6
+    assert type(script["f"]) is type(script["A"].m) is FunctionType
+
+
+def test_a_trial_copies_no_array_of_which_it_uses_little(now, monkeypatch):
+    monkeypatch.setattr(kernels, "_SMALL_SCRATCH", 0)
+    script, x = {"__name__": "script"}, np.zeros((40_000, 32))
+    exec(loading.compiled(b"def f(x): x[:, 0] = x[:, 0] * 2 + 1", "s.py"), script)
+    for _ in range(4):
+        script["f"](x)
+    (chain,) = probes.probes[0].chains.values()
+    assert chain.trials and not chain.rates and x.sum() == 15 * len(x)

@@ -218,3 +218,36 @@ def test_explain_says_how_calls_go_now(monkeypatch):
     fused._restride_calls._pace.note_loss(1.0, 0.5, is_trial=True)
     assert first_line(X) == plain + "fusing it has gained no time"
     assert str(rs.fuse(scaled, strict=True).explain(X[:2])).startswith("1 pass")
+
+
+def test_explain_tells_sizes_apart_in_keywords_and_in_self():
+    class Grid:
+        def __init__(self, u):
+            self.u = u
+
+        @rs.fuse
+        def step(self):
+            return scaled(self.u)
+
+    fused, large, small = rs.fuse(scaled), Grid(X), Grid(X[:2])
+    with captured("compiled"):
+        for grid in (large, small):
+            call_often(lambda grid: (fused(x=grid.u), grid.step()), 4, grid)
+        for found in (fused.explain(x=X), fused.explain(X), large.step.explain()):
+            assert str(found).startswith("1 pass") and "has run yet" not in str(found)
+        for found in (fused.explain(x=X[:2]), small.step.explain()):
+            assert str(found).startswith("runs as the plain function")
+
+
+def test_building_a_dask_graph_is_no_break():
+    xr, _ = pytest.importorskip("xarray"), pytest.importorskip("dask")
+    with rs.profile() as report:
+        rs.fuse(lambda x: x * 2 + 1)(xr.DataArray(X).chunk(100))
+    assert report.rows[0].breaks == [] and "when Dask computes them" in str(report)
+
+
+def test_a_long_report_shows_its_first_rows():
+    with rs.profile() as report:
+        for _ in range(40):
+            rs.fuse(abs)(1)
+    assert len(report.rows) == 40 and str(report).endswith("and 10 more")

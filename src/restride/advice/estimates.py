@@ -76,7 +76,8 @@ def ranking(probes: Sequence[Probe], run_seconds: float) -> list[tuple[Probe, fl
     return sorted(kept, key=lambda pair: -pair[1])[:_MOST_ROWS]
 
 
-def advice(probes: Sequence[Probe], run_seconds: float) -> str:
+def advice(probes: Sequence[Probe], run_seconds: float, folder: str) -> str:
+    """Files within the `folder` are named from there."""
     ranked = ranking(probes, run_seconds)
     if not ranked:
         reason = "in any function of this script" if any(probe.calls for probe in probes) else "here"
@@ -91,13 +92,9 @@ def advice(probes: Sequence[Probe], run_seconds: float) -> str:
             duration(probe.seconds),
             f"{probe.calls:,}",
             f"{math.floor(100 * min(saving / run_seconds, 1))}%",
-            f"{_shortest(probe.filename)}:{probe.line}",
+            f"{probe.filename.removeprefix(folder + os.sep)}:{probe.line}",
         ]
         for probe, saving in ranked
     ]
     table = Table(["function", "would save", "of its", "calls", "of the run", "line"], rows, range(1, 5))
     return f"restride: where fuse is expected to help, in a run of {duration(run_seconds)}\n\n{table.text()}"
-
-
-def _shortest(filename: str) -> str:
-    return min(filename, os.path.relpath(filename), key=len)

@@ -52,7 +52,10 @@ class Chain:
     def try_kernel(self, trial: Callable[[], list[float]], work: int) -> None:
         self.trials += 1
         start = pace.clock()
-        times = trial() if warmup.can_compile() else []
+        try:
+            times = trial() if warmup.can_compile() else []
+        except MemoryError:
+            times = []
         self.compile_seconds = self.compile_seconds or max(pace.clock() - start - sum(times), 0.0)
         if times:
             self.rates.append(statistics.median(times) / work)

@@ -67,6 +67,8 @@ class Chain:
         return self._inputs + len(self._steps) - 1
 
     def __call__(self, *chunks: Any) -> Any:
+        if not current_settings().fuse:
+            return self._run(operator.call, chunks)
         name = tuple([getattr(step.function, "__name__", "") for step in self._steps])
         account = _paces.get(name) or _paces.add(name, pace.Pace())
         if self._is_forced or account.plain_calls_due <= 0:

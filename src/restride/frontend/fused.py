@@ -7,6 +7,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any, overload
 
 import numpy as np
@@ -66,6 +67,8 @@ class _Calls:
             result = imported("restride.frontend.captured").call(
                 function, args, kwargs, out, options, self._pace, is_forced, tally
             )
+            if not is_forced:
+                self._pace.note_way(_given(function, args, kwargs))
         else:
             start = pace.clock()
             try:
@@ -76,6 +79,9 @@ class _Calls:
             return result
         if (not is_usual or IS_HOLDER[type(result)]) and may_be_chunked():
             imported("restride.frontend.chunked").fuse_chains(result, (*args, *kwargs.values()), is_forced)
+            if tally and _is_chunked(result):
+                tally.is_chunked = True
+                tally.breaks.clear()  # they only built the graph
         return computing.with_tensors_computed(result)
 
     def _reported(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -88,23 +94,25 @@ class _Calls:
         finally:
             seconds, compiling = pace.clock() - start, self._pace.compile_seconds
             tally.compile_seconds += compiling - self._reported_compiling
-            self._reported_compiling, way = compiling, Way.FUSED if tally.kernels else self._way_for(args)
+            self._reported_compiling = compiling
+            way = Way.CHUNKED if tally.is_chunked else Way.FUSED if tally.kernels else self._way_for(function, args, kwargs)
             reports.record(self, function, tally, seconds, "" if way is Way.UNTRIED else way.value)
 
     _reported_compiling = 0.0
 
-    def _way_for(self, args: tuple[Any, ...]) -> Way:
+    def _way_for(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Way:
         settings = current_settings()
         if not settings.fuse:
             return Way.TURNED_OFF
-        return Way.FUSED if self.options.strict or settings.backend is not None else self._pace.way_for(args)
+        is_forced = self.options.strict or settings.backend is not None
+        return Way.FUSED if is_forced else self._pace.way_for(_given(function, args, kwargs))
 
     @targets.hidden_from_dynamo
     def explain(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanation:
         out = self._own_out(function, kwargs) if "out" in kwargs else None
         route = "foreign" if self._needs_stand_ins((*args, *kwargs.values())) else "captured"
         explain = imported(f"restride.frontend.{route}").explain
-        return explain(function, args, kwargs, out, self.options, self._way_for(args))
+        return explain(function, args, kwargs, out, self.options, self._way_for(function, args, kwargs))
 
     def _needs_stand_ins(self, values: Iterable[Any]) -> bool:
         """Whether there is an array among them that has no NumPy code of its own to run."""
@@ -144,6 +152,15 @@ class _Calls:
         return dynamo.call(_Entry(self, function), traced, guarded, args, kwargs, out)
 
     _is_made_in_graph = False
+
+
+def _given(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    return function.__self__ if type(function) is MethodType else function, *args, *kwargs.values()
+
+
+def _is_chunked(result: Any) -> bool:
+    holders = [leaf for leaf in containers.leaves_in([result]) if IS_HOLDER[type(leaf)]]
+    return any(hasattr(each, "__dask_graph__") and each.__dask_graph__() is not None for each in holders)
 
 
 def _with_new_results(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from restride._support.system import at_fork
 from restride._support.tables import Table, duration
 from restride.frontend.tally import DetailedTally
 
-_BREAKS_SHOWN = 5  # for each callable
+_ROWS_SHOWN, _BREAKS_PER_ROW = 30, 5
 
 open_reports: list[Report] = []
 _recording = threading.RLock()
@@ -64,18 +64,20 @@ class Report:
     def rows(self) -> list[Row]:
         return sorted(self._rows.copy().values(), key=lambda row: -row.seconds)
 
-    def _row_of(self, owner: object, function: Any) -> Row:
-        return self._rows.get(owner) or self._rows.setdefault(owner, Row(name_of(function)))
+    def _row_of(self, owner: object, name: str) -> Row:
+        return self._rows.get(owner) or self._rows.setdefault(owner, Row(name))
 
     def _tables(self) -> list[Table]:
-        calls, breaks = [], []
-        for row in self.rows:
+        calls, breaks, rows = [], [], self.rows
+        for row in rows[:_ROWS_SHOWN]:
             times = row.seconds, row.kernel_seconds, row.break_seconds, row.compile_seconds
             calls.append([row.name, f"{row.calls:,}", f"{row.fused_calls:,}", *map(duration, times), row.remark])
             breaks += [
                 [row.name, duration(seconds), f"{count:,}", f"{filename}:{line}", f"{operation} {reason}"]
-                for operation, reason, filename, line, count, seconds in row.breaks[:_BREAKS_SHOWN]
+                for operation, reason, filename, line, count, seconds in row.breaks[:_BREAKS_PER_ROW]
             ]
+        if len(rows) > _ROWS_SHOWN:
+            calls.append([f"and {len(rows) - _ROWS_SHOWN:,} more", *[""] * 7])
         tables = [
             Table(
                 ["callable", "calls", "fused", "time", "in kernels", "in breaks", "compiling", ""], calls, range(1, 7)
@@ -121,19 +123,19 @@ def is_new(owner: object) -> bool:
 
 def record(owner: object, function: Any, tally: DetailedTally, seconds: float, remark: str) -> None:
     """One call. `owner` tells its callable from others."""
-    is_fused = tally.kernels > 0
+    name, is_fused = name_of(function), tally.kernels > 0
     with _recording:
         for report in open_reports:
-            row = report._row_of(owner, function)
+            row = report._row_of(owner, name)
             row.calls, row.fused_calls, row.remark = row.calls + 1, row.fused_calls + is_fused, remark
             row.seconds += seconds
             row.kernel_seconds += tally.kernel_seconds
             row.compile_seconds += tally.compile_seconds
             for step, (count, spent) in tally.breaks.items():
                 row._steps.note_break(step, spent, count)
-            for inner in tally.inner:
-                part = report._row_of(*inner)
-                part.calls, part.fused_calls = part.calls + 1, part.fused_calls + is_fused
+            for inner, (inner_name, count) in tally.inner.items():
+                part = report._row_of(inner, inner_name)
+                part.calls, part.fused_calls = part.calls + count, part.fused_calls + count * is_fused
                 part.remark = f"is part of {row.name}, and timed there"
 
 

@@ -20,12 +20,12 @@ class Tally:
 
 
 class DetailedTally(Tally):
-    """One that a report will read. `inner` has the fused callables that were part of the call, once for each call."""
+    """One that a report will read. `inner` has a name and a count for each fused callable that was part of the call."""
 
     def __init__(self, *, must_capture: bool = False) -> None:
-        self.must_capture = must_capture
+        self.must_capture, self.is_chunked = must_capture, False
         self.breaks: dict[Break, tuple[int, float]] = {}
-        self.inner: list[tuple[object, object]] = []
+        self.inner: dict[object, tuple[str, int]] = {}
 
     def note_break(self, found: Break, seconds: float, count: int = 1) -> None:
         known_count, known_seconds = self.breaks.get(found, (0, 0.0))

@@ -96,12 +96,14 @@ def _class_for(kind: type) -> type:
         f"__{name}__": _forwarded(f"__{name}__") for name in _FORWARDED if hasattr(kind, f"__{name}__")
     }
     namespace["__dict__"] = property(lambda self: self._restride_target.__dict__)
+    namespace["__annotations__"] = property(lambda self: self._restride_target.__annotations__)
     if hasattr(kind, "__get__"):
         namespace["__get__"] = _bound
     if issubclass(kind, type):  # `inspect` does not unwrap a class
         namespace["__signature__"] = property(lambda self: inspect.signature(self._restride_target))
     if kind is MethodType:
-        namespace["__func__"] = property(lambda self: wrapped(self._restride_target.__func__, self._restride_calls))
+        namespace["__func__"] = property(_unbound)
+        namespace["__new__"] = lambda cls, function, instance: function.__get__(instance)
     return type(
         "Fused",
         (_Proxy,),
@@ -121,6 +123,14 @@ def _bound(self: Any, instance: Any, owner: type | None = None) -> Any:
         return functools.partial(self, instance)
     found = target.__get__(instance, owner)
     return self if found is target else wrapped(found, self._restride_calls)
+
+
+def _unbound(self: Any) -> Any:
+    """The class's own, if it has one: `weakref.WeakMethod` would lose any other."""
+    method, calls = self._restride_target, self._restride_calls
+    found = [vars(kind).get(method.__name__) for kind in type(method.__self__).__mro__]
+    own = (each for each in found if isinstance(each, Fused) and each._restride_calls is calls)
+    return next(own, None) or wrapped(method.__func__, calls)
 
 
 class _Of(str):

@@ -12,6 +12,7 @@ from restride.frontend.deferring.calls import Deferring
 from restride.frontend.deferring.flushing import IS_UNSEEN
 from restride.frontend.log import pace
 from restride.frontend.log.replay import Batch
+from restride.frontend.reports import name_of
 from restride.frontend.tally import DetailedTally
 
 
@@ -57,7 +58,9 @@ class Reporting(Deferring):
         return found
 
     def _part_of_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._tally.inner.append((function._restride_calls, function._restride_target))
+        inner, owner = self._tally.inner, function._restride_calls
+        name, count = inner.get(owner) or (name_of(function._restride_target), 0)
+        inner[owner] = name, count + 1
         return super()._part_of_call(function, args, kwargs)
 
     def _run(self, batch: Batch) -> None:

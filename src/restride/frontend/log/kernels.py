@@ -25,6 +25,7 @@ from restride.runtime.settings import Settings
 
 _ON_HOST = (None, "numpy", "llvm")
 _PAGE = 4096
+_SMALL_SCRATCH, _MOST_SCRATCH, _SCRATCH_PER_USED = 64 << 20, 2 << 30, 4
 
 
 def _segment_of(graph: Graph) -> Segment:
@@ -80,7 +81,10 @@ class Kernel:
         return functools.partial(_store, results, outs)
 
     def time_on_scratch(self, batch: Batch, origins: Sequence[int]) -> float:
-        """Of one run on the host, with a copy in the place of each memory that it writes."""
+        """Of one run on the host, with a copy in the place of each memory that it writes.
+
+        Raises MemoryError if a copy would be huge, or mostly of gaps between elements, as for a column of a memory map.
+        """
         assert self._prepared is not None
         places = [*self._inputs, *self._outputs]
         buffers, copies = _buffers(places, batch, origins), []
@@ -88,6 +92,9 @@ class Kernel:
             views = {at: buffers[at] for at, place in enumerate(places) if place[0] == frame}
             lows, highs = zip(*map(np.lib.array_utils.byte_bounds, views.values()))
             low, size = min(lows), max(highs) - min(lows)
+            used = sum(buffer.nbytes for buffer in buffers)
+            if size > min(_SMALL_SCRATCH + _SCRATCH_PER_USED * used, _MOST_SCRATCH):
+                raise MemoryError
             copies.append(np.empty(size + _PAGE, np.uint8))
             shift = (low - address_of(copies[-1])) % _PAGE
             if not batch.memories[frame].is_late:

@@ -7,11 +7,13 @@ A captured call estimates its own gain. Unless that is great, plain calls are ru
 """
 
 import enum
+import itertools
 import math
 import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,7 @@ _LOSS_OF_ONE_CALL = 0.01
 _SHORTEST_COMPARED, _SAMPLES = 1e-4, 4
 _MOST_SAVED_LATER = 0.9  # of a call's own time
 _SAVED_PER_BYTE = 3e-11
-_MOST_OPERATIONS = 1024
+_MOST_OPERATIONS, _MOST_MEMBERS = 1024, 64
 _CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
 _CALLS_TO_SETTLE, _SHORT_CALL = 12, 2e-3
 _FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
@@ -46,6 +48,7 @@ class Way(enum.Enum):
     IDLE = "it has no work on large arrays that can be fused"
     WARMING = "its work is not compiled yet"
     LOSING = "fusing it has gained no time"
+    CHUNKED = "its chunks are fused when Dask computes them, which is not counted here"
 
 
 class _Rates:
@@ -73,6 +76,8 @@ class Pace:
         """Calls run plain while this is positive."""
         self.is_better_alone: BoundedCache[bool] = BoundedCache(_MOST_OPERATIONS)
         """For an operation that begins a log: whether nothing ever follows it, and its library is the faster."""
+        self.latest_way = Way.UNTRIED
+        """That of the last captured call."""
         self._streak = self._calls = 0
         self._latest_plain = math.inf
         self._rates: defaultdict[int, _Rates] = defaultdict(_Rates)
@@ -128,12 +133,13 @@ class Pace:
         if checks or (self.debt > 0 and (self._streak >= _SAMPLES or not is_trial or loss > _LOSS_OF_ONE_CALL)):
             self.plain_calls_due, self._streak = max(checks, 1), 0
 
-    def note_way(self, args: Sequence[Any], way: Way) -> None:
-        self._ways[_size_of(args).bit_length() // 2] = way
+    def note_way(self, given: Sequence[Any]) -> None:
+        """After a captured call that was `given` these values."""
+        self._ways[_scale_of(given)] = self.latest_way
 
-    def way_for(self, args: Sequence[Any]) -> Way:
-        """How calls now go whose arguments have about this size."""
-        way = self._ways.get(_size_of(args).bit_length() // 2, Way.UNTRIED)
+    def way_for(self, given: Sequence[Any]) -> Way:
+        """How calls now go that are given arrays of about this size."""
+        way = self._ways.get(_scale_of(given), Way.UNTRIED)
         return Way.LOSING if way is Way.FUSED and self.debt > 0 and self.plain_calls_due > 0 else way
 
     def _rates_for(self, args: Sequence[Any]) -> tuple[_Rates, int]:
@@ -191,7 +197,7 @@ class Account:
 
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
         seconds = self.earn() - self._start
-        self.pace.note_way(args, self._way())
+        self.pace.latest_way = self._way()
         if self.is_measured:
             self.pace.note_loss(seconds, self.loss, is_trial=True)
             return
@@ -213,6 +219,19 @@ class Account:
         self.pace.earn(max(now - self._counted, 0.0) * _INVESTED_SHARE)
         self._counted = now
         return now
+
+
+def _scale_of(given: Sequence[Any]) -> int:
+    """Of the largest array among them, their items and their attributes."""
+    return max(map(_bytes_of, itertools.chain(given, *map(_members_of, given))), default=0).bit_length() // 2
+
+
+def _members_of(value: Any) -> list[Any]:
+    if type(value) not in (list, tuple, dict):
+        with suppress(AttributeError):
+            value = object.__getattribute__(value, "__dict__")
+    members = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    return [*itertools.islice(members, _MOST_MEMBERS)]
 
 
 def _size_of(args: Sequence[Any]) -> int:
