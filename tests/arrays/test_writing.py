@@ -133,3 +133,27 @@ def test_a_value_that_cannot_be_packed_is_an_error(tmp_path, value, cause):
         with pytest.raises(ValueError, match=cause):
             rs.map_tiles(lambda b: b, np.array([1.0, value, 1, 1]), 2, out=variable)
         assert variable[:2].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_a_read_only_netcdf_variable_is_refused_before_any_tile(tmp_path, form):
+    with netCDF4.Dataset(tmp_path / "x.nc", "w", format=form) as file:
+        file.createDimension("n", 4)
+        file.createVariable("x", "f8", ("n",))[:] = 1
+    with netCDF4.Dataset(tmp_path / "x.nc") as file:
+        with pytest.raises(ValueError, match="read-only"):
+            rs.map_tiles(never, np.zeros(4), 2, out=file["x"])
+        assert file["x"][:].tolist() == [1] * 4
+
+
+def test_the_axes_of_an_hdf5_array_dtype_come_last_in_any_operation(tmp_path):
+    x = np.arange(12.0).reshape(4, 3)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        dataset = file.create_dataset("x", (4,), np.dtype(("f8", 3)))
+        assert rs.copy(x, out=dataset) is dataset
+        assert_same(rs.lazy(dataset)[1:, ::2].compute(), x[1:, ::2])
+        assert_same(rs.fuse(lambda a: a.T + 1)(dataset), x.T + 1)
+        rs.flip(dataset, out=dataset)
+        assert_same(dataset[...], np.flip(x))
+    with h5py.File(tmp_path / "x.h5") as file, pytest.raises(ValueError, match="read-only"):
+        rs.copy(x, out=file["x"])

@@ -100,6 +100,17 @@ def test_out_may_overlap_an_input(library):
     assert_same(library.get(given), np.concatenate([x[:1000], x[3999::-1]]) * 2 + 1)
 
 
+def test_out_may_overlap_an_input_in_another_sub_buffer(library):
+    if library.backend != "opencl":
+        pytest.skip("only OpenCL has sub-buffers")
+    x = numbers(5120)
+    whole = library.put(x)
+    buffers = [whole.base_data.get_sub_region(start * x.itemsize, 4096 * x.itemsize) for start in (0, 1024)]
+    source, out = (library.cl.array.Array(library.queue, 4096, x.dtype, data=each) for each in buffers)
+    rs.flip(source, out=out)
+    assert_same(library.get(whole), np.concatenate([x[:1024], x[4095::-1]]))
+
+
 def test_two_outs_may_interleave_but_not_overlap(library):
     both, x, out = fuse_as_numpy(lambda x: (x, -x)), library.put(np.arange(1, 4)), library.put(np.zeros(6, int))
     with pytest.raises(ValueError, match="share memory"):

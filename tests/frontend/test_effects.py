@@ -296,3 +296,93 @@ def test_a_runtime_warning_that_is_an_error_is_raised(calls):
     for _ in calls:
         with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
             rs.fuse(lambda x: 1 / (x - 1))(X)
+
+
+@pytest.fixture
+def on_signal():
+    """Installs a handler of SIGINT for one test."""
+    earlier = signal.getsignal(signal.SIGINT)
+    yield functools.partial(signal.signal, signal.SIGINT)
+    signal.signal(signal.SIGINT, earlier)
+
+
+def interrupted(function, *args):
+    """A signal arrives before each line of the function."""
+
+    def trace(frame, event, argument):
+        if event == "line" and frame.f_code.co_name == function.__name__ and frame.f_lineno not in lines:
+            lines.add(frame.f_lineno)
+            signal.raise_signal(signal.SIGINT)
+        return trace
+
+    earlier, lines = sys.gettrace(), {function.__code__.co_firstlineno}
+    sys.settrace(trace)
+    try:
+        function(*args)
+    finally:
+        sys.settrace(earlier)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_signal_handler_sees_earlier_writes_and_keeps_its_own(library, calls, on_signal):
+    def step(u):
+        u += 1
+        u *= 2
+        u[1:] = 7
+        u += 1
+        return u
+
+    def checkpoint(*_):
+        seen.append(grid[-1, :2].tolist())
+        grid[-1, 0] = -len(seen)
+
+    zeros, fused = pytest.importorskip(library).zeros, rs.fuse(step)
+    for _ in calls:
+        on_signal(signal.default_int_handler)
+        fused(zeros((300, 300)))
+        on_signal(checkpoint)
+        outcomes = []
+        for function in (step, fused):
+            grid, seen = zeros((300, 300)), []
+            interrupted(function, grid)
+            outcomes.append([*seen, grid[-1, :2].tolist()])
+        assert outcomes[0] == outcomes[1]
+
+
+def test_a_signal_handler_that_only_sets_a_flag_leaves_writes_fused(on_signal):
+    def stop(*_):
+        state.is_stopping = True
+
+    def step(u):
+        u += 1
+        u *= 2
+
+    state = Box()
+    on_signal(stop)
+    programs.forget()
+    with captured("default"):
+        rs.fuse(step)(X.copy())
+    assert [len(key.lines) for key, _ in programs._programs] == [2]
+
+
+@pytest.mark.parametrize("way", ["__del__", "finalize", "ref"])
+def test_the_finalizer_of_an_object_that_is_only_held_sees_earlier_writes(way, calls):
+    def look(*_):
+        seen.append(x[0, 0])
+        x[0, 0] = 10
+
+    kind = type("Guard", (), {"__del__": look} if way == "__del__" else {})
+    watch = getattr(weakref, way, None)
+
+    @rs.fuse
+    def function(x):
+        guard = kind()
+        _reference = watch and watch(guard, look)
+        x += 1
+        del guard
+        x *= 2
+
+    for _ in calls:
+        x, seen = X.copy(), []
+        function(x)
+        assert (seen, x[0, 0]) == ([1], 20)

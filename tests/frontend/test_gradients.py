@@ -282,3 +282,10 @@ def test_dicts_of_gradients_match_by_key_at_any_depth():
     assert pullback([{"b": np.array([1.0]), "a": np.array([2.0])}])[0].tolist() == [12]
     with pytest.raises(ValueError, match="the gradient has the keys"):
         pullback([{"a": np.ones(1), "c": np.ones(1)}])
+
+
+def test_an_array_may_change_before_the_pullback_is_called():
+    x, gain = np.arange(4.0), np.full(4, 3.0)
+    _, pullback = rs.vjp(lambda x: x * x * gain, x)
+    x[...] = gain[...] = 0
+    assert_same(pullback(np.ones(4))[0], np.arange(4.0) * 6)

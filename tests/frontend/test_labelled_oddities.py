@@ -2,6 +2,7 @@
 
 import operator
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -88,3 +89,15 @@ def test_a_dask_array_with_nothing_to_fuse_stays_the_same_object():
     kept = _field().chunk(2)
     data = kept.data
     assert rs.fuse(lambda a: (kept, a * 2))(_field().chunk(2))[0].data is data
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda ds: ds, lambda ds: {"a": [ds["a"]]}, lambda ds: ds["a"].variable],
+)
+def test_a_dask_chain_that_the_function_only_hands_on_is_not_changed(function):
+    pytest.importorskip("dask")
+    kept = (_field().chunk(2) * 2 + 1).to_dataset(name="a")
+    data = weakref.ref(kept["a"].data)
+    rs.fuse(lambda _: function(kept))(_field().chunk(2))
+    assert kept["a"].data is data()

@@ -32,7 +32,14 @@ class OpenCLDevice(Device):
         self.key = queue.device, queue.context
 
     def view(self, array: Any) -> DeviceView:
-        return DeviceView(array, array.shape, tuple(array.strides), array.dtype, self, array.offset, array.base_data)
+        """A sub-buffer is seen as part of its whole, so that an overlap shows."""
+        memory, offset = array.base_data, array.offset
+        if isinstance(memory, cl.Buffer) and (whole := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+            memory, offset = (
+                whole,
+                offset + memory.get_info(cl.mem_info.OFFSET),
+            )
+        return DeviceView(array, array.shape, tuple(array.strides), array.dtype, self, offset, memory)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceView:
         size, limit = math.prod(shape) * dtype.itemsize, self.queue.device.max_mem_alloc_size

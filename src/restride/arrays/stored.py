@@ -7,6 +7,7 @@ import numpy as np
 
 from restride._support.dtypes import DType, native
 from restride.arrays.library import Library, Stored, View
+from restride.arrays.subarrays import expanded
 
 # The marks of an array whose `dtype` is the one on disk, while its slices are decoded: nibabel's, then netCDF's.
 _DECODING_ATTRIBUTES = ("is_proxy", "slope", "scale_factor", "add_offset", "_Unsigned")
@@ -18,13 +19,14 @@ class StoredLibrary(Library):
 
     def describe(self, array: Any) -> tuple[tuple[int, ...], DType]:
         """The dtype is that of the array's slices."""
+        array = expanded(array)
         shape = tuple(map(int, array.shape))
         if _decodes(array):
             return shape, native(np.asarray(array[(slice(0, 0),) * len(shape) or ...]).dtype)
         return shape, super().describe(array)[1]
 
     def view(self, array: Any) -> View:
-        return Stored(array, *self.describe(array))
+        return Stored(expanded(array), *self.describe(array))
 
 
 LIBRARY = StoredLibrary()

@@ -59,7 +59,21 @@ def _is_read_only(array: Any) -> bool:
         return array.file.mode == "r"
     if is_from(array, "zarr", "Array"):
         return array.read_only
+    if is_from(array, "netCDF4", "Variable"):
+        return _refuses_empty_write(array)
     return not hasattr(type(array), "__setitem__")
+
+
+def _refuses_empty_write(variable: Any) -> bool:
+    """netCDF4 does not say how a file was opened, and its own assignment skips one of no cells."""
+    if not variable.ndim or not isinstance(variable.datatype, np.dtype) or not hasattr(type(variable), "_put"):
+        return False
+    zeros = [0] * variable.ndim
+    try:
+        variable._put(np.empty(zeros, variable.dtype), zeros, zeros, [1] * variable.ndim)
+    except RuntimeError:
+        return True
+    return False
 
 
 def _for_packing(variable: Any, values: Array) -> Array:

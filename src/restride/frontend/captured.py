@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.importing import imported
+from restride._support.kinds import torch_tensor_type
 from restride._support.layout import address_of
 from restride.frontend import containers, results
 from restride.frontend.capture.libraries import IS_HOLDER
@@ -105,7 +106,7 @@ class _Copier:
         self._roots: dict[int, Any] = {}
 
     def __call__(self, value: Any) -> Any:
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if isinstance(value, torch_tensor_type()):
             return imported("restride.frontend.torch.arguments").copy_of(value, self._roots)
         if IS_HOLDER[type(value)] and (variables_in(value) or type(value) is np.ma.MaskedArray):
             return copy.deepcopy(value)

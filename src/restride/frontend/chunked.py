@@ -7,6 +7,7 @@ from __future__ import annotations
 import copy
 import graphlib
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,12 +19,13 @@ from dask.highlevelgraph import HighLevelGraph
 from restride._support.cache import BoundedCache
 from restride.frontend import captured
 from restride.frontend.capture.sites import active
-from restride.frontend.containers import leaves_in
+from restride.frontend.containers import items_of, leaves_in
 from restride.frontend.deferring.contents import variables_in
 from restride.frontend.log import pace
 from restride.frontend.options import Options
 from restride.runtime import config, current_settings
 
+_LIST_HOLDER_AND_ARGUMENT = 3
 _paces: BoundedCache[pace.Pace] = BoundedCache(256)
 """Each task gets a copy of its chain, so a process finds their one account by the names of the steps."""
 
@@ -91,10 +93,31 @@ class Chain:
         return values[self._result]
 
 
-def _chunked_variables(values: Iterable[Any]) -> list[Any]:
+def _chunked(variables: Iterable[Any]) -> list[Any]:
     """A query plan has no layers, and is left as it is."""
-    found = [variable for leaf in leaves_in(values) for variable in variables_in(leaf)]
-    return [each for each in found if type(each._data) is dask.array.Array and not hasattr(each._data, "expr")]
+    return [each for each in variables if type(each._data) is dask.array.Array and not hasattr(each._data, "expr")]
+
+
+def _unshared(values: list[Any]) -> list[Any]:
+    """Those that have one holder beside this list."""
+    return [values[at] for at in range(len(values)) if sys.getrefcount(values[at]) <= _LIST_HOLDER_AND_ARGUMENT]
+
+
+def _private_variables(values: list[Any]) -> list[Any]:
+    """Those that can be reached only through these values, as can their data. Others are somebody's state."""
+    found = []
+    for value in _unshared(values):
+        if (items := items_of(value)) is not None:
+            parts = [items.pop(key) for key in [*items]]
+        elif not variables_in(value):
+            continue
+        elif isinstance(value, sys.modules["xarray"].Variable):
+            found += [value] if _unshared([value._data]) else []
+            continue
+        else:
+            parts = variables_in(value)
+        found += _private_variables(parts)
+    return found
 
 
 def _is_chain(layer: Any) -> bool:
@@ -111,9 +134,16 @@ def _fused(layer: Any, is_forced: bool) -> Any:
 
 
 def fuse_chains(result: Any, arguments: Iterable[Any], is_forced: bool) -> None:
-    """Gives each variable in the result an equal array with a fused graph. What the arguments had stays as it is."""
-    given = {name for each in _chunked_variables(arguments) for name in each._data.dask.layers}
-    variables = [each for each in _chunked_variables([result]) if each._data.name not in given]
+    """For the variables of a result that only the caller's one name holds. What the arguments had stays as it is."""
+    values = [result]
+    del result
+    known = _chunked([variable for leaf in leaves_in(arguments) for variable in variables_in(leaf)])
+    _fuse(_private_variables(values), {name for each in known for name in each._data.dask.layers}, is_forced)
+
+
+def _fuse(variables: list[Any], given: set[str], is_forced: bool) -> None:
+    """Gives each variable an equal array with a fused graph, in which the `given` layers stay."""
+    variables = [each for each in _chunked(variables) if each._data.name not in given]
     if not variables:
         return
     graph = HighLevelGraph.merge(*[each._data.dask for each in variables])
@@ -141,5 +171,5 @@ def _without(graph: Any, names: set[str]) -> Any:
 def on_fused_copy(method: Callable[..., Any], is_forced: bool, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a method that computes its object, and leaves that as it was."""
     holder = holder.copy(deep=False)
-    fuse_chains(holder, (), is_forced)
+    _fuse(variables_in(holder), set(), is_forced)
     return method(holder, *args, **kwargs)

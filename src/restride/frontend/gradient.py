@@ -7,11 +7,12 @@ from restride import targets
 from restride._support.errors import ShapeError
 from restride._support.importing import imported
 from restride._support.trees import in_order_of, leaves_of, map_leaves
+from restride.arrays import adapter
 from restride.frontend import computing
 from restride.frontend.options import Options
 from restride.frontend.tensor import Tensor, as_array, lazy, promotion_of
 from restride.frontend.tracing import source_of
-from restride.graph import Node, Reshape, Source, dims, gradients, require
+from restride.graph import Node, Reshape, Source, dims, gradients, require, unknowns
 from restride.graph.movement import reshape
 from restride.ops import astype
 from restride.runtime import Explanation
@@ -21,8 +22,8 @@ from restride.runtime import Explanation
 def vjp(fn: Callable[..., Any], /, *arrays: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
     """`fn(*arrays)`, and a pullback that maps a gradient of that result to a tuple with one for each array.
 
-    `fn` runs once. The pullback takes `out=`, and has an `explain` method. It reads `arrays` again where `fn` is not
-    linear. With a tensor among the arrays, the result and the gradients are tensors.
+    `fn` runs once. The pullback takes `out=`, and has an `explain` method. Where `fn` is not linear, it keeps a
+    copy of the arrays that it needs. With a tensor among the arrays, the result and the gradients are tensors.
     """
     foreign = imported("restride.frontend.foreign")
     is_lazy = any(issubclass(type(array), Tensor) for array in arrays)
@@ -38,6 +39,7 @@ def vjp(fn: Callable[..., Any], /, *arrays: Any) -> tuple[Any, Callable[..., tup
     if is_lazy:
         return result, pullback
     values = iter(targets.run(*computing.segment_of([tensor._node for tensor in tensors], pullback.sources)))
+    pullback.save_inputs()
     return map_leaves(lambda _: next(values), result), pullback
 
 
@@ -53,6 +55,13 @@ class _Pullback:
         self._inputs, self._result, self._is_lazy = inputs, result, is_lazy
         self.sources: list[Any] = [node.x for node in inputs]
         self._outputs = [tensor._node for tensor in leaves_of(result)]
+        self._saved: dict[int, Any] = {}
+
+    def save_inputs(self) -> None:
+        """Copies the arguments that a gradient reads, since the caller may change them before it is asked for."""
+        seeds = [Source((), output.shape, output.dtype) for output in self._outputs]
+        read = set(unknowns(gradients(self._outputs, seeds, self._inputs))[0])
+        self._saved = {at: adapter(x.data).snapshot(x.data) for at, x in enumerate(self.sources) if x in read}
 
     @targets.hidden_from_dynamo
     def __call__(self, gradient: Any, *, out: Any = None) -> tuple[Any, ...]:
@@ -62,7 +71,9 @@ class _Pullback:
             if out is not None:
                 raise TypeError("out= needs arrays: with a Tensor among the arguments, give it to .compute()")
             return tuple(map(Tensor, nodes))
-        results = targets.run(*computing.segment_of(nodes, self.sources), None if out is None else leaves_of(out))
+        segment, arrays = computing.segment_of(nodes, self.sources)
+        arrays = [self._saved.get(at, array) for at, array in enumerate(arrays)]
+        results = targets.run(segment, arrays, None if out is None else leaves_of(out))
         return tuple(results) if out is None else out
 
     def explain(self, gradient: Any) -> Explanation:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from restride._support.dtypes import native
+from restride._support.kinds import torch_tensor_type
 from restride._support.trees import in_order_of, leaves_of, map_leaves
 from restride.arrays import is_array
 from restride.frontend import computing
@@ -50,7 +51,7 @@ class Renewal:
                 return holder[key]
             return invoke(np.array, np.asarray(holder[key]), native(holder[key].dtype), order="C")
         value = holder[key]
-        if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if issubclass(kind, torch_tensor_type()):
             is_kept = value.layout != sys.modules["torch"].strided or (
                 is_new and value._base is None and value.is_contiguous()
             )

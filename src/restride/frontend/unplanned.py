@@ -4,7 +4,6 @@ Each function here gives None for a call that it leaves to the planner. That inc
 errors come from one place.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from restride._support.cache import BoundedCache
 from restride._support.dtypes import Array
 from restride._support.importing import imported
+from restride._support.kinds import torch_tensor_type
 from restride.ops.joining import MAX_PARTS
 
 Unplanned = Callable[..., Any]
@@ -32,7 +32,7 @@ _moved: BoundedCache[list[int]] = BoundedCache(1024)
 
 def torch_side(kinds: set[type]) -> ModuleType | None:
     """The module for PyTorch tensors, if all these types are such and nothing traces them."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    tensor = torch_tensor_type()
     if not kinds or not issubclass(next(iter(kinds)), tensor):
         return None
     side = imported("restride.targets.torch.unplanned")

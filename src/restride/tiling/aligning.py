@@ -7,11 +7,11 @@ import numpy as np
 
 from restride._support.errors import ShapeError
 from restride._support.trees import map_leaves
+from restride.arrays.subarrays import expanded
 from restride.tiling.axes import OutAxis
 from restride.tiling.job import Input, Job
 from restride.tiling.labelled import is_labelled
 from restride.tiling.layout import OP
-from restride.tiling.subarrays import expanded
 
 _BACKWARDS = slice(None, None, -1)
 

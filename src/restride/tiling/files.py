@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from restride._support.kinds import is_from
+from restride.arrays.subarrays import Subarrays, expanded
 from restride.tiling import streams
 from restride.tiling.layout import OP
 from restride.tiling.missing import unmasked
-from restride.tiling.subarrays import Subarrays, expanded
 from restride.tiling.tiff import tiff_array
 
 _GROUPS = [("h5py", "Group"), ("zarr", "Group"), ("netCDF4", "Dataset"), ("xarray", "Dataset")]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from restride._support.kinds import is_from
+from restride.arrays.subarrays import Subarrays
 from restride.tiling import files
 from restride.tiling.layout import Box
-from restride.tiling.subarrays import Subarrays
 
 # What the HDF5 library may hold back in its caches, and what it needs for its indexes beside a block's cells.
 _CACHED_BYTES, _INDEX_BYTES = 256 << 20, 64 << 10

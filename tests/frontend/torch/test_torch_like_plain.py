@@ -300,3 +300,12 @@ def test_a_long_loop_takes_the_plain_calls_memory(how):
         assert fused(torch.ones(1 << 19)).eq(2).all()
     assert counts["lines"] > 1000 and counts["kernels" if how == "compiled" else "replays"]
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200 << 10
+
+
+def test_max_pool1d_refuses_integers(way):
+    def pooled(x):
+        return F.max_pool1d(x, 2)
+
+    for function in (pooled, rs.fuse(pooled), rs.fuse(pooled)):
+        with pytest.raises(RuntimeError, match="not implemented"):
+            function(sample(0).int())

@@ -140,7 +140,7 @@ def package_of(value: Any) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
-def is_tuple(kind: type) -> bool:
+def is_tuple_type(kind: type) -> bool:
     """A named tuple too, or any other whose items are reached in the usual way."""
     return kind is tuple or (
         issubclass(kind, tuple)
@@ -154,6 +154,10 @@ def is_instance_of_python_class(value: Any) -> bool:
     return all(base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in type(value).__mro__[:-1])
 
 
+def has_finalizer(kind: type) -> bool:
+    return type(lookup(kind, "__del__")) is types.FunctionType
+
+
 def is_plain(value: Any, is_finished: Callable[[Any], bool], depth: int = 0) -> bool:
     """Whether it is data on which Python's own functions run no other code. `is_finished` judges any other leaf."""
     kind = type(value)
@@ -163,7 +167,7 @@ def is_plain(value: Any, is_finished: Callable[[Any], bool], depth: int = 0) -> 
         return False
     if kind in MAPPINGS:
         return is_plain([*value, *value.values()], is_finished, depth)
-    if kind in CONTAINERS or is_tuple(kind):
+    if kind in CONTAINERS or is_tuple_type(kind):
         return ATOMS.issuperset(map(type, value)) or all(is_plain(item, is_finished, depth + 1) for item in value)
     if kind is slice:
         return is_plain((value.start, value.stop, value.step), is_finished, depth)

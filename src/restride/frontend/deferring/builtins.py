@@ -161,7 +161,7 @@ class Builtins(Loops):
         if kind in NUMPY_TYPES:
             result = self.numpy.call(Method("__len__"), args, kwargs) if self.log.has_selections else RUN
             return function if result is RUN else Ready([result])
-        if kind in python.CONTAINERS or (issubclass(kind, tuple) and python.is_tuple(kind)):
+        if kind in python.CONTAINERS or (issubclass(kind, tuple) and python.is_tuple_type(kind)):
             return function
         method = python.lookup(kind, "__len__")
         if type(method) is FunctionType and self.log.memories:

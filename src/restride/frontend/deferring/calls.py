@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Iterable
 from types import (
     BuiltinFunctionType,
@@ -45,6 +46,11 @@ class Deferring(LibraryCalls):
         kind = type(function)
         if kind is FunctionType:
             return self._python_function(function, args, kwargs)
+        if issubclass(kind, type):
+            if python.has_finalizer(function):
+                return self._making_mortal(function, args, kwargs)
+            if (function is weakref.ref or function is weakref.finalize) and len(args) > 1:
+                self._note_mortal(args[0], has_callback=True)
         if kind in NUMPY_CALLABLES or function is np.ndindex:
             result = self._noted(self.numpy.call(function, args, kwargs))
         elif kind is BuiltinFunctionType and type(function.__self__) in NUMPY_TYPES:
@@ -69,6 +75,16 @@ class Deferring(LibraryCalls):
         else:
             return self._compiled(function, package, args, kwargs, is_private)
         return function if result is RUN else Ready([result])
+
+    def _making_mortal(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What to call for a class with a `__del__`, whose instance the function may only hold and then drop."""
+        make = callees.through(self, kind, args, kwargs) or self._stopped(kind, args, kwargs)
+
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            self._note_mortal(made := make(*args, **kwargs))
+            return made
+
+        return noted
 
     def _transform(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What to call for a transform that is caught at its library's level, or None."""

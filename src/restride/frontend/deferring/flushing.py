@@ -21,6 +21,7 @@ import numpy as np
 
 from restride._support.errors import FusionError
 from restride._support.importing import imported
+from restride._support.kinds import torch_tensor_type
 from restride.frontend.breaks import Break, break_at_caller
 from restride.frontend.capture import python
 from restride.frontend.capture.libraries import IS_HOLDER
@@ -80,7 +81,7 @@ class Flushing(Capture):
         self._is_strict = options.strict
         self.log = Log(self._run)
         self.numpy = NumpyCapture(self)
-        self._tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+        self._tensor: Any = torch_tensor_type()
         self.breaks: list[Break] = []
         self.explanations: dict[object, Explanation] = {}
         self.failure: FusionError | None = None
@@ -215,9 +216,9 @@ class Flushing(Capture):
             elif IS_HOLDER[type(value)]:
                 self.follow([data for data in data_in(value) if type(data) in NUMPY_TYPES])
 
-    def _note_mortal(self, value: Any) -> None:
-        """For an object with a `__del__`. Dropping it is no instruction, so a log holds it, and the next site looks."""
-        if type(python.lookup(type(value), "__del__")) is FunctionType and type(value).__weakrefoffset__:
+    def _note_mortal(self, value: Any, *, has_callback: bool = False) -> None:
+        """For an object with a finalizer. Dropping it is no instruction, so a log holds it, and the next site looks."""
+        if (has_callback or python.has_finalizer(type(value))) and type(value).__weakrefoffset__:
             self._mortals[id(value)] = weakref.ref(value)
             self._hold_mortals()
 

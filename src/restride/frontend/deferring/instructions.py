@@ -50,9 +50,9 @@ class Instructions(Protocols):
         if function is operator.contains and first in (dict, set, frozenset, collections.OrderedDict):
             is_harmless = self._is_key(operands[1])
         elif function in (operator.add, operator.mul):
-            is_harmless = all(kind in (list, int) or python.is_tuple(kind) for kind in (first, last)) or self._is_plain(
-                operands
-            )
+            is_harmless = all(
+                kind in (list, int) or python.is_tuple_type(kind) for kind in (first, last)
+            ) or self._is_plain(operands)
         elif function in (operator.eq, operator.ne, operator.contains):
             is_harmless = python.is_plain(operands, self._is_compared_freely)
         else:

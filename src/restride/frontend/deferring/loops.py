@@ -59,7 +59,7 @@ class Loops(Instructions):
 
     def _gives_items_freely(self, iterable: Any) -> bool:
         kind = type(iterable)
-        if kind in python.ITERATED_FREELY or kind in (Watched, np.ndindex) or python.is_tuple(kind):
+        if kind in python.ITERATED_FREELY or kind in (Watched, np.ndindex) or python.is_tuple_type(kind):
             return True
         if kind in NUMPY_TYPES:
             return kind is not np.flatiter and self.numpy.iterates_freely(iterable)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from restride.frontend.log import signals
 from restride.frontend.log.lines import Line, lines_of
 from restride.frontend.log.memories import Memory, OutsideMemory, OversizedMemory, extent_of
 from restride.frontend.log.replay import Batch
@@ -60,6 +61,13 @@ class Log:
     def memory_of(self, owner: Any) -> Memory | None:
         memory = self.by_owner.get(id(owner))
         return None if memory is None or (memory.is_weak and memory.owner() is not owner) else memory
+
+    def may_write(self, memory: Memory | None) -> bool:
+        """Whether a write can wait. None is for memory from outside that the log has not met.
+
+        A signal's handler must find such memory as the plain call has it. Installing one flushes, so a log asks once.
+        """
+        return self.writes_outside or (memory is not None and memory.is_late) or not signals.may_reach_arrays()
 
     def add_memory(self, memory: Memory, identity: int) -> Memory:
         self.memories.append(memory)

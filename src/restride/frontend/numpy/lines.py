@@ -190,7 +190,8 @@ class Lines:
         array = operands[target]
         if not isinstance(array, _ndarray) or not array.flags.writeable:
             return Refusal("writes into an array that is read-only", may_raise=True)
-        return _NO_BREAK if self._places.shares_unseen(array, operands) else None
+        can_wait = self._log.may_write(self._places.find(array)) and not self._places.shares_unseen(array, operands)
+        return None if can_wait else _NO_BREAK
 
     def _placed(self, operation: NumpyOperation, operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The beginning of a line, and its constants."""

@@ -128,6 +128,8 @@ def again(key: tuple[Any, ...] | None, args: Sequence[Any], places: Places) -> A
         if position == target:
             if memory is None or memory.is_shared or not value.flags.writeable:
                 return NOT_KNOWN
+            if not (memory.is_written or log.may_write(memory)):
+                return NOT_KNOWN
             written = memory
     if not is_wanted:
         return NOT_KNOWN

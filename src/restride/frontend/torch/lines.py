@@ -211,7 +211,7 @@ class Lines:
                 return False
             if memory.is_tracked and not operation.form.is_tracked:
                 return False
-        elif operation.form.is_tracked:
+        elif operation.form.is_tracked or not self._log.may_write(memory):
             return False
         elif self._log.tape is not None and self._log.tape.is_tracked:  # a gradient may need what is there now
             self._log.flush()

@@ -59,6 +59,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """Afterwards `has_run` says whether there is a `result`. An error of the call itself is passed on."""
         if warns_of_copying(self._function, args, kwargs):
             return Refusal(None)
+        if self._function.name == "max_pool1d" and not all(x.is_floating_point() for x in self._operands):
+            return Refusal(None)  # PyTorch refuses integers, but under a dispatch mode it takes another way
         classes = (*args[1:], kwargs.get("num_classes", -1))[0] if self._function.name == "one_hot" else -1
         flags = [tensor.requires_grad for tensor in self._operands]
         try:
