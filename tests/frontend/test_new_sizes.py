@@ -158,7 +158,7 @@ NEED_VALUES = [
 
 @pytest.mark.parametrize("function", NEED_VALUES)
 def test_code_that_needs_the_values_is_right(function, without_compiling):
-    for first in (0, 3):  # the value with which the general kernel is made
+    for first in (0, 3):  # the value with which the symbolic kernel is made
         values = [1, 2, first, *range(8)] * 2
 
         def arguments(call, values=values):
@@ -168,7 +168,7 @@ def test_code_that_needs_the_values_is_right(function, without_compiling):
     assert all(type(half_of(extent)) is int for extent in range(41))
 
 
-def test_a_general_kernel_sees_new_state(without_compiling):
+def test_a_symbolic_kernel_sees_new_state(without_compiling):
     state = {"shift": 1}
     fused = rs.fuse(lambda x: x[state["shift"] :])
     for size in range(4, 20):

@@ -1,6 +1,6 @@
 """Random functions that take any size, each called on many: `python -m tests.support.sizeless --programs 1000`.
 
-Each call has new extents, strides and scalars, so general traces and recipes serve most of them. Extents are close
+Each call has new extents, strides and scalars, so symbolic kernels and recipes serve most of them. Extents are close
 together, and often equal or 1, so that a guard that is missing shows.
 """
 

@@ -12,7 +12,7 @@ from restride.advice.probes import Probe
 from restride.advice.rehearsal import Chain, Runs
 
 _LOADING_SECONDS = 0.1  # of the compiler, once in a process
-_RUNS_BEFORE_KERNEL, _RUNS_BEFORE_GENERAL_KERNEL, _FEW_SIZES = 2, 16, 4
+_RUNS_BEFORE_KERNEL, _RUNS_BEFORE_SYMBOLIC_KERNEL, _FEW_SIZES = 2, 16, 4
 _WAIT_PER_COMPILE = 1.5  # calls go on without a kernel for this many times its compile
 _LEAST_SHARE_OF_OWN, _LEAST_SHARE_OF_RUN, _LEAST_SECONDS = 0.1, 0.01, 0.02
 _MOSTLY, _NEARLY_ALL = 0.8, 0.95
@@ -23,7 +23,7 @@ def _chain_saving(chain: Chain, runs: Runs, scale: float) -> float:
     """`runs` are those of the samples, and all calls have `scale` times as many."""
     if not chain.rates:
         return 0.0
-    waited = _RUNS_BEFORE_KERNEL if len(chain.sizes) <= _FEW_SIZES else _RUNS_BEFORE_GENERAL_KERNEL
+    waited = _RUNS_BEFORE_KERNEL if len(chain.sizes) <= _FEW_SIZES else _RUNS_BEFORE_SYMBOLIC_KERNEL
     plain_share = 0.0 if chain.is_compiled_at_once else waited / (runs.count * scale)
     gain = (runs.seconds - runs.work * statistics.mean(chain.rates)) * runs.weight * scale
     return max(gain * (1 - plain_share) - _WAIT_PER_COMPILE * chain.compile_seconds, 0.0) if plain_share < 1 else 0.0

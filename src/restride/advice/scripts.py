@@ -49,7 +49,7 @@ def _show_failure(hook: Callable[..., object], kind: type, error: BaseException,
 
 
 def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
-    kept = []
+    kept: list[TracebackType] = []
     while traceback is not None:
         module = getattr(traceback.tb_frame.f_globals.get("__spec__"), "name", "")
         if not (module.startswith("restride.") or (module in ("runpy", "ast") and not kept)):

@@ -35,10 +35,7 @@ class OpenCLDevice(Device):
         """A sub-buffer is seen as part of its whole, so that an overlap shows."""
         memory, offset = array.base_data, array.offset
         if isinstance(memory, cl.Buffer) and (whole := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
-            memory, offset = (
-                whole,
-                offset + memory.get_info(cl.mem_info.OFFSET),
-            )
+            memory, offset = whole, offset + memory.get_info(cl.mem_info.OFFSET)
         return DeviceView(array, array.shape, tuple(array.strides), array.dtype, self, offset, memory)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceView:

@@ -14,6 +14,7 @@ import numpy as np
 
 from restride import targets
 from restride._support.importing import imported
+from restride._support.kinds import torch_tensor_type
 from restride._support.system import at_fork
 from restride.arrays import is_foreign
 from restride.frontend import computing, containers, reports, results
@@ -95,7 +96,8 @@ class _Calls:
             seconds, compiling = pace.clock() - start, self._pace.compile_seconds
             tally.compile_seconds += compiling - self._reported_compiling
             self._reported_compiling = compiling
-            way = Way.CHUNKED if tally.is_chunked else Way.FUSED if tally.kernels else self._way_for(function, args, kwargs)
+            way = Way.FUSED if tally.kernels else self._way_for(function, args, kwargs)
+            way = Way.CHUNKED if tally.is_chunked else way
             reports.record(self, function, tally, seconds, "" if way is Way.UNTRIED else way.value)
 
     _reported_compiling = 0.0
@@ -117,7 +119,7 @@ class _Calls:
     def _needs_stand_ins(self, values: Iterable[Any]) -> bool:
         """Whether there is an array among them that has no NumPy code of its own to run."""
         for leaf in containers.leaves_in([value for value in values if type(value) not in _NO_STAND_IN]):
-            if isinstance(leaf, getattr(sys.modules.get("torch"), "Tensor", ())):
+            if isinstance(leaf, torch_tensor_type()):
                 if self.options.semantics == "numpy":
                     return True
                 if type(leaf).__module__.startswith("torch"):

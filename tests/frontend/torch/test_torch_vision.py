@@ -92,7 +92,7 @@ def _no_programs():
 
 
 def kernels():
-    return sum(len(program.kernels) + len(program.generals) for program in passes._programs.values())
+    return sum(len(program.kernels) + len(program.symbolic_kernels) for program in passes._programs.values())
 
 
 # With how far a byte may be from the library's. A float may be so many hundred-thousandths away.
@@ -144,7 +144,7 @@ def test_a_warp_serves_new_sizes_by_one_recipe():
         [v2.RandomAffine(30, fill={tv_tensors.Mask: 255, "others": 7}), v2.CenterCrop(32), v2.RandomHorizontalFlip(1)]
     )
     check(transform, annotated, calls=8)
-    tries = [general.recipes._tries for program in passes._programs.values() for general in program.generals]
+    tries = [symbolic.recipes._tries for program in passes._programs.values() for symbolic in program.symbolic_kernels]
     assert 0 < max(tries, default=1) <= 2
 
 

@@ -40,17 +40,17 @@ _OWN_HELPERS = (python.summed, python.reduced, python.starmapped, python.constru
 
 class Deferring(LibraryCalls):
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_private: bool = False) -> Any:
-        if self.log.mortals:
-            self._bury_mortals()
+        if self.log.finalized_later:
+            self._run_due_finalizers()
         self._hooks += 1
         kind = type(function)
         if kind is FunctionType:
             return self._python_function(function, args, kwargs)
         if issubclass(kind, type):
             if python.has_finalizer(function):
-                return self._making_mortal(function, args, kwargs)
+                return self._maker_with_finalizer(function, args, kwargs)
             if (function is weakref.ref or function is weakref.finalize) and len(args) > 1:
-                self._note_mortal(args[0], has_callback=True)
+                self._note_finalizer(args[0], has_callback=True)
         if kind in NUMPY_CALLABLES or function is np.ndindex:
             result = self._noted(self.numpy.call(function, args, kwargs))
         elif kind is BuiltinFunctionType and type(function.__self__) in NUMPY_TYPES:
@@ -76,12 +76,12 @@ class Deferring(LibraryCalls):
             return self._compiled(function, package, args, kwargs, is_private)
         return function if result is RUN else Ready([result])
 
-    def _making_mortal(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _maker_with_finalizer(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What to call for a class with a `__del__`, whose instance the function may only hold and then drop."""
         make = callees.through(self, kind, args, kwargs) or self._stopped(kind, args, kwargs)
 
         def noted(*args: Any, **kwargs: Any) -> Any:
-            self._note_mortal(made := make(*args, **kwargs))
+            self._note_finalizer(made := make(*args, **kwargs))
             return made
 
         return noted

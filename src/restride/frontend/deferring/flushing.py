@@ -88,7 +88,7 @@ class Flushing(Capture):
         self._hooks = self._charged_lines = 0
         self._loops: dict[Loop, Turns] = {}
         self._resuming: FrameType | None = None
-        self._mortals: dict[int, weakref.ref[Any]] = {}
+        self._with_finalizers: dict[int, weakref.ref[Any]] = {}
         self._has_unproved_twins = self._is_last = self._is_over = False
 
     @functools.cached_property
@@ -216,19 +216,19 @@ class Flushing(Capture):
             elif IS_HOLDER[type(value)]:
                 self.follow([data for data in data_in(value) if type(data) in NUMPY_TYPES])
 
-    def _note_mortal(self, value: Any, *, has_callback: bool = False) -> None:
+    def _note_finalizer(self, value: Any, *, has_callback: bool = False) -> None:
         """For an object with a finalizer. Dropping it is no instruction, so a log holds it, and the next site looks."""
         if (has_callback or python.has_finalizer(type(value))) and type(value).__weakrefoffset__:
-            self._mortals[id(value)] = weakref.ref(value)
-            self._hold_mortals()
+            self._with_finalizers[id(value)] = weakref.ref(value)
+            self._delay_finalizers()
 
-    def _hold_mortals(self) -> None:
-        self._mortals = {key: found for key, found in self._mortals.items() if found() is not None}
+    def _delay_finalizers(self) -> None:
+        self._with_finalizers = {key: found for key, found in self._with_finalizers.items() if found() is not None}
         if self.log.memories:
-            self.log.mortals = [found() for found in self._mortals.values()]
+            self.log.finalized_later = [found() for found in self._with_finalizers.values()]
 
-    def _bury_mortals(self) -> None:
-        if _fewest_references(self.log.mortals) == _ONE_HOLDER:
+    def _run_due_finalizers(self) -> None:
+        if _fewest_references(self.log.finalized_later) == _ONE_HOLDER:
             self.log.flush()
 
     def _is_idle(self) -> bool:

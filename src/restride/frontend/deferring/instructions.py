@@ -32,12 +32,12 @@ QUIET_METHODS = frozenset({getattr(kind, name) for kind in _QUIET_MANAGERS for n
 
 class Instructions(Protocols):
     def operator(self, function: Any, operands: tuple[Any, ...], is_tested: bool) -> Any:
-        if self.log.mortals:
-            self._bury_mortals()
+        if self.log.finalized_later:
+            self._run_due_finalizers()
         first, last = type(operands[0]), type(operands[-1])
         if first is _ndarray and (last is _ndarray or last is float):  # the commonest, so asked first
             result = self.numpy.operator(function, operands, is_tested)
-            return self._noted(result) if self._mortals or self._has_unproved_twins else result
+            return self._noted(result) if self._with_finalizers or self._has_unproved_twins else result
         if issubclass(first, self._tensor) or (issubclass(last, self._tensor) and function is not operator.contains):
             return self._noted(self.torch.operator(function, operands, is_tested))
         if first in NUMPY_TYPES or (last in NUMPY_TYPES and function is not operator.contains):
@@ -79,16 +79,16 @@ class Instructions(Protocols):
 
     def _noted(self, result: Any) -> Any:
         """After anything that may have added a line."""
-        if self._mortals:
-            self._hold_mortals()
+        if self._with_finalizers:
+            self._delay_finalizers()
         if self._has_unproved_twins and self.log.memories:
             self._has_unproved_twins = False
             twins.mark_callers_useful()
         return result
 
     def get_item(self, owner: Any, key: Any) -> Any:
-        if self.log.mortals:
-            self._bury_mortals()
+        if self.log.finalized_later:
+            self._run_due_finalizers()
         kind, log = type(owner), self.log
         has_sure_key = kind is _ndarray and not log.has_scalars and not log.has_selections
         if has_sure_key and (is_view_key(key) or (type(key) is int and owner.ndim > 1)):
@@ -117,8 +117,8 @@ class Instructions(Protocols):
         return self.stop(operator.getitem, (owner, key), {}, IS_UNSEEN)
 
     def set_item(self, owner: Any, key: Any, value: Any, is_private: bool) -> Any:
-        if self.log.mortals:
-            self._bury_mortals()
+        if self.log.finalized_later:
+            self._run_due_finalizers()
         kind = type(owner)
         if kind in NUMPY_TYPES:
             self._hooks += 1
@@ -147,8 +147,8 @@ class Instructions(Protocols):
         return RUN
 
     def get_attribute(self, owner: Any, name: str) -> Any:
-        if self.log.mortals:
-            self._bury_mortals()
+        if self.log.finalized_later:
+            self._run_due_finalizers()
         kind = type(owner)
         if kind in NUMPY_TYPES:
             return self.numpy.get_attribute(owner, name)
@@ -157,7 +157,7 @@ class Instructions(Protocols):
         if issubclass(kind, self._tensor) and self.torch.has_attribute(kind, name):
             return self.torch.get_attribute(owner, name)
         if hasattr(kind, "__del__"):
-            self._note_mortal(owner)
+            self._note_finalizer(owner)
         if self._is_idle() or (getter := python.attribute_getter(owner, name)) is None:
             return RUN
         if IS_HOLDER[kind] and self._is_described(owner, name):
@@ -177,7 +177,7 @@ class Instructions(Protocols):
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> Any:
         if hasattr(type(owner), "__del__"):
-            self._note_mortal(owner)
+            self._note_finalizer(owner)
         if not self._is_idle():
             if IS_HOLDER[type(owner)]:
                 self._publish_in(owner, value)

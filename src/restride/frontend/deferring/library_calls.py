@@ -48,7 +48,7 @@ class LibraryCalls(Builtins):
         if type(inner) is FunctionType and inner in libraries.FILTERING:
             self.note_filters()
             return function
-        if type(inner) is not FunctionType or not libraries.has_holders(inner.__module__) or self.log.mortals:
+        if type(inner) is not FunctionType or not libraries.has_holders(inner.__module__) or self.log.finalized_later:
             found = self._understood(function, args, kwargs)
             return self.call(function, args, kwargs, True) if found is None else found
         self._hooks += 1

@@ -78,7 +78,7 @@ class Loops(Instructions):
         is_trusted, self._resuming = frame is self._resuming, None
         return is_trusted
 
-    def _is_fruitless(self, idle_turns: int) -> bool:
+    def _has_idled_long(self, idle_turns: int) -> bool:
         return idle_turns >= (_IDLE_TURNS_WITH_WORK if self.log.flat else _IDLE_TURNS) and not self.is_forced
 
     def _is_losing(self) -> bool:
@@ -92,7 +92,7 @@ class Loops(Instructions):
         log, is_first, self._entered = self.log, id(iterator) == self._entered, 0
         turns = self._loops.get(loop) or self._loops.setdefault(loop, Turns(log))
         idle_turns = turns.count_idle(log)
-        if self._is_fruitless(idle_turns) if idle_turns else self._is_losing():
+        if self._has_idled_long(idle_turns) if idle_turns else self._is_losing():
             self.expose()
             return True
         may_cut = not loop.is_in_library or log.count >= _LINES_IN_LIBRARY
@@ -119,7 +119,7 @@ class Loops(Instructions):
         idle_turns = 0
         if type(iterator) is map and len(parts := [*iterator.__reduce__()[1]]) == 2:
             function, iterator = parts
-        while not self._is_fruitless(idle_turns):
+        while not self._has_idled_long(idle_turns):
             total = self.log.total
             self._before_next(iterator)
             if (item := next(iterator, MISSING)) is MISSING:

@@ -18,10 +18,10 @@ from restride.frontend.log.replay import Batch
 from restride.frontend.numbers import Number
 from restride.graph.patterns import Pattern
 from restride.runtime import Explanation, Segment
-from restride.runtime.general import GeneralSegment, Instance
 from restride.runtime.prepared import Prepared, Target
 from restride.runtime.recipes import placed
 from restride.runtime.settings import Settings
+from restride.runtime.symbolic_segment import Instance, SymbolicSegment
 
 _ON_HOST = (None, "numpy", "llvm")
 _PAGE = 4096
@@ -114,19 +114,19 @@ def _store(results: Sequence[Any], outs: Sequence[Any]) -> None:
         out[...] = result
 
 
-def can_generalise(key: Key) -> bool:
+def can_be_symbolic(key: Key) -> bool:
     """A recipe fills dense results that overlap no input."""
     return all(frame[0] not in (Role.UPDATED, Role.SPARSE) for frame in key.frames)
 
 
-class GeneralKernel:
+class SymbolicKernel:
     """The graph is built once, on symbolic sizes. The recipes of its pattern then serve new sizes with no planning."""
 
     def __init__(self, key: Key) -> None:
         sizes, derivation = key.sizes(), Derivation(Number)
         graph = graph_of(key.with_sizes([*map(derivation.input, sizes)]))
         self._inputs, self._outputs = list(graph.inputs.values()), [output.frame for output in graph.outputs]
-        self._segment = GeneralSegment(_segment_of(graph), derivation)
+        self._segment = SymbolicSegment(_segment_of(graph), derivation)
         instance, expected = self.instance(sizes), _segment_of(graph_of(key))
         pattern = Pattern(expected.outputs, expected.sources)
         found = instance and (self._segment.pattern.key, [*instance.numbers], value_key(instance.held))

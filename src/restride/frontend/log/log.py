@@ -29,7 +29,7 @@ class Log:
     """So many of its memories come from earlier turns of a long loop."""
     tape: Any = None
     _parsed: tuple[list[Any], int, int, list[Line]] | None = None
-    mortals: Sequence[Any] = ()
+    finalized_later: Sequence[Any] = ()
     """Objects whose finalizers must wait for the flush."""
     writes_outside = has_borrowed = has_selections = has_oversized = False
     has_scalars = False
@@ -116,7 +116,7 @@ class Log:
             self.writes_outside = self.has_borrowed = self.has_selections = self.has_oversized = self.has_scalars = (
                 False
             )
-            self.mortals, self.work, self.carried, self._parsed = (), 0, 0, None
+            self.finalized_later, self.work, self.carried, self._parsed = (), 0, 0, None
         if unfilled is not None:
             shape, _, dtype = layout = unfilled.layout
             raise MemoryError(f"cannot allocate {extent_of(0, layout)[1]:,} bytes for a {dtype} array of shape {shape}")

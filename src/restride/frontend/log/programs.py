@@ -1,7 +1,7 @@
 """The table from a key to its program, and the choice of how each flush runs.
 
 A program is cold, compiling, ready, or slower than plain. Keys that differ only in sizes are a *family*, which gets
-general kernels once it has had several.
+symbolic kernels once it has had several.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from restride._support.background import Task, held_seconds
 from restride._support.cache import BoundedCache
 from restride._support.errors import RefusalError
 from restride.frontend.log import pace
-from restride.frontend.log.kernels import GeneralKernel, Kernel, can_generalise
+from restride.frontend.log.kernels import Kernel, SymbolicKernel, can_be_symbolic
 from restride.frontend.log.keys import Key, key_of
 from restride.frontend.log.pace import Account
 from restride.frontend.log.replay import Batch
@@ -24,8 +24,8 @@ from restride.frontend.tally import Tally
 from restride.runtime import warmup
 from restride.runtime.settings import Settings
 
-_PROGRAMS, _PLACES, _FAMILIES, _GENERALS_PER_FAMILY = 1024, 256, 256, 32
-_KEYS_BEFORE_GENERAL, _KEYS_BEFORE_FORCED_GENERAL = 12, 3
+_PROGRAMS, _PLACES, _FAMILIES, _SYMBOLIC_PER_FAMILY = 1024, 256, 256, 32
+_KEYS_BEFORE_SYMBOLIC, _KEYS_BEFORE_FORCED_SYMBOLIC = 12, 3
 _RUNS_BEFORE_OWN_KERNEL = 16  # in a family of many keys, where some come again by chance
 _LEAST_PLAIN_SECONDS = 1e-3  # that a key or a family has taken, before it is compiled
 _LEAST_RUN_SECONDS = 5e-5
@@ -99,12 +99,12 @@ class Program(Timing):
 
 
 class Family(Timing):
-    __slots__ = ("generals", "keys", "tries")
+    __slots__ = ("keys", "symbolic_kernels", "tries")
 
     def __init__(self) -> None:
         super().__init__()
         self.keys = self.tries = 0
-        self.generals: list[GeneralKernel] = []
+        self.symbolic_kernels: list[SymbolicKernel] = []
 
 
 _programs: BoundedCache[Program] = BoundedCache(_PROGRAMS)
@@ -165,7 +165,7 @@ class Run:
             timing = None if program.is_slower else program
             if timing:
                 self._by_kernel(program.kernel)
-        elif family.keys >= _KEYS_BEFORE_GENERAL and not family.is_slower and self._by_general(account):
+        elif family.keys >= _KEYS_BEFORE_SYMBOLIC and not family.is_slower and self._by_symbolic(account):
             timing = family
         if timing is not None:
             seconds = pace.clock() - start
@@ -228,8 +228,8 @@ class Run:
         """By a kernel, however long that takes to make. Without one, `program.refusal` says why nothing has run."""
         program, start, is_made = self.program, pace.clock(), self.program.kernel is not None
         is_new_size = program.kernel is None and program.runs < _RUNS_BEFORE_OWN_KERNEL
-        may_generalise = is_new_size and self._settings.backend in (None, "llvm")
-        if not (may_generalise and program.family.keys >= _KEYS_BEFORE_FORCED_GENERAL and self._by_general(None)):
+        may_be_symbolic = is_new_size and self._settings.backend in (None, "llvm")
+        if not (may_be_symbolic and program.family.keys >= _KEYS_BEFORE_FORCED_SYMBOLIC and self._by_symbolic(None)):
             if (kernel := self.kernel()) is None:
                 return
             self._by_kernel(kernel)
@@ -272,9 +272,9 @@ class Run:
             return True
         if program.work * program.plain < _LEAST_RUN_SECONDS:
             return False
-        is_general = family.keys >= _KEYS_BEFORE_GENERAL
+        is_symbolic = family.keys >= _KEYS_BEFORE_SYMBOLIC
         return (
-            program.runs > (_RUNS_BEFORE_OWN_KERNEL if is_general else 1)
+            program.runs > (_RUNS_BEFORE_OWN_KERNEL if is_symbolic else 1)
             and program.plain_seconds >= _LEAST_PLAIN_SECONDS
         )
 
@@ -282,41 +282,41 @@ class Run:
     def _compile(self) -> Callable[[], None]:
         return functools.partial(_compile, self.program, self._key, self._settings)
 
-    def _by_general(self, account: Account | None) -> bool:
-        """Whether a general kernel has run. Without an account, one is made at once."""
+    def _by_symbolic(self, account: Account | None) -> bool:
+        """Whether a symbolic kernel has run. Without an account, one is made at once."""
         key, family = self._key, self.program.family
         tape = self._batch.tape
-        if not can_generalise(key) or (tape is not None and (tape.is_tracked or not tape.on_host)):
+        if not can_be_symbolic(key) or (tape is not None and (tape.is_tracked or not tape.on_host)):
             return False
         sizes = key.sizes()
-        for general in family.generals:
-            if (instance := general.instance(sizes)) is not None:
-                arrays = general.arrays(key, self._batch, self._origins)
-                if self._by_recipe(general, instance, arrays):
+        for symbolic in family.symbolic_kernels:
+            if (instance := symbolic.instance(sizes)) is not None:
+                arrays = symbolic.arrays(key, self._batch, self._origins)
+                if self._by_recipe(symbolic, instance, arrays):
                     return True
-                work = None if family.is_compiling else general.preparation(instance, *arrays, self._settings)
+                work = None if family.is_compiling else symbolic.preparation(instance, *arrays, self._settings)
                 break
         else:
-            may_try = family.tries < min(_GENERALS_PER_FAMILY, 2 + 2 * len(family.generals))
-            work = functools.partial(_generalise, family, key) if may_try else None
+            may_try = family.tries < min(_SYMBOLIC_PER_FAMILY, 2 + 2 * len(family.symbolic_kernels))
+            work = functools.partial(_add_symbolic, family, key) if may_try else None
         if work is None:
             return False
         if account is None:
             work()
-            return self._by_general_as_made(sizes)
+            return self._by_symbolic_as_made(sizes)
         if not family.is_compiling and family.plain_seconds >= _LEAST_PLAIN_SECONDS:
             self._start(family, work, account)
         return False
 
-    def _by_general_as_made(self, sizes: Sequence[Any]) -> bool:
-        for general in self.program.family.generals:
-            if (instance := general.instance(sizes)) is not None:
-                return self._by_recipe(general, instance, general.arrays(self._key, self._batch, self._origins))
+    def _by_symbolic_as_made(self, sizes: Sequence[Any]) -> bool:
+        for symbolic in self.program.family.symbolic_kernels:
+            if (instance := symbolic.instance(sizes)) is not None:
+                return self._by_recipe(symbolic, instance, symbolic.arrays(self._key, self._batch, self._origins))
         return False
 
-    def _by_recipe(self, general: GeneralKernel, instance: Any, arrays: tuple[list[Any], list[Any]]) -> bool:
+    def _by_recipe(self, symbolic: SymbolicKernel, instance: Any, arrays: tuple[list[Any], list[Any]]) -> bool:
         self._began = pace.clock()
-        if not self._batch.run(general.run, instance, *arrays, self._settings):
+        if not self._batch.run(symbolic.run, instance, *arrays, self._settings):
             return False
         self._batch.begun = list
         self._settle()
@@ -378,9 +378,9 @@ def _compile(program: Program, key: Key, settings: Settings) -> None:
             program.kernel = kernel
 
 
-def _generalise(family: Family, key: Key) -> None:
+def _add_symbolic(family: Family, key: Key) -> None:
     family.tries += 1
     try:
-        family.generals = [*family.generals, GeneralKernel(key)]
+        family.symbolic_kernels = [*family.symbolic_kernels, SymbolicKernel(key)]
     except _CANNOT_BE_FUSED:
         return

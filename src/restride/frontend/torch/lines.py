@@ -44,7 +44,7 @@ def _keep(name: object, general: object, recording: Recording | Refusal, given: 
         general
         and general not in _for_any_size
         and isinstance(recording, Recording)
-        and sizes.is_general(recording, given.tensors)
+        and sizes.holds_for_any_size(recording, given.tensors)
     ):
         _for_any_size.add(general, recording)
 

@@ -68,8 +68,10 @@ def again(function: Function, kwargs: dict[str, Any], given: Arguments, log: Log
     if type(recording) is not Recording or not _is_one_line(recording, tape, tensors):
         return NOT_KNOWN
     (step,) = recording.steps
-    if not step.outputs and not log.may_write((written := values[recording.results[0]]) and written.memory):
-        return NOT_KNOWN
+    if not step.outputs:
+        written = values[recording.results[0]]
+        if not log.may_write(written.memory if written else None):
+            return NOT_KNOWN
     placed = [value or tape.placed(x, described) for x, value, described in zip(tensors, values, descriptions)]
     made = tape.add(step, [placed[at] for at in step.inputs], [given.floats[at] for at in step.floats])
     return made[0] if made else tensors[recording.results[0]]

@@ -38,7 +38,7 @@ def _broadcast_shape(tensors: Sequence[torch.Tensor]) -> tuple[int, ...] | None:
     return (*map(max, axes),) if all(len(extents) < 3 and 0 not in extents for extents in axes) else None
 
 
-def is_general(recording: Recording, tensors: Sequence[torch.Tensor]) -> bool:
+def holds_for_any_size(recording: Recording, tensors: Sequence[torch.Tensor]) -> bool:
     """Whether `resized` serves other tensors with the pattern of these, which are its own."""
     if len(recording.steps) != 1 or any(extra is not None for extra in recording.extras):
         return False

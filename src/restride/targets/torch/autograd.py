@@ -42,7 +42,7 @@ def apply_eagerly(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
 
 def apply_everywhere(compute: Compute, segment: Segment, arrays: Sequence[Any]) -> list[Any]:
     """A node that also follows forward mode and `torch.func`. It and its derivatives run through `compute`."""
-    return list(_GeneralNode.apply(compute, segment, *arrays))
+    return list(_TransformableNode.apply(compute, segment, *arrays))
 
 
 def _functionalizes() -> bool:
@@ -141,7 +141,7 @@ class _EagerNode(torch.autograd.Function):  # type: ignore[misc]
 _apply_eager_node = super(torch.autograd.Function, _EagerNode).apply
 
 
-class _GeneralNode(torch.autograd.Function):  # type: ignore[misc]
+class _TransformableNode(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(compute: Compute, segment: Segment, *arrays: Any) -> tuple[Any, ...]:
         return tuple(compute(segment, arrays))

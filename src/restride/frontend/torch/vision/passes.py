@@ -31,14 +31,14 @@ from restride.frontend.torch.vision.steps import Operands, Role, Step
 from restride.graph import Node, Source
 from restride.graph.movement import transpose
 from restride.runtime import Segment, current_settings, photos, warmup
-from restride.runtime.general import GeneralSegment
 from restride.runtime.prepared import Prepared, Target
 from restride.runtime.recipes import Placed
 from restride.runtime.settings import Settings
+from restride.runtime.symbolic_segment import SymbolicSegment
 from restride.targets.torch.threads import on_its_threads
 
-_PROGRAMS, _SIZES_COUNTED, _KERNELS_PER_PROGRAM, _GENERALS_PER_PROGRAM = 512, 64, 16, 16
-_SIZES_BEFORE_GENERAL = 3
+_PROGRAMS, _SIZES_COUNTED, _KERNELS_PER_PROGRAM, _SYMBOLIC_PER_PROGRAM = 512, 64, 16, 16
+_SIZES_BEFORE_SYMBOLIC = 3
 _LEAST_SHARE = 4  # sizes get a kernel of their own if they have one in so many of a program's runs
 _LEAST_PLAIN_SECONDS, _MOST_DOUBLINGS = 4e-3, 8  # that a program takes before a compile, and twice that before the next
 _COLD_TRIALS, _TRIALS = 3, 32
@@ -117,10 +117,10 @@ class Program:
         self.is_photo = is_photo
         self.order: list[int] | None = None
         self.kernels: dict[object, Prepared] = {}
-        self.generals: list[GeneralSegment] = []
+        self.symbolic_kernels: list[SymbolicSegment] = []
         self.counts: BoundedCache[int] = BoundedCache(_SIZES_COUNTED)
         self.plain = self.fused = math.inf
-        self.runs = self.trials = self.compiles = self.general_tries = 0
+        self.runs = self.trials = self.compiles = self.symbolic_tries = 0
         self.unpaid, self.is_refused = 0.0, False
         self.task: Task | None = None
 
@@ -206,8 +206,8 @@ class _Pass:
             start = pace.clock()
             if (result := self._by_kernel()) is not None:
                 break
-            may_generalise = compiles < 2 and self._settings.backend != "numpy"  # a general graph, then its recipe
-            if may_generalise and (work := self._next_compile()) is not None:
+            may_be_symbolic = compiles < 2 and self._settings.backend != "numpy"  # a symbolic graph, then its recipe
+            if may_be_symbolic and (work := self._next_compile()) is not None:
                 work()
             else:
                 _compile(self._program, self._name, self._described(), self._settings)
@@ -235,11 +235,11 @@ class _Pass:
             result, inputs, outs = self._arrays()
             on_its_threads(kernel.resumable(inputs, outs))
             return result
-        for general in program.generals:
-            if (instance := general.instance(self._sizes)) is not None:
+        for symbolic in program.symbolic_kernels:
+            if (instance := symbolic.instance(self._sizes)) is not None:
                 result, inputs, outs = self._arrays()
                 arrays = [*inputs, *instance.held]
-                made = on_its_threads(general.recipes.run, instance.numbers, arrays, self._settings, outs)
+                made = on_its_threads(symbolic.recipes.run, instance.numbers, arrays, self._settings, outs)
                 return None if made is None else result
         return None
 
@@ -275,9 +275,9 @@ class _Pass:
         is_common = count > 1 and count * _LEAST_SHARE >= program.runs - program.trials
         if is_common and len(program.kernels) < _KERNELS_PER_PROGRAM:
             return functools.partial(_compile, program, self._name, self._described(), self._settings)
-        if len(program.counts) < _SIZES_BEFORE_GENERAL:
+        if len(program.counts) < _SIZES_BEFORE_SYMBOLIC:
             return None
-        return functools.partial(_generalise, program, self._described(), self._settings)
+        return functools.partial(_add_symbolic, program, self._described(), self._settings)
 
 
 @functools.lru_cache(256)
@@ -331,18 +331,18 @@ def _compile(program: Program, name: object, described: _Described, settings: Se
         program.kernels[name] = kernel
 
 
-def _generalise(program: Program, described: _Described, settings: Settings) -> None:
+def _add_symbolic(program: Program, described: _Described, settings: Settings) -> None:
     """A recipe for these sizes, of a graph on symbolic sizes that is made if none passes its guards."""
-    general = next((each for each in program.generals if each.instance(described.sizes) is not None), None)
-    if general is None:
-        if program.general_tries >= _GENERALS_PER_PROGRAM:
+    symbolic = next((each for each in program.symbolic_kernels if each.instance(described.sizes) is not None), None)
+    if symbolic is None:
+        if program.symbolic_tries >= _SYMBOLIC_PER_PROGRAM:
             return
-        program.general_tries += 1
+        program.symbolic_tries += 1
         derivation = Derivation(Number)
         node, sources = described._replace(sizes=[*map(derivation.input, described.sizes)]).graph()
-        general = GeneralSegment(Segment([node], [*sources], frozen=True), derivation)
-        program.generals = [*program.generals, general]
-    instance = general.instance(described.sizes)
-    if instance is not None and general.recipes.may_add():
+        symbolic = SymbolicSegment(Segment([node], [*sources], frozen=True), derivation)
+        program.symbolic_kernels = [*program.symbolic_kernels, symbolic]
+    instance = symbolic.instance(described.sizes)
+    if instance is not None and symbolic.recipes.may_add():
         strides = [*described.strides, *[held.strides for held in instance.held]]
-        general.recipes.add(instance.numbers, Placed(strides, [0]), settings)  # PyTorch aligns a new tensor
+        symbolic.recipes.add(instance.numbers, Placed(strides, [0]), settings)  # PyTorch aligns a new tensor

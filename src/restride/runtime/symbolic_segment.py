@@ -19,7 +19,7 @@ class Instance(NamedTuple):
     held: list[Any]
 
 
-class GeneralSegment:
+class SymbolicSegment:
     """`segment` was built under `derivation`."""
 
     def __init__(self, segment: Segment, derivation: Derivation) -> None:
