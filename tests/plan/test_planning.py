@@ -75,7 +75,7 @@ def test_a_temporary_covers_only_what_is_needed():
 def test_explain_counts_bytes():
     plan = fuse_to_new(lambda x: np.pad(x[::2], 1).astype(np.float64)).explain(np.ones((10, 6), np.float32))
     assert (plan.bytes_read, plan.bytes_written, plan.backend) == (5 * 6 * 4, 7 * 8 * 8, "numpy")
-    assert str(plan).startswith("1 pass on numpy, 5 boxes: reads 120 B, writes 448 B")
+    assert "1 pass on numpy, 5 boxes: reads 120 B, writes 448 B" in str(plan)
 
 
 def test_a_long_sum_is_accurate():

@@ -20,6 +20,6 @@ def test_segments_add_up_and_breaks_stay_text():
 
 
 def test_a_plain_run_has_no_passes():
-    plain = rs.Explanation.joined([], note="it draws random numbers")
+    plain = rs.Explanation.joined([], remark="it draws random numbers", is_plain=True)
     assert (plain.backend, plain.passes, plain.bytes_read) == ("plain", 0, 0)
     assert "it draws random numbers" in repr(plain) and "it draws random numbers" in plain._repr_html_()

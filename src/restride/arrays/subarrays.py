@@ -1,5 +1,6 @@
 """HDF5 datasets whose elements are arrays."""
 
+from types import EllipsisType
 from typing import Any
 
 from restride._support.dtypes import Array
@@ -18,12 +19,12 @@ class Subarrays:
         chunks = getattr(dataset, "chunks", None)  # a view of one field has none
         self.chunks = chunks and (*chunks, *inner)
 
-    def __getitem__(self, key: tuple[slice, ...]) -> Array:
-        rank = self.dataset.ndim
+    def __getitem__(self, key: tuple[slice, ...] | EllipsisType) -> Array:
+        rank, key = self.dataset.ndim, () if key is ... else key
         return self.dataset[key[:rank]][(slice(None),) * rank + key[rank:]]
 
-    def __setitem__(self, key: tuple[slice, ...], values: Array) -> None:
-        rank = self.dataset.ndim
+    def __setitem__(self, key: tuple[slice, ...] | EllipsisType, values: Array) -> None:
+        rank, key = self.dataset.ndim, () if key is ... else key
         if values.shape[rank:] != self.shape[rank:]:  # HDF5 writes only whole elements
             part, values = values, self.dataset[key[:rank]]
             values[(slice(None),) * rank + key[rank:]] = part

@@ -6,6 +6,7 @@ import numpy as np
 
 from restride._support.dtypes import Array
 from restride._support.kinds import is_from
+from restride.arrays.subarrays import Subarrays
 
 _BLANK_DASK_LAYERS = ("zeros_like-", "ones_like-", "empty_like-", "full_like-")
 
@@ -55,6 +56,8 @@ def _is_held_by_dask(array: Any) -> bool:
 def _is_read_only(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return not array.flags.writeable
+    if isinstance(array, Subarrays):
+        return _is_read_only(array.dataset)
     if is_from(array, "h5py", "Dataset"):
         return array.file.mode == "r"
     if is_from(array, "zarr", "Array"):
