@@ -3,6 +3,7 @@
 import collections
 import importlib.util
 import pickle
+import re
 import runpy
 import sys
 import warnings
@@ -207,6 +208,18 @@ def test_unusual_samples():
         lambda seed: (pixels(seed, channels=1),),
     ):
         check(transform, make, calls=1, backend="numpy")
+
+
+def test_a_type_without_a_kernel_in_torchvision_is_passed_by():
+    check(v2.Grayscale(), lambda seed: (tv_tensors.Video(pixels(seed)[None]),), calls=1, backend="numpy")
+
+
+def test_values_for_each_type_may_be_in_any_dict():
+    fill = collections.defaultdict(int, {tv_tensors.Mask: 255, "others": 3})
+    dtypes = collections.OrderedDict({tv_tensors.Mask: torch.int64, "others": None})
+    check(v2.Compose([v2.RandomRotation((30, 40), fill=fill), v2.ToDtype(dtypes)]), annotated, 1, backend="numpy")
+    with rs.config(backend="numpy"), pytest.raises(ValueError, match=re.escape(f"for type {tv_tensors.Image}")):
+        rs.fuse(v2.ToDtype({tv_tensors.Mask: torch.int64}))(*photo(0))
 
 
 def test_untouched_samples_are_the_callers_own():

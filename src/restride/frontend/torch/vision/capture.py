@@ -128,9 +128,9 @@ def _for_late_images(transform: Any) -> Any:
     if type(transform) in _MIXING:
         return passes.copy_with(transform, transform=functools.partial(_mix, transform))
     for name in _BY_TYPE:
-        if type(table := transform.__dict__.get(name)) is dict and not LATE_KINDS.keys().isdisjoint(table):
+        if isinstance(table := transform.__dict__.get(name), dict) and not LATE_KINDS.keys().isdisjoint(table):
             also = {LATE_KINDS[key]: value for key, value in table.items() if key in LATE_KINDS}
-            return passes.copy_with(transform, **{name: table | also})
+            return passes.copy_with(transform, **{name: {**table, **also}})
     return transform
 
 

@@ -12,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_map
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional
+from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
 from restride.frontend.log.library import LARGE, Host
 from restride.frontend.torch.vision import passes, rules
@@ -111,11 +112,13 @@ def run_finished(host: Host, function: Any, /, *args: Any, **kwargs: Any) -> Any
 def _late_kind(kind: type, base: Any) -> Any:
     """It has the name of what it stands for, which torchvision's messages quote."""
     is_mask = kind is tv_tensors.Mask
-    made = type(base)(kind.__name__, (LateImage, base), {"kind": kind, "is_mask": is_mask})
+    namespace = {"__module__": kind.__module__, "kind": kind, "is_mask": is_mask}
+    made = type(base)(kind.__name__, (LateImage, base), namespace)
     table = rules.FOR_MASKS if is_mask else rules.FOR_IMAGES
     for name in (*table, *_WITHOUT_RULES[: 2 - is_mask]):
         function = getattr(functional, name)
-        functional.register_kernel(function, made)(_kernel(function, table.get(name)))
+        if kind in _KERNEL_REGISTRY[function]:  # otherwise transforms pass it by, as `Grayscale` does a video
+            functional.register_kernel(function, made)(_kernel(function, table.get(name)))
     return made
 
 
