@@ -236,6 +236,11 @@ def test_writes_in_place_reach_the_callers_image():
     check(v2.Compose([v2.RandomErasing(1), v2.Normalize(MEAN, STD, inplace=True)]), floats, backend="numpy")
 
 
+def test_writes_in_place_keep_a_views_strides():
+    steps = [v2.CenterCrop(30), v2.RandomErasing(1, inplace=True), v2.Normalize(MEAN, STD, inplace=True)]
+    check(v2.Compose([finish()[0], *steps]), planar, calls=1, backend="numpy")
+
+
 def test_gradients_pass():
     image = floats(0)[0].as_subclass(torch.Tensor).requires_grad_()
     with rs.config(backend="numpy"):

@@ -42,8 +42,8 @@ class LateImage:
 
     @property
     def is_private(self) -> bool:
-        """Whether its memory will be nobody else's."""
-        return any(step.role is not Role.VIEW for step in self.steps)
+        """Whether it will be a new tensor, and no view. Then nobody can tell a write to it from a copy."""
+        return bool(self.steps) and self.steps[-1].role is not Role.VIEW
 
     def after(self, steps: Sequence[Step]) -> Any:
         made = _Tensor._make_subclass(type(self), _NOTHING)

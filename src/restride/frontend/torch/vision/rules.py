@@ -39,7 +39,6 @@ class Described(Protocol):
     extents: tuple[int, ...]
     element: torch.dtype
     is_mask: bool
-    steps: tuple[Step, ...]
 
 
 FOR_IMAGES: dict[str, Callable[..., Steps]] = {}
@@ -98,10 +97,9 @@ def to_dtype(x: Described, dtype: Any = _FLOAT32, scale: Any = False) -> Steps:
 
 @_rule()
 def normalize(x: Described, mean: Any, std: Any, inplace: Any = False) -> Steps:
+    """With `inplace`, it is given only private images."""
     lengths = 1, x.extents[-3]
     if x.element is not _FLOAT32 or not (_are_reals(mean, *lengths) and _are_reals(std, *lengths) and all(std)):
-        return None
-    if inplace and (not x.steps or x.steps[-1].role is Role.VIEW):  # otherwise nobody can tell
         return None
     plain = partial(kernels.normalize_image, mean=[*mean], std=[*std])
     return [Step(Role.LIGHT, (colours.normalised, len(mean), len(std)), plain, x.extents, _FLOAT32, (*mean, *std))]
