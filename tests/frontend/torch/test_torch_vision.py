@@ -3,6 +3,7 @@
 import collections
 import importlib.util
 import pickle
+import re
 import runpy
 import sys
 import warnings
@@ -209,6 +210,18 @@ def test_unusual_samples():
         check(transform, make, calls=1, backend="numpy")
 
 
+def test_a_type_without_a_kernel_in_torchvision_is_passed_by():
+    check(v2.Grayscale(), lambda seed: (tv_tensors.Video(pixels(seed)[None]),), calls=1, backend="numpy")
+
+
+def test_values_for_each_type_may_be_in_any_dict():
+    fill = collections.defaultdict(int, {tv_tensors.Mask: 255, "others": 3})
+    dtypes = collections.OrderedDict({tv_tensors.Mask: torch.int64, "others": None})
+    check(v2.Compose([v2.RandomRotation((30, 40), fill=fill), v2.ToDtype(dtypes)]), annotated, 1, backend="numpy")
+    with rs.config(backend="numpy"), pytest.raises(ValueError, match=re.escape(f"for type {tv_tensors.Image}")):
+        rs.fuse(v2.ToDtype({tv_tensors.Mask: torch.int64}))(*photo(0))
+
+
 def test_untouched_samples_are_the_callers_own():
     sample = {"image": photo(0)[0]}
     with rs.config(backend="numpy"):
@@ -221,6 +234,11 @@ def test_writes_in_place_reach_the_callers_image():
         floats,
     )
     check(v2.Compose([v2.RandomErasing(1), v2.Normalize(MEAN, STD, inplace=True)]), floats, backend="numpy")
+
+
+def test_writes_in_place_keep_a_views_strides():
+    steps = [v2.CenterCrop(30), v2.RandomErasing(1, inplace=True), v2.Normalize(MEAN, STD, inplace=True)]
+    check(v2.Compose([finish()[0], *steps]), planar, calls=1, backend="numpy")
 
 
 def test_gradients_pass():
