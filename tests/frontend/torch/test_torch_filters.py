@@ -107,3 +107,12 @@ def test_a_blur_fuses_with_its_neighbours(backend):
 def test_a_dense_convolution_is_a_break():
     with pytest.raises(rs.FusionError, match="not a depthwise"):
         rs.fuse(F.conv2d, strict=True)(noise(1, 2, 5, 5), noise(2, 2, 3, 3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_nearest_samples_of_a_crop_by_half_a_cell(dtype, backend):
+    for extent in (6, 10, 14):
+        steps = (torch.arange(11, dtype=dtype) - 5) * (2 / extent)
+        grid = torch.cartesian_prod(steps, steps).view(1, 11, 11, 2)
+        x = noise(1, 1, extent, extent, dtype=dtype)
+        check(lambda x, grid: F.grid_sample(x, grid, "nearest", align_corners=False), x, grid, tolerance=0)

@@ -20,11 +20,6 @@ def _check(x: Node) -> None:
         raise UnsupportedError("computes positions in half floats, which is left to PyTorch")
 
 
-def _multiply_add(a: Term, b: Term, c: Term) -> Term:
-    """Rounded once in float32, as by the instruction that PyTorch's kernels use."""
-    return (a.cast(FLOAT64) * b.cast(FLOAT64) + c.cast(FLOAT64)).cast(a.dtype)
-
-
 @rule("grid_sampler_2d.default", "grid_sampler_3d.default")
 def _grid_sample(call: Call, x: Node, grid: Node, method: int, padding: int, align_corners: bool) -> Node:
     _check(x)
@@ -36,7 +31,7 @@ def _grid_sample(call: Call, x: Node, grid: Node, method: int, padding: int, ali
         if align_corners or method != NEAREST or count == 3:
             position = unit * half if align_corners else unit * half - 0.5
         else:
-            position = _multiply_add(unit, half, unit.like(-0.5))
+            position = unit.apply("fused_multiply_add", half, -0.5)  # as in PyTorch's kernel, which decides ties
         taps.append(GridAxis(extent, padding, align_corners, count == 3).taps(position, method))
     sampler = Sampler(x, (0, *range(2, x.ndim)), tuple(shape))
     values = sampler.blend(taps, full((), x.dtype))
@@ -106,6 +101,5 @@ def _steps(call: Call, axis: int, align_corners: bool) -> Node:
     last = number(extent - 1, index)
     step, is_early = index.like(2) / last, index < number(extent // 2, index)
     count, end = (index - last).replaced(is_early, index), index.like(1).replaced(is_early, -1)
-    head = step.cast(FLOAT32).cast(step.dtype)  # each part of a float64 has an exact product, so the sum rounds once
-    line = _multiply_add(head, count, end) + (step - head) * count
+    line = step.apply("fused_multiply_add", count, end)
     return shared((line if align_corners else line * last / number(extent, index)).node)
