@@ -53,10 +53,12 @@ def prefer_huge_pages(address: int, size: int) -> None:
     """For memory that is about to be filled. NumPy asks the same for its own large arrays."""
     if sys.platform == "linux" and size >= _HUGE_PAGES_FROM:
         start = address + -address % mmap.PAGESIZE
-        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(address + size - start), mmap.MADV_HUGEPAGE)
+        _madvise()(start, address + size - start, mmap.MADV_HUGEPAGE)
 
 
-_libc = functools.cache(lambda: ctypes.CDLL(None))
+@functools.cache
+def _madvise() -> Callable[[int, int, int], int]:
+    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("madvise", _library()))
 
 
 def usable_cpus() -> int:

@@ -68,7 +68,7 @@ class _Calls:
             result = imported("restride.frontend.captured").call(
                 function, args, kwargs, out, options, self._pace, is_forced, tally
             )
-            if not is_forced:
+            if self._pace.is_way_due and not is_forced:
                 self._pace.note_way(_given(function, args, kwargs))
         else:
             start = pace.clock()

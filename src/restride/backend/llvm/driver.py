@@ -23,7 +23,7 @@ OWNED, WANTED, ACTIVE, TABLE, ARRAYS, COUNTER, SPINNING, YIELD, MAILBOX_SIZE = r
 _TABLE, _ARRAYS, _SCRATCHES, _MEMBERS, _JOINED, _CHUNKS = range(6)
 
 _TUPLE_ITEMS = tuple.__basicsize__
-_IDLE_SPINS = 400  # each yields the processor; about 0.2 ms in all, after which a thread sleeps
+_IDLE_SPINS = 1600  # each yields the processor; about 1 ms in all, which outlasts the Python between two passes
 
 
 def driver_source(target: Target) -> str:

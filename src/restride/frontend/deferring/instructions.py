@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
 )
@@ -153,6 +154,8 @@ class Instructions(Protocols):
         if kind in NUMPY_TYPES:
             return self.numpy.get_attribute(owner, name)
         if kind is ModuleType and name in owner.__dict__:
+            return RUN
+        if kind is self._tensor and type(getattr(kind, name, None)) is MethodDescriptorType:
             return RUN
         if issubclass(kind, self._tensor) and self.torch.has_attribute(kind, name):
             return self.torch.get_attribute(owner, name)

@@ -34,6 +34,7 @@ _SHORTEST_COMPARED, _SAMPLES = 1e-4, 4
 _MOST_SAVED_LATER = 0.9  # of a call's own time
 _SAVED_PER_BYTE = 3e-11
 _MOST_OPERATIONS, _MOST_MEMBERS = 1024, 64
+_CALLS_PER_WAY_NOTED = 17  # a prime, so that sizes that take turns are all seen
 _CLEAR_GAIN, _GREAT_GAIN = 1.2, 2.0
 _CALLS_TO_SETTLE, _SHORT_CALL = 12, 2e-3
 _FIRST_CHECKS, _CALLS_BETWEEN_CHECKS = (3, 24, 96), 384
@@ -76,8 +77,9 @@ class Pace:
         """Calls run plain while this is positive."""
         self.is_better_alone: BoundedCache[bool] = BoundedCache(_MOST_OPERATIONS)
         """For an operation that begins a log: whether nothing ever follows it, and its library is the faster."""
-        self.latest_way = Way.UNTRIED
-        """That of the last captured call."""
+        self.is_way_due = False
+        """Whether the last captured call should `note_way`. That is too slow for each of a long, steady run."""
+        self._latest_way, self._calls_in_way = Way.UNTRIED, 0
         self._streak = self._calls = 0
         self._latest_plain = math.inf
         self._rates: defaultdict[int, _Rates] = defaultdict(_Rates)
@@ -133,9 +135,14 @@ class Pace:
         if checks or (self.debt > 0 and (self._streak >= _SAMPLES or not is_trial or loss > _LOSS_OF_ONE_CALL)):
             self.plain_calls_due, self._streak = max(checks, 1), 0
 
+    def count_way(self, way: Way) -> None:
+        self._calls_in_way = self._calls_in_way + 1 if way is self._latest_way else 0
+        self._latest_way = way
+        self.is_way_due = self._calls_in_way < _CALLS_PER_WAY_NOTED or not self._calls_in_way % _CALLS_PER_WAY_NOTED
+
     def note_way(self, given: Sequence[Any]) -> None:
         """After a captured call that was `given` these values."""
-        self._ways[_scale_of(given)] = self.latest_way
+        self._ways[_scale_of(given)] = self._latest_way
 
     def way_for(self, given: Sequence[Any]) -> Way:
         """How calls now go that are given arrays of about this size."""
@@ -197,7 +204,7 @@ class Account:
 
     def close(self, args: Sequence[Any], *, has_lines: bool) -> None:
         seconds = self.earn() - self._start
-        self.pace.latest_way = self._way()
+        self.pace.count_way(self._way())
         if self.is_measured:
             self.pace.note_loss(seconds, self.loss, is_trial=True)
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import weakref
 from collections.abc import Sequence
@@ -194,7 +195,8 @@ class Places:
     def new(self, layout: Layout) -> tuple[Array, Memory]:
         """A late array. One that is too large to exist gets only addresses, since it may well be dead at the flush."""
         try:
-            array = aligning.made(_ndarray, layout[0], layout[2], None, 0, layout[1])
+            is_large = math.prod(layout[0]) * layout[2].itemsize >= aligning.FROM_BYTES
+            array = aligning.result(*layout) if is_large else _ndarray(layout[0], layout[2], None, 0, layout[1])
         except MemoryError as error:
             array = _ndarray(layout[0], layout[2], system.reserved(extent_of(0, layout)[1], error), 0, layout[1])
             self.log.has_oversized = True
