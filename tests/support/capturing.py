@@ -18,6 +18,7 @@ from restride._support.background import Task
 from restride.frontend import captured as _  # noqa: F401
 from restride.frontend.log import memories, pace, programs
 from restride.frontend.numpy import placing, repeats
+from restride.runtime import warmup
 
 SIDE = {"default": 184, "compiled": 184, "tiny": 6, "numpy": 6, "llvm": 6}
 """The extent of a square array whose work is put off, for each way."""
@@ -40,6 +41,8 @@ def captured(way):
         patch.setattr(pace.Account, "is_losing", lambda *_: False)
         patch.setattr(programs.Timing, "is_slower", False)
         patch.setattr(programs.Run, "_is_worth_own_kernel", lambda run: way == "compiled" and not run.program.task)
+        if way == "compiled":
+            assert warmup.can_compile()  # or a short chain would not be worth loading the compiler
         if way == "tiny":
             patch.setattr(repeats, "_repeats", _tiny_repeats)
             patch.setattr(placing, "_COPIED_UP_TO_BYTES", 16)
