@@ -15,10 +15,10 @@ from differential import assert_same_values
 
 import restride as rs
 from restride._support.background import Task
+from restride.backend.llvm import pool
 from restride.frontend import captured as _  # noqa: F401
 from restride.frontend.log import memories, pace, programs
 from restride.frontend.numpy import placing, repeats
-from restride.runtime import warmup
 
 SIDE = {"default": 184, "compiled": 184, "tiny": 6, "numpy": 6, "llvm": 6}
 """The extent of a square array whose work is put off, for each way."""
@@ -42,7 +42,7 @@ def captured(way):
         patch.setattr(programs.Timing, "is_slower", False)
         patch.setattr(programs.Run, "_is_worth_own_kernel", lambda run: way == "compiled" and not run.program.task)
         if way == "compiled":
-            assert warmup.can_compile()  # or a short chain would not be worth loading the compiler
+            pool.flush_address()  # loads the compiler, which a short chain would not be worth
         if way == "tiny":
             patch.setattr(repeats, "_repeats", _tiny_repeats)
             patch.setattr(placing, "_COPIED_UP_TO_BYTES", 16)
