@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 
 import numpy as np
 
@@ -108,6 +109,28 @@ def growth():
         race.print_row(f"ten times the elements: {what}", "", "the 17 jobs", f"{statistics.geometric_mean(ratios):.2f}")
 
 
+def long_kernels():
+    def formula(x):
+        return (x * x + 1) / (x + 2)
+
+    def stencil(x):
+        return (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]) / 4
+
+    def compiling_seconds(step, operations):
+        tensor = rs.lazy(np.ones((1000, 1000)))
+        for _ in range(operations // 4):
+            tensor = step(tensor)
+        with rs.config(backend="llvm"):
+            first, second = (timeit.timeit(tensor.compute, number=1) for _ in range(2))
+        return first - second
+
+    compiling_seconds(formula, 4)
+    for step in (formula, stencil):
+        short, long = (compiling_seconds(step, operations) for operations in (100, 1000))
+        what = f"planning and compiling 1,000 operations of a {step.__name__}"
+        race.print_row(what, f"{long * 1e3:.0f} ms", f"a tenth of it: {short * 1e3:.0f} ms", long / short)
+
+
 def long_graphs():
     def steps(count):
         def function(x):
@@ -134,7 +157,7 @@ def main():
     race.print_row("what", "restride", "beside", "ratio", header=True)
     script = "import time, numpy; start = time.perf_counter(); import restride; print(time.perf_counter() - start)"
     race.print_row("`import restride`, after NumPy", f"{in_new_process(script) * 1e3:.3g} ms", "", "")
-    for part in (first_calls, long_graphs, small_calls, new_shapes, growth):
+    for part in (first_calls, long_kernels, long_graphs, small_calls, new_shapes, growth):
         part()
 
 
