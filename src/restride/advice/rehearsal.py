@@ -93,9 +93,10 @@ class Rehearsal(Deferring):
         return self._stopped(function, args, kwargs, None)
 
     def _run(self, batch: Batch) -> None:
-        if batch.tape is not None and not batch.tape.on_host:
+        settings = current_settings()
+        if settings.backend is not None or (batch.tape is not None and not batch.tape.on_host):
             return batch.finish()
-        run = programs.Run(batch, current_settings())
+        run = programs.Run(batch, settings)
         family, work = run.program.family, run.program.work
         self._chain(family).is_compiled_at_once |= run.program.is_huge
         self.account.loss += programs.FLUSH_SECONDS

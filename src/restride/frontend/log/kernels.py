@@ -85,7 +85,8 @@ class Kernel:
 
         Raises MemoryError if a copy would be huge, or mostly of gaps between elements, as for a column of a memory map.
         """
-        assert self._prepared is not None
+        if self._prepared is None:  # no result is alive
+            return 0.0
         places = [*self._inputs, *self._outputs]
         buffers, copies = _buffers(places, batch, origins), []
         for frame in {frame for frame, *_ in self._outputs}:
