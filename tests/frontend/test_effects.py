@@ -336,7 +336,8 @@ def test_a_signal_handler_sees_earlier_writes_and_keeps_its_own(library, calls, 
         seen.append(grid[-1, :2].tolist())
         grid[-1, 0] = -len(seen)
 
-    zeros, fused = pytest.importorskip(library).zeros, rs.fuse(step)
+    pytest.importorskip(f"{library}.linalg")  # the folder of tests beside this file would pass for `torch`
+    zeros, fused = sys.modules[library].zeros, rs.fuse(step)
     for _ in calls:
         on_signal(signal.default_int_handler)
         fused(zeros((300, 300)))

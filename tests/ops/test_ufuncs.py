@@ -61,8 +61,10 @@ def test_dtype_picks_the_loop():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_constant_exponents(dtype):
     x = np.concatenate([edges(dtype), np.random.default_rng(0).normal(0, 3, 5000).astype(dtype)])
-    for exponent in (2, 0.5, -1):
+    for exponent in (2, -1):
         assert_same(ufunc("power", x, exponent).compute(), x**exponent)
+    for values in (x, x.astype("float16")):
+        assert agrees(lambda *args: ufunc("power", *args), np.power, values, 0.5)
     for exponent in (0, 1, 3, 4.0, 5, -2, -3, 31, -0.5):
         assert ulps(ufunc("power", x, exponent).compute(), x.astype(np.longdouble) ** exponent).max() <= 4, exponent
 

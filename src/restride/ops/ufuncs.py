@@ -74,7 +74,11 @@ def ufunc(name: str, *operands: Any, dtype: Any = None) -> Node:
     specialises = name in _BY_LAST_OPERAND and _is_real_scalar(operands[-1], loop[-1])
     last = np.array(operands[-1], loop[-1]).item() if specialises else None
     if name in ("power", "float_power"):
-        base = _as_for_a_root(terms[0]) if name == "float_power" and last == 0.5 else terms[0]
+        base = terms[0]
+        if last == 0.5 and not _takes_roots(name, result):
+            base = _as_for_a_root(base)
+        elif last is None and base.node.ndim and not getattr(values[1], "ndim", 0) and _takes_roots(name, result):
+            base = base.replaced(base.equals(-math.inf) & terms[1].equals(0.5), math.nan)
         return _power(base, terms[1], last, given[1]).node
     if name in _COMPARISONS and loop[0] != loop[1]:
         return _compared_across_signs(name, *terms).node
@@ -147,8 +151,14 @@ def _power(x: Term, y: Term, exponent: complex | None, exponent_dtype: DType | t
     return x.apply("power", y)
 
 
+def _takes_roots(name: str, dtype: DType) -> bool:
+    """Whether NumPy has a square root for a scalar exponent of 0.5, which depends on its version and the dtype."""
+    with np.errstate(invalid="ignore"):
+        return dtype.kind == "f" and np.isnan(getattr(np, name)(np.full(2, -math.inf, dtype), dtype.type(0.5))[0])
+
+
 def _as_for_a_root(x: Term) -> Term:
-    """C's `pow` ignores the signs of -0 and -inf, which a square root does not. NumPy's `x ** 0.5` is a square root."""
+    """C's `pow` ignores the signs of -0 and -inf, which a square root does not."""
     check_dtype("power", x.dtype, "f")
     return (x + 0).replaced(x.equals(-math.inf), math.inf)
 

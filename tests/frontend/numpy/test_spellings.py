@@ -261,6 +261,15 @@ def test_other_work_gives_what_the_plain_function_gives(source):
     compare(rs.fuse(function_of(source)), function_of(source), arguments, range(4), rounds=True)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_scalar_exponent_has_numpys_shortcuts(dtype, backend):
+    def powers(x):
+        return [(x**e, np.power(x, e)) for e in (0.5, np.float32(0.5), np.array(0.5), np.float64(2), x[1] / 8)]
+
+    compare(rs.fuse(powers), powers, lambda _: [np.array([-np.inf, 4, 0, np.inf], dtype)], range(2), rounds=True)
+
+
 PORTABLE = [
     "y = np.zeros((np.shape(x)[0] + 2, 8)); y[1:-1, 2:] = x; y[:2] += 1; y[1:-1, :6] *= x; y",
     "y = x.copy(); m = u > 99; y[m] = np.exp(y[m]) * LUT[u][m]; y",

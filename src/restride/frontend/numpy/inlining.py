@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from restride._support.dtypes import DType
 from restride.frontend.numpy import creation
 from restride.frontend.numpy.values import tensors_in
 from restride.frontend.tracing import passing_for_arrays
+from restride.ops.ufuncs import WEAK
 
 # `numpy.block` calls these past their dispatch.
 _DISPATCHERS = {id(vars(function)["__wrapped__"]): function for function in (np.size, np.ndim, np.concatenate)}
@@ -78,12 +80,21 @@ class _Converter:
 
     def __init__(self, *values: Any) -> None:
         self._arrays = tuple(creation.asarray(value) if tensors_in(value) else np.asarray(value) for value in values)
+        self._values, self.scalar_input = values, [type(value) in WEAK for value in values]
+        self.has_pyscalars = any(self.scalar_input)
 
     def __getitem__(self, position: int) -> Any:
         return self._arrays[position]
 
-    def as_arrays(self, *, subok: bool = True) -> tuple[Any, ...]:
+    def as_arrays(self, *, subok: bool = True, pyscalars: str = "convert") -> tuple[Any, ...]:
         return self._arrays
+
+    def result_type(self) -> DType:
+        dtypes = [array.dtype for array in self._arrays]
+        weak = [value if is_weak else dtype for value, is_weak, dtype in zip(self._values, self.scalar_input, dtypes)]
+        if np.result_type(*weak) != np.result_type(*dtypes):
+            raise TypeError("NumPy warns that a Python number changes the dtype")
+        return np.result_type(*dtypes)
 
     def wrap(self, array: Any, *, to_scalar: bool = False) -> Any:
         return array[()] if to_scalar else array

@@ -14,6 +14,7 @@ from numpy import generic, ndarray
 from restride.frontend.capture.sites import RUN
 from restride.frontend.log.library import LARGE
 from restride.frontend.numpy import effects, repeats, temporaries
+from restride.frontend.numpy.checks import is_numpy_from
 from restride.frontend.numpy.forms import Mark, Refusal
 from restride.frontend.numpy.lines import HAS_UNKNOWN_SHAPE, NEEDS_VALUES, Arguments
 from restride.frontend.numpy.selections import Selection, are_equal
@@ -108,6 +109,8 @@ class Operators(Surveyor):
             result = NOT_FUSED
         elif ufunc is np.power and type(operands[1]) in WEAK and is_built_in(ufunc, operands[1]):
             result = self._elementwise(function, operands, None, found)  # the operator has shortcuts of its own
+        elif ufunc is np.power and not is_numpy_from(2, 3) and getattr(operands[1], "ndim", None) == 0:
+            result = NOT_FUSED  # the exponent's value decides the dtype
         else:
             result = self._ufunc(ufunc, operands, out, found)
         return self._unless_refused(result, function, operands, {})
