@@ -148,7 +148,7 @@ def test_ties_and_bounds_as_in_torch():
             lambda x: rs.fold(x, 7, reduce="max"),
             lambda x: torch.full((7,), -9.0).double().scatter_reduce(0, cells, x.ravel(), "amax"),
         ),
-        (lambda x: x.clip(-1, 1).ravel()[:7], lambda x: x.clamp(-1, 1).ravel()[:7]),
+        (lambda x: x.clip(-1, 1).ravel()[:7], lambda x: x.where(x.abs() <= 1, x.sign()).ravel()[:7]),
     ]:
         leaf = torch.from_numpy(x).requires_grad_()
         (expected,) = torch.autograd.grad((theirs(leaf) * torch.from_numpy(cotangent)).sum(), leaf)

@@ -27,7 +27,15 @@ def tiff_array(image: Any, cleanup: ExitStack) -> Any:
     zarr = import_extra("zarr", "tiff")
     store = image.aszarr(level=0, read_only=True) if is_series else image.aszarr(read_only=True)
     cleanup.callback(store.close)
-    return zarr.open_array(store, mode="r")
+
+    class WithRanges(zarr.storage.WrapperStore):  # type: ignore[misc,name-defined]
+        """Zarr asks for a part of a chunk at an image's edge, and tifffile gives only whole ones."""
+
+        async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+            whole = await store.get(key, prototype)
+            return whole if whole is None or byte_range is None else whole[byte_range.start : byte_range.end]
+
+    return zarr.open_array(WithRanges(store), mode="r")
 
 
 def _unpacked(image: Any, offset: int | None) -> Array:

@@ -102,8 +102,15 @@ def _operator(function: np.ufunc, a: Any, b: Any, *, in_place: bool = False) -> 
 
 
 def _outer(function: np.ufunc, a: Any, b: Any, /, **options: Any) -> Tensor:
-    a, b = as_tensor(a), as_tensor(b)
-    return ufunc(function, a.reshape(*a.shape, *[1] * b.ndim), b, **options)
+    if not any(isinstance(each, int | float | complex) for each in (a, b)) or not _has_weak_outer():
+        a, b = as_tensor(a), as_tensor(b)
+        a = a.reshape(*a.shape, *[1] * b.ndim)
+    return ufunc(function, a, b, **options)
+
+
+def _has_weak_outer() -> bool:
+    """Whether a Python number takes the dtype of the other operand there, as it does in newer versions."""
+    return np.add.outer(np.zeros(1, np.int8), 0).dtype == np.int8
 
 
 def clip(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Tensor:
