@@ -17,7 +17,9 @@ _LOOKING_AT_CALLERS = frozenset({"stacklevel", "_getframe", "currentframe", "f_b
 
 def compiled(source: bytes, filename: str) -> CodeType:
     tree = ast.parse(source, filename)
-    for function in filter(_can_be_probed, _functions_in(tree)):
+    functions = [*_functions_in(tree)]
+    recursive = _recursive(functions)
+    for function in [each for each in functions if each.name not in recursive and _can_be_probed(each)]:
         decorator = ast.parse(_PROBED, mode="eval").body
         for node in ast.walk(decorator):
             node.lineno = node.end_lineno = function.lineno  # type: ignore[attr-defined]
@@ -35,14 +37,36 @@ def _functions_in(scope: ast.AST) -> Iterator[ast.FunctionDef]:
 
 
 def _can_be_probed(function: ast.FunctionDef) -> bool:
-    """A generator's call does no work. A probe's frames would show to one that looks at its callers, or recurses."""
+    """A generator's call does no work. A probe's frames would show to one that looks at its callers."""
     name, nodes = function.name, [node for statement in function.body for node in ast.walk(statement)]
     if name.startswith("__") and name.endswith("__") and name not in _PROBED_SPECIAL_METHODS:
         return False
     words = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "arg")}
-    callees = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+    has_stack_level = any(_callee(call).endswith("warn") and len(call.args) > 2 for call in _calls_in(function))
     is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
-    return not is_generator and words.isdisjoint(_LOOKING_AT_CALLERS) and callees.isdisjoint([name, f"self.{name}"])
+    return not is_generator and not has_stack_level and words.isdisjoint(_LOOKING_AT_CALLERS)
+
+
+def _recursive(functions: Sequence[ast.FunctionDef]) -> set[str]:
+    """The names of those that lead back to themselves, whose probes would use up the limit of recursion."""
+    callees: dict[str, set[str]] = {function.name: set() for function in functions}
+    for function in functions:
+        callees[function.name] |= callees.keys() & map(_callee, _calls_in(function))
+    found = set()
+    for name, direct in callees.items():
+        reached = [*direct]
+        for each in reached:
+            reached += callees[each].difference(reached)
+        found |= {name}.intersection(reached)
+    return found
+
+
+def _calls_in(function: ast.FunctionDef) -> list[ast.Call]:
+    return [node for statement in function.body for node in ast.walk(statement) if isinstance(node, ast.Call)]
+
+
+def _callee(call: ast.Call) -> str:
+    return ast.unparse(call.func).removeprefix("self.")
 
 
 class _Loader(SourceFileLoader):

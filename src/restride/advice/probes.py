@@ -42,7 +42,7 @@ class Probe:
     they are counted but not timed. A probe is removed once it has shown that its function is tiny, or recurses deeply.
     """
 
-    options = Options()
+    options, label = Options(), "{}"
 
     def __init__(self, name: str = "", filename: str = "", line: int = 0) -> None:
         self.name, self.filename, self.line = name, filename, line

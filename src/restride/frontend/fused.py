@@ -38,6 +38,8 @@ _MOST_TYPES = 1024
 class _Calls:
     """Those of one fused callable, and of the methods that are bound from it."""
 
+    label = "fuse({})"
+
     def __init__(self, options: Options) -> None:
         self.options, self._pace = options, pace.Pace()
         self._has_parameter_out: bool | None = None

@@ -23,6 +23,8 @@ class Calls(Protocol):
     """How the calls of one fused callable go."""
 
     options: Options
+    label: str
+    """A format for the `repr` of what it wraps."""
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
@@ -57,11 +59,14 @@ class Fused:
         return wrapped, (target, self._restride_calls)
 
     def __copy__(self) -> Any:
-        return wrapped(copy.copy(self._restride_target), self._restride_calls)
+        return self._restride_around(copy.copy(self._restride_target))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         target = copy.deepcopy(self._restride_target, memo)
-        return memo.get(id(self)) or wrapped(target, self._restride_calls)
+        return memo.get(id(self)) or self._restride_around(target)
+
+    def _restride_around(self, target: Any) -> Any:
+        return self if target is self._restride_target else wrapped(target, self._restride_calls)
 
     def __init_subclass__(cls) -> None:
         """It comes first among the bases, so that the wrapped class does not hear of a subclass."""
@@ -183,7 +188,7 @@ class _Proxy(Fused):
         return hash(self._restride_target)
 
     def __repr__(self) -> str:
-        return f"fuse({self._restride_target!r})"
+        return self._restride_calls.label.format(repr(self._restride_target))
 
 
 def _module_class(kind: type) -> type:
