@@ -37,3 +37,13 @@ def test_first_and_second_derivatives(function):
     with rs.config(backend="numpy"):
         torch.testing.assert_close(derivatives(rs.fuse(function, strict=True)), derivatives(function))
     assert any(pullback.totals for pullback in history._pullbacks.values()) == (function is not changed_in_place)
+
+
+def test_a_tensor_that_is_read_in_parts_has_pytorchs_strides_in_its_gradient():
+    def variation(x):
+        return (x[..., 1:] - x[..., :-1]).abs().sum()
+
+    x = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last).requires_grad_()
+    with rs.config(backend="numpy"):
+        got, expected = (torch.autograd.grad(call(x), x) for call in (rs.fuse(variation), variation))
+    torch.testing.assert_close(got, expected, check_stride=True)

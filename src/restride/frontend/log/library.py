@@ -12,6 +12,8 @@ from restride.frontend.log.pace import Account
 LARGE = 1 << 15
 """The elements from which a line of the log costs less than the operation that it stands for."""
 LARGE_IF_SPARSE = LARGE // 8
+MOST_PARTS = 512
+"""A join of more arrays takes longer to look at and to compile than its kernel would save."""
 _LINE_BYTES = 64
 
 

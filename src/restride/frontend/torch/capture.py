@@ -16,11 +16,11 @@ import torch
 
 from restride.frontend.capture import python
 from restride.frontend.capture.sites import ATOMS, RUN
-from restride.frontend.log.library import Host
+from restride.frontend.log.library import MOST_PARTS, Host
 from restride.frontend.torch import ambient, functions, repeats, subclasses
 from restride.frontend.torch.arguments import Arguments
 from restride.frontend.torch.functions import Function, Kind, function_of
-from restride.frontend.torch.lines import Lines, is_tracked, viewed
+from restride.frontend.torch.lines import NO_BREAK, Lines, is_tracked, viewed
 from restride.frontend.torch.recording import HAS_UNKNOWN_SHAPE, NEEDS_VALUES, NOT_FUSED, Refusal
 from restride.frontend.torch.repeats import LARGE_TENSOR, USUAL
 from restride.frontend.torch.tape import others_sharing
@@ -281,8 +281,12 @@ class TorchCapture:
             return RUN
         if function.for_each is not None and _are_parallel(args) and not self._needs_history(given.tensors):
             return self._for_each(function, args, kwargs)
-        is_break = function.is_break or given.is_unique
-        result = Refusal(NOT_FUSED) if is_break else self._lines.call(function, args, kwargs, given, modes)
+        if function.is_break or given.is_unique:
+            result = Refusal(NOT_FUSED)
+        elif len(given.tensors) > MOST_PARTS and not self._is_forced:
+            result = NO_BREAK
+        else:
+            result = self._lines.call(function, args, kwargs, given, modes)
         if type(result) is not Refusal:
             return result
         if not found & _PENDING and not self._is_forced:

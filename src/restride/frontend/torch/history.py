@@ -7,6 +7,7 @@ or come from outside, its *anchors*, so that a hook or a gradient asked of any t
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -71,19 +72,22 @@ class _Ancestry:
     """The lines that a late tensor comes from, as a key whose first frame is that tensor.
 
     `inputs` has the tensor or the float for each frame that is read. An anchor that is dense is seen in memory order,
-    which `orders` has. `follows` has the frames that get a gradient, whose tensors are `anchors`. `totals` has the
+    which `orders` has. Those in `cut` are read in parts, and so get a C-contiguous gradient from PyTorch.
+    `follows` has the frames that get a gradient, whose tensors are `anchors`. `totals` has the
     memories of reductions that the kernel has filled, though their tensors are dead.
     """
 
     def __init__(self, entries: Sequence[Entry], memory: LateStorage) -> None:
         self.inputs: dict[int, Any] = {}
         self.orders: dict[int, list[int]] = {}
+        self.cut: set[int] = set()
         self.follows: list[int] = []
         self.totals: dict[int, Any] = {}
         self.anchors: list[torch.Tensor] = []
         self._frames: list[Frame] = [(Role.FILLED, memory.layout, False)]
         self._late: dict[Any, int] = {memory: 0}
         self._known: dict[object, int] = {}
+        self._splits: dict[object, Any] = {}
         lines = []
         for at in reversed(range(len(entries))):
             entry = operation, operands, floats, results = entries[at]
@@ -122,7 +126,7 @@ class _Ancestry:
         order, size = memory_order(whole), extent_of(0, whole)[1]
         is_dense = size == tensor.nbytes and tensor.permute(order).is_contiguous()
         if not (is_dense and whole[2] == layout[2] and offset >= 0 and extent_of(offset, layout)[1] <= size):
-            anchor, tensor, whole, offset, is_dense = value, value.derived(Value.tensor), layout, 0, False
+            anchor, tensor, whole, offset, is_dense = value, value.derived(Value.tensor, self._splits), layout, 0, False
         frame = self._known.get((anchor, follows))
         if frame is None:
             if is_dense:
@@ -133,6 +137,8 @@ class _Ancestry:
             if follows:
                 self.follows.append(frame)
                 self.anchors.append(tensor)
+        if math.prod(layout[0]) < tensor.numel():
+            self.cut.add(frame)
         return frame, offset
 
 
@@ -150,13 +156,13 @@ class RestrideFused(torch.autograd.Function):  # type: ignore[misc]
         values = {frame: value for frame, value in inputs.items() if frame not in tensors}
         for frame in pullback.totals:
             values[frame] = tensor_at(ancestry.totals[frame].owner(), 0, ancestry.totals[frame].layout).clone()
-        ctx.state = pullback, [*tensors], values, ancestry.orders, note, current_settings()
+        ctx.state = pullback, [*tensors], values, ancestry.orders, ancestry.cut, note, current_settings()
         ctx.set_materialize_grads(False)
         return result
 
     @staticmethod
     def backward(ctx: Any, cotangent: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        pullback, frames, values, orders, note, settings = ctx.state
+        pullback, frames, values, orders, cut, note, settings = ctx.state
         if cotangent is None:
             return (None,) * (1 + len(pullback.follows))
         start, inputs = pace.clock(), dict(values)
@@ -167,6 +173,8 @@ class RestrideFused(torch.autograd.Function):  # type: ignore[misc]
             found = pullback(inputs, cotangent, settings)
             for frame in orders.keys() & found.keys():
                 found[frame] = found[frame].permute(np.argsort(orders[frame]).tolist())
+                if frame in cut:
+                    found[frame] = found[frame].contiguous()
         if note is not None:
             note(pullback, pace.clock() - start, pullback.plain_work)
         return None, *map(found.get, pullback.follows)

@@ -59,7 +59,8 @@ class TorchReplay:
         if len(results) == 1 and _is_filled_at_once(results[0]) and form.filling is not None:
             into = _bare(results[0])
         if len(self._done) == at:
-            tensors = [value.derived(self._find) for value in operands]
+            splits: dict[object, Any] = {}
+            tensors = [value.derived(self._find, splits) for value in operands]
             function, arguments = form.call([*tensors, *floats], operation.numbers, into)
             # The call and the note that it has run are one step, which no handler of a signal can come between.
             self._done.extend(itertools.starmap(function, [arguments]))

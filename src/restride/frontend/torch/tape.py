@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,9 +80,9 @@ class Tape:
             if self.value_of(tensor) is None:
                 is_connected = parent.is_connected and not detaches and tensor.dtype is parent.description[2]
                 offset = tensor.data_ptr() - memory.address if tensor.numel() else 0
-                own: Any = _Part(view, at) if is_several else view
+                part = at if is_several else None
                 self.values[id(tensor)] = Value(
-                    tensor, description_of(tensor), memory, offset, parent, own, is_connected
+                    tensor, description_of(tensor), memory, offset, parent, view, part, is_connected
                 )
 
     def add(self, step: Step, operands: Sequence[Value], floats: Sequence[float]) -> list[torch.Tensor]:
@@ -145,14 +145,6 @@ class Tape:
         """A memory and its values refer to each other."""
         for value in self.values.values():
             value.memory.values = []
-
-
-class _Part(NamedTuple):
-    view: Callable[[torch.Tensor], Any]
-    position: int
-
-    def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self.view(tensor)[self.position]
 
 
 def others_sharing(log: Log, storage: Any) -> list[OutsideMemory]:

@@ -73,10 +73,11 @@ class OutsideStorage(OutsideMemory):
 class Value:
     """A tensor that is `offset` bytes into its memory. Only one from outside, that is no known view, is `held`.
 
-    A view is `view(parent)`. It `is_connected` if gradients pass from it to the tensor that has no parent.
+    A view is `view(parent)`, or a `part` of that. It `is_connected` if gradients pass from it to the tensor that has
+    no parent.
     """
 
-    __slots__ = ("description", "held", "is_connected", "memory", "offset", "parent", "view", "weak")
+    __slots__ = ("description", "held", "is_connected", "memory", "offset", "parent", "part", "view", "weak")
 
     def __init__(
         self,
@@ -85,12 +86,13 @@ class Value:
         memory: LateStorage | OutsideStorage,
         offset: int,
         parent: Value | None = None,
-        view: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        view: Callable[[torch.Tensor], Any] | None = None,
+        part: int | None = None,
         is_connected: bool = True,
     ) -> None:
         self.weak, self.held = weakref.ref(tensor), tensor if parent is None and not memory.is_late else None
         self.description, self.memory, self.offset = description, memory, offset
-        self.parent, self.view, self.is_connected = parent, view, is_connected
+        self.parent, self.view, self.part, self.is_connected = parent, view, part, is_connected
         memory.values.append(self)
 
     def tensor(self) -> torch.Tensor | None:
@@ -103,15 +105,22 @@ class Value:
     def is_only_held(self) -> bool:
         return _references(self) <= _HELD_BY_VALUE
 
-    def derived(self, find: Callable[[Value], torch.Tensor | None]) -> torch.Tensor:
-        """What `find` gives for it, or else its views of what that gives for an ancestor."""
-        views, value = [], self
+    def derived(self, find: Callable[[Value], torch.Tensor | None], splits: dict[object, Any]) -> torch.Tensor:
+        """What `find` gives for it, or else its views of what that gives for an ancestor.
+
+        `splits` keeps the parts of each split, so that it is not made again for each of them.
+        """
+        path, value = list[Any](), self
         while (tensor := find(value)) is None:
-            assert value.parent is not None and value.view is not None
-            views.append(value.view)
+            assert value.parent is not None
+            path.append(value)
             value = value.parent
-        for view in reversed(views):
-            tensor = view(tensor)
+        for value in reversed(path):
+            view: Any = value.view
+            if value.part is None:
+                tensor = view(tensor)
+            else:
+                tensor = (splits.get(view) or splits.setdefault(view, view(tensor)))[value.part]
         return tensor
 
 
