@@ -52,6 +52,10 @@ def refreshed_once(k):
 """
 
 BODIES = [
+    # Options whose values come late, and methods of the base class
+    "k = (b[0] * 0).sum() + 1; return np.unstack(a + 1, axis=k), np.reshape(a * 2, shape=(k, -1)), np.array(-a, ndmin=k + 2)",
+    "m = np.ma.masked_greater(a * 2, 9); return np.ndarray.max(m).item(), np.ndarray.tolist(m[0, :6]), np.asmatrix(a + 1).sum(0).A",
+    "return np.repeat((a * 2).ravel()[:999], b.ravel()[:999] % 3), np.roll(a + 1, b.ravel()[:999] * 1, 0)",
     # Generators that delegate
     "g = delegating(a); y = next(g); u = next(g); y *= 2; v = next(g); y += 1; w = g.send(3); y -= 2; return u, v, w, g.throw(KeyError()), [*g], y",
     "g = delegating(a); y = next(g); next(g); y *= 2; g.close(); return y",

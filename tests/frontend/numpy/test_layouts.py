@@ -32,14 +32,15 @@ np.count_nonzero(x, 0); np.nanmax(x, 1); np.cumsum(x, 0); x.cumsum(); np.add.red
 x[[0, 1]]; x[:, [0, 0]]; x[..., [1, 0]]; x[[0, 1], :, [1, 0]]; x[:, [0, 0], [1, 0]]; x[x[:, 0, 0] < 99]
 np.take(x, [0, 1], 2); np.take(x, [[0, 1]]); np.take_along_axis(x, (x > 3) * 0, 0); np.arange(11)[x.astype(int)]
 np.select([x > 3], [x]); np.choose(x > 3, [x, -x]); np.einsum('ijk,ijk->ijk', x, x); np.meshgrid(x[0, 0], x[:, 0, 0])
-np.add(x, 1, order='F')
+np.add(x, 1, order='F'); x.flatten('K'); (x + 1).flatten('A'); np.ravel(x + 1, 'k'); x.reshape(-1, order='A', copy=True)
 """
 
 
+@pytest.mark.parametrize("way", ["tiny", "numpy"])
 @pytest.mark.parametrize("call", CALLS.strip().replace("\n", "; ").split("; "))
-def test_a_result_is_laid_out_as_in_numpy(call):
+def test_a_result_is_laid_out_as_in_numpy(call, way):
     function = eval(f"lambda x: {call}")
     for name, x in OPERANDS.items():
         expected = {name: [function(x), x]}
-        with captured("tiny"):
+        with captured(way):
             assert_same_state({name: [rs.fuse(function)(x), x]}, expected)

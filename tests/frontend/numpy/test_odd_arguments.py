@@ -21,8 +21,8 @@ from tests.support.odd_calls import Pool, spelled
 FAR = "2**62; 2**63 - 1; 2**63; -2**63; -2**63 - 1; 2**64"
 NO_INTEGER = "None; True; np.True_; 1.0; 1.5; '1'; [0]; (0,); (); []; np.array([1]); np.array(1); np.uint64(1)"
 POOLS = {
-    "INT": Pool("0; 1; 2; -1; np.int8(1)", f"-2; 5; -7; {FAR}; {NO_INTEGER}"),
-    "COUNT": Pool("1; 2; 3", f"0; -1; -2; 2**63; 2**64; {NO_INTEGER}"),
+    "INT": Pool("0; 1; 2; -1; np.int8(1)", f"-2; 5; -7; {FAR}; {NO_INTEGER}; i[0, 0]"),
+    "COUNT": Pool("1; 2; 3", f"0; -1; -2; 2**63; 2**64; {NO_INTEGER}; i[0].sum()"),
     "COUNTS": Pool("COUNT; (COUNT, COUNT); [COUNT, COUNT, COUNT]", "[[1, 2]]; range(1, 3); np.uint64([1, 2]); i[0]"),
     "AXIS": Pool("0; 1; -1; np.int64(0)", f"2; -3; 2**32; -2**31; {FAR}; {NO_INTEGER}; i[0, 0]"),
     "AXES": Pool("AXIS; None; (0, 1); (1, 0); (AXIS,)", "[0, 1]; (0, 0); (AXIS, AXIS); range(2); np.array([1, 0])"),

@@ -13,7 +13,6 @@ from restride.frontend.log.library import LARGE
 from restride.frontend.numpy.assignments import Assignments
 from restride.frontend.numpy.forms import Refusal
 from restride.frontend.numpy.functions import Method
-from restride.frontend.numpy.lines import NEEDS_VALUES
 from restride.frontend.numpy.survey import (
     ARRAYS,
     FOLLOWED,
@@ -55,10 +54,10 @@ CONVERTERS: dict[Any, Callable[..., Any]] = {
     np.ascontiguousarray: lambda dtype=None: (dtype, "C", None, 1),
     np.asfortranarray: lambda dtype=None: (dtype, "F", None, 1),
     np.copy: lambda order="K", subok=False: (None, order, True, 0),
-    Method("copy"): lambda order="C": (None, order or "C", True, 0),
+    Method("copy"): lambda order="C": (None, "C" if order is None else order, True, 0),
     Method("__copy__"): lambda: (None, "K", True, 0),
     Method("__deepcopy__"): lambda memo: (None, "K", True, 0),
-    np.astype: _astype,
+    np.astype: lambda dtype, /, *, copy=True: _astype(dtype, copy=copy),
     Method("astype"): _astype,
 }
 
@@ -110,13 +109,11 @@ class Allocations(Assignments):
                 return RUN
         if type(x) is not ndarray or x.ndim < ndmin or np.dtype(dtype or x.dtype).kind not in "biufcV":
             return self._lines.call(function, (x, *args), kwargs)
-        return self._copied(x, dtype, order or "K")
+        return self._copied(x, dtype, "K" if order is None else order)
 
     def _reshaped(self, found: int, function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not found & WANTED:
             return RUN
-        if self.survey(args) & PENDING:
-            return NEEDS_VALUES
         is_ravel = function in (np.ravel, Method("ravel"))
         order = kwargs.get(
             "order", args[0] if is_ravel and args else args[1] if function is np.reshape and len(args) > 1 else "C"

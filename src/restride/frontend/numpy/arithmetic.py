@@ -181,6 +181,9 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dt
         raise ValueError(f"the number of samples must not be negative, not {num}")
     wide = np.result_type(*[getattr(end, "dtype", end) for end in (start, stop)], float(num))
     delta, intervals = ufunc(np.subtract, stop, start, dtype=wide), num - 1 if endpoint else num
+    with np.errstate(invalid="ignore"):
+        if np.linspace(np.inf, np.inf, 1)[0] == np.inf:  # newer versions take no step between equal infinities
+            delta = _where(ufunc(np.equal, start, stop), 0, delta)
     steps = np.arange(num, dtype=wide).reshape(-1, *[1] * delta.ndim)
     if intervals > 0:
         step = delta / intervals

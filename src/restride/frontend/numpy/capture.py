@@ -15,7 +15,7 @@ import numpy as np
 from numpy import generic, ndarray
 
 from restride.frontend.capture.sites import ATOMS, RUN
-from restride.frontend.log.library import LARGE
+from restride.frontend.log.library import LARGE, MOST_PARTS
 from restride.frontend.numpy import effects, repeats
 from restride.frontend.numpy.allocations import CONVERTERS, FILLINGS, Allocations
 from restride.frontend.numpy.contractions import is_weighted_sum, weighted_sum
@@ -145,6 +145,10 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         special = _SPECIAL.get(function)
         if found & SELECTION and function not in _ELEMENTWISE and type(function) is not np.ufunc:
             result: Any = HAS_UNKNOWN_SHAPE
+        elif function in _READING_OPTIONS and found & PENDING and self.survey((*args[1:], *kwargs.values())) & PENDING:
+            result = NEEDS_VALUES
+        elif found & WANTED and not self._is_forced and args and _parts_in(function, args[0]) > MOST_PARTS:
+            result = NO_BREAK
         elif special is not None:
             try:
                 result = special(self, found, function, *args, **kwargs)
@@ -305,6 +309,11 @@ class NumpyCapture(Operators, Subscripts, Allocations):
         return RUN if type(x) in ARRAYS and x.ndim > 1 else NO_BREAK if found & PENDING else RUN
 
 
+def _parts_in(function: Any, first: Any) -> int:
+    is_sequence = type(first) in (list, tuple) or (function in _ITERATING and type(first) in ARRAYS and first.ndim)
+    return len(first) if is_sequence else 1
+
+
 def _is_made_of_python(ufunc: np.ufunc) -> bool:
     return ufunc.ntypes == 1 and ufunc.types[0].startswith("O")
 
@@ -317,11 +326,14 @@ _SKIPPING_NAN = frozenset({np.nanmean, np.nanvar, np.nanstd, np.nanmin, np.nanma
 _NEVER_LINES = effects.VIEWING | effects.DESCRIBING
 _NEVER_REPEATED = frozenset({*FILLINGS, np.full, np.full_like, np.copyto})
 _ELEMENTWISE = (*_CHOOSING, Method("astype"))
+_ITERATING = frozenset({np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.polyval})
+_RESHAPING = (np.reshape, np.ravel, Method("reshape"), Method("ravel"))
+_READING_OPTIONS = frozenset({*_RESHAPING, *CONVERTERS, np.unstack})
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(effects.VIEWING | effects.VIEWING_EACH, NumpyCapture._viewed),
     **dict.fromkeys((*FILLINGS, np.full, np.full_like), NumpyCapture._allocated),
     **dict.fromkeys(CONVERTERS, NumpyCapture._converted),
-    **dict.fromkeys((np.reshape, np.ravel, Method("reshape"), Method("ravel")), NumpyCapture._reshaped),
+    **dict.fromkeys(_RESHAPING, NumpyCapture._reshaped),
     **dict.fromkeys(_CHOOSING, NumpyCapture._chosen),
     **dict.fromkeys(_SKIPPING_NAN, NumpyCapture._skipping_nan),
     Method("astype"): NumpyCapture._cast,

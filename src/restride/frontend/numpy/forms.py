@@ -22,7 +22,7 @@ from restride.frontend.log.inference import Formulas, strides_in_order
 from restride.frontend.log.operations import Described, Form, Layout, Operation
 from restride.frontend.memory import View
 from restride.frontend.numpy import calls, masks
-from restride.frontend.numpy.functions import name_of
+from restride.frontend.numpy.functions import Method, name_of
 from restride.frontend.numpy.rules import RULES
 from restride.frontend.tensor import Scalar, Tensor
 from restride.frontend.tracing import numpy_can_run, standing_in, tracing
@@ -32,6 +32,7 @@ from restride.runtime.positions import Positions
 
 _NEVER_WARN = frozenset({"where", "equal", "less", "less_equal", "maximum", "minimum", "negative", "absolute", "view"})
 _WARN_ON_INTEGERS = frozenset({"floor_divide", "remainder", "fmod"})
+_RESHAPING = frozenset({np.reshape, np.ravel, Method("reshape"), Method("ravel"), Method("flatten")})
 
 
 class Mark(enum.Enum):
@@ -229,6 +230,8 @@ def _are_views(results: Sequence[Tensor], operands: Sequence[Tensor]) -> bool:
 
 
 def _inferred(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) -> NumpyOperation | Refusal:
+    if _follows_memory(form, numbers, operands):
+        return Refusal(None)
     sources, tensors = _tensors(form, operands)
     result = form.on_tensors(tensors, numbers)
     targets = [
@@ -270,6 +273,14 @@ def _inferred(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) ->
     return NumpyOperation(form, numbers, operands, found[0], delivery)
 
 
+def _follows_memory(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) -> bool:
+    """Whether strides decide the order of its values. A line's nodes are made without them."""
+    if form.function not in _RESHAPING or all(map(_is_in_c_order, operands)):
+        return False
+    args, kwargs = form.arguments(operands, numbers)
+    return any(type(value) is str and value.upper() in ("K", "A") for value in (*args, *kwargs.values()))
+
+
 def _may_warn(node: Node) -> bool:
     if isinstance(node, Map):
         return node.op not in _NEVER_WARN if is_inexact(node.x.dtype) else node.op in _WARN_ON_INTEGERS
@@ -285,7 +296,7 @@ def _laid_out(
 ) -> tuple[list[Layout], list[Kind]] | None:
     """The layouts and kinds that NumPy gives. Where the rule cannot tell them, a call on zeros does."""
     told = [tensor._view.layout for tensor in results]
-    is_odd = not {Mark.MAPPED, Mark.SWAPPED}.isdisjoint(form.marks)
+    is_odd = not {Mark.MAPPED, Mark.SWAPPED}.isdisjoint(form.marks) or form.function in (np.reshape, Method("reshape"))
     may_view = form.function not in RULES or form.function in (operator.getitem, np.tile, np.roll, np.array, np.isin)
     samples: Sequence[Any] = [None] * len(results)
     is_reordered = type(form.function) is not np.ufunc and not all(map(_is_in_c_order, operands))

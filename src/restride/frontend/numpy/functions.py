@@ -15,11 +15,13 @@ _SILENT, _DEFAULT = frozenset({"ignore"}), frozenset({"ignore", "warn"})
 
 
 class Method(NamedTuple):
-    """Calls the method of this name on its first argument."""
+    """Calls `ndarray`'s method of this name, and not that of a subclass, on its first argument."""
 
     name: str
 
     def __call__(self, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(x) is not np.ndarray and issubclass(type(x), np.ndarray):
+            return getattr(np.ndarray, self.name)(x, *args, **kwargs)
         return getattr(x, self.name)(*args, **kwargs)
 
 

@@ -38,11 +38,14 @@ from restride.frontend.numpy.values import (
     write,
 )
 from restride.frontend.tensor import Tensor, call
+from restride.frontend.tracing import numpy_can_run
 from restride.graph import Iota, Node, apply, dims, full, movement, require
 from restride.ops.arguments import choice
 from restride.ops.padding import MODES, widths_for
 
 Rule = Callable[..., Any]
+
+_MOST_COUNTS = 64  # whose values are not known yet; each becomes a symbol
 
 _FAR = 2**62  # beyond any axis, with room left to add a position
 
@@ -198,6 +201,8 @@ def _joining(function: Any) -> Rule:
 def _copying(function: Any) -> Rule:
     def rule(*args: Any, **kwargs: Any) -> Tensor:
         x, rest = _data_first(function, args, kwargs)
+        if numpy_can_run.get() and any(each.size > _MOST_COUNTS for each in tensors_in((rest, kwargs))):
+            raise TypeError("its counts are a long array")
         if function is np.repeat:
             _check_repeats(*rest, **kwargs)
         else:
