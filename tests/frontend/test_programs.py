@@ -17,7 +17,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("fuzzer", EXAMPLES, ids=["arrays", "tensors", "sizes", "tensor sizes"])
 def test_whole_programs_equal_their_plain_selves(fuzzer, backend, scale):
     @settings(max_examples=EXAMPLES[fuzzer][backend] * scale)
-    @given(st.integers(0, 2**32))
+    @given(st.integers(0, 2**31))
     def check(seed):
         fuzzer.check_program(seed)
 

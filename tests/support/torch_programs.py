@@ -17,7 +17,8 @@ def sample(generator, shape, dtype):
 
 
 def leaf(tensor):
-    return tensor.requires_grad_(tensor.is_floating_point())
+    """No view, since PyTorch loses the gradient of a leaf that is one after a write."""
+    return tensor.detach().requires_grad_(tensor.is_floating_point())
 
 
 class Doubling(torch.autograd.Function):
@@ -97,7 +98,9 @@ class TorchWriter(programs.Writer):
         "{x}.detach().numpy()[...] *= 2", "torch._foreach_add_([{x}], 1)",
     )  # fmt: skip
     BREAKING_WRITES = (
-        "{whole}.cumsum_({axis})", "{x}.retain_grad()", "{x}.register_hook(lambda g: g if g is None else g * 2)",
+        "{whole}.cumsum_({axis})", "{x}.retain_grad()",
+        # PyTorch crashes on a hook for a view whose `grad_fn` is out of date.
+        "(lambda x: [x.grad_fn, x.register_hook(lambda g: g if g is None else g * 2)])({x})",
         "{x}.requires_grad_()", "{x}.detach_()", "{x}.unsqueeze_(0)",
     )  # fmt: skip
     CONDITIONS = ("{x}.flatten()[0] > 0", "{x}.argmax() % 2", "({x}.flatten()[:2] > 1).any()")

@@ -164,7 +164,7 @@ class Builtins(Loops):
         if kind in python.CONTAINERS or (issubclass(kind, tuple) and python.is_tuple_type(kind)):
             return function
         method = python.lookup(kind, "__len__")
-        if type(method) is FunctionType and self.log.memories:
+        if type(method) is FunctionType and (self.log.memories or self.is_forced):
             return lambda value: len(range(self.invoke(method, value)))
         return None
 

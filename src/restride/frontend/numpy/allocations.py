@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,7 @@ _LIKE = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
 
 
 def _array(dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0) -> Any:
-    return dtype, order, copy, ndmin
+    return dtype, order, copy, operator.index(ndmin)
 
 
 def _asarray(dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None) -> Any:
