@@ -112,6 +112,7 @@ class Writer:
         "{new} = np.empty((2, *{x}.shape), {dtype})\n{new}[0] = {x}\n{new}[1] = {operand}",
     )  # fmt: skip
     BREAKING_WRITES = ("{x}.sort({axis})", "np.cumsum({whole}, {axis}, out={whole})")
+    RESULTS = 2  # at most, beside the last variable
     CONDITIONS = ("{x}.ravel()[0] > 0", "{x}.argmax() % 2", "({x}.ravel()[:2] > 1).any()")
 
     def __init__(self, rng):
@@ -126,7 +127,9 @@ class Writer:
         for _ in range(8 * wanted):
             if len(self.lines) < wanted:
                 self._try(may_break)
-        results = list(self.variables)[-1:] + self.rng.choices(list(self.variables), k=self.rng.randint(0, 2))
+        results = list(self.variables)[-1:] + self.rng.choices(
+            list(self.variables), k=self.rng.randint(0, self.RESULTS)
+        )
         returned = self.rng.choice(["{}", "{}", "[{}]", "{{'parts': ({},)}}"]).format(", ".join(results))
         body = "\n".join([*self.lines, f"return {returned}"]).replace("\n", "\n    ")
         return Program(f"{self._arguments_source()}\n\ndef program({', '.join(self.parameters)}):\n    {body}\n")

@@ -135,6 +135,20 @@ class TorchWriter(programs.Writer):
         return self.rng.choice([2, 3])
 
 
+class GradientWriter(TorchWriter):
+    """Every argument needs a gradient, and many views and intermediates are still alive at a flush."""
+
+    DTYPES, RESULTS = ("float32", "float64"), 5
+    LAYOUTS = tuple([layout for layout in TorchWriter.LAYOUTS if layout.startswith("leaf")])
+    ALLOCATIONS = (
+        "({x} * 2).chunk(2, {axis})[-1]", "({x} + 1).unbind({axis})[-1]", "(-{x}).mT.split(2, {axis})[-1][..., 1:]",
+        "torch.mul(*({x} - 1).chunk(2, {axis}))", "{x}.tensor_split(3, {axis})[1]", "{x}.chunk(3, {axis})[1]",
+        "torch.broadcast_tensors({x} * 2, {peer} + 1)[1]", "({x} * 3)[{index}]", "({x} / 2).permute({order})",
+    )  # fmt: skip
+    VIEWS = (*[view for view in TorchWriter.VIEWS if "data" not in view and "numpy" not in view], *ALLOCATIONS)
+    WRITES = tuple([write for write in TorchWriter.WRITES if "data" not in write and "numpy" not in write])
+
+
 class Marked(torch.Tensor):
     """It passes its type on to results, by the `__torch_function__` that it inherits."""
 
@@ -144,10 +158,23 @@ def _as_subclass(arguments, seed):
     return first.detach().as_subclass(Marked).requires_grad_(first.requires_grad), *rest
 
 
+def _is_refused_by_autograd(function, arguments, calls):
+    """PyTorch cannot describe some views after a write, and takes some tensors of a subclass for leaves."""
+    try:
+        seen = [torch_differential.observe(function, None, arguments(seed), seed, True, True) for seed in calls]
+    except RuntimeError:
+        return True
+    return any(
+        "a leaf Variable" in str(each.get("error")) and isinstance(each["arguments"][0], Marked) for each in seen
+    )
+
+
 def compare_with_eager(seed, program, function, arguments, calls, describe):
     """A failure shows the seed and the source. With `describe`, also says how the function fuses."""
     if seed % 4 == 3:
         arguments = functools.partial(_as_subclass, arguments)
+    if _is_refused_by_autograd(function, arguments, calls):
+        return differential.Fusion("refused", "by autograd")
     try:
         torch_differential.compare(
             rs.fuse, lambda: function, arguments, calls, zero_signs=False, relations=seed % 3 > 0
@@ -160,7 +187,7 @@ def compare_with_eager(seed, program, function, arguments, calls, describe):
 
 def check_program(seed, describe=False, new_sizes=False):
     with warnings.catch_warnings(action="ignore"):
-        program = TorchWriter(random.Random(seed)).write()
+        program = (GradientWriter if seed % 5 < 2 else TorchWriter)(random.Random(seed)).write()
         function, arguments = program.load(TorchWriter.NAMES)
         return compare_with_eager(seed, program, function, arguments, programs.calls(new_sizes), describe)
 

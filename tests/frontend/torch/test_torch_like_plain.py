@@ -43,6 +43,47 @@ def test_a_result_retains_the_gradient_from_another(way):
     alike(with_its_hidden_layer, use, way)
 
 
+@pytest.mark.parametrize(
+    "split",
+    [
+        lambda h: h.chunk(2, 1),
+        lambda h: h.split([1, 2, 3], 1),
+        lambda h: h.unbind(1),
+        lambda h: [part.t()[1:] for part in h.view(4, 3, 2).permute(1, 0, 2).unbind(0)],
+    ],
+)
+def test_each_part_of_a_split_passes_on_its_own_gradient(split, way):
+    def use(function, seed):
+        parts = function(x := sample(seed, grad=True))
+        return torch.autograd.grad(sum(part.sum() * (at + 1) for at, part in enumerate(parts)), x)
+
+    alike(lambda x: split(x * 2 + 1), use, way)
+
+
+def test_a_view_of_a_view_passes_its_gradient_through_that(way):
+    def views(x):
+        whole = (x * 2).t()
+        return whole, whole[1:]
+
+    def use(function, seed):
+        whole, part = function(sample(seed, grad=True))
+        return torch.autograd.grad(part.sum(), whole)
+
+    alike(views, use, way)
+
+
+def test_a_parameter_is_split_after_a_write(way):
+    def clamped(weight):
+        with torch.no_grad():
+            weight.clamp_(-1, 1)
+        return weight.chunk(2)
+
+    def use(function, seed):
+        return torch.autograd.grad(function(x := sample(seed, grad=True))[1].exp().sum(), x)
+
+    alike(clamped, use, way)
+
+
 def test_the_gradient_of_one_result_by_another(way):
     def use(function, seed):
         h, out = function(sample(seed, grad=True))

@@ -36,18 +36,28 @@ _pullbacks: BoundedCache[Pullback] = BoundedCache(512)
 
 @contextlib.contextmanager
 def views_following(memory: LateStorage, tensor: torch.Tensor) -> Iterator[None]:
-    """For a block that gives `tensor` a history. A view takes that up when it finds that the version has changed."""
-    views = [view for value in memory.values[1:] if value.is_connected and (view := value.tensor()) is not None]
-    kinds = [*map(_autograd._get_creation_meta, views)]
-    for view in views:  # the parts of a split would refuse
+    """For a block that gives `tensor` a history, which its views then get too.
+
+    Each is taken again, so that its node leads to its own parent. One from before a write leads straight to `tensor`,
+    as in PyTorch, which sees to that when it finds that the version has changed.
+    """
+    alive = {value: view for value in memory.values[1:] if value.is_connected and (view := value.tensor()) is not None}
+    stale = [view for value, view in alive.items() if value.lines <= memory.last_line]
+    kinds = [*map(_autograd._get_creation_meta, stale)]
+    for view in stale:  # the parts of a split would refuse
         _autograd._set_creation_meta(view, _autograd.CreationMeta.DEFAULT)
     with torch.autograd._unsafe_preserve_version_counter(tensor):
         yield
         torch.autograd.graph.increment_version(tensor)
-        _ = [view.grad_fn for view in views]
-    for view, kind in zip(views, kinds):
+        _ = [view.grad_fn for view in stale]
+    for view, kind in zip(stale, kinds):
         _ = view.grad_fn
         _autograd._set_creation_meta(view, kind)
+    splits: dict[object, Any] = {}
+    for value, view in alive.items():
+        if value.lines > memory.last_line:
+            again = value.derived(lambda each, own=value: None if each is own else each.tensor(), splits)  # type: ignore[misc]
+            torch._C._swap_tensor_impl(view, again)
 
 
 def give_fused_histories(entries: Sequence[Entry], note_backward: NoteBackward | None) -> None:

@@ -165,6 +165,8 @@ class Lines:
         is_late = value is not None and value.memory.is_late
         if not is_late and not (has_grad and tensor.requires_grad and not detaches and name != "as_strided"):
             return view(tensor)
+        if not is_late and (memory := self._log.memory_of(tensor.untyped_storage())) and memory.is_written:
+            self._log.flush()  # autograd would take the write for one that came after the view
         may_leave_parent = name == "as_strided" and value is not None and value.parent is not None
         if is_late and (may_leave_parent or not has_grad) and not detaches and is_tracked(tensor, value):
             self._log.flush()
@@ -174,12 +176,7 @@ class Lines:
         tape = self._log.tape if is_late else self.tape_for(tensor.device)
         if not is_late and others_sharing(self._log, tensor.untyped_storage()):
             return view(tensor)
-        parent, replays = tape.placed(tensor), torch._C._is_view_replay_enabled()
-        torch._C._set_view_replay_enabled(replays or (is_late and has_grad))  # so that it can take up a later history
-        try:
-            result = view(tensor)
-        finally:
-            torch._C._set_view_replay_enabled(replays)
+        parent, result = tape.placed(tensor), view(tensor)
         with torch._C.DisableTorchFunctionSubclass():
             tape.add_views(parent, result, view, detaches=detaches)
         return result

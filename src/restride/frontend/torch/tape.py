@@ -82,7 +82,7 @@ class Tape:
                 offset = tensor.data_ptr() - memory.address if tensor.numel() else 0
                 part = at if is_several else None
                 self.values[id(tensor)] = Value(
-                    tensor, description_of(tensor), memory, offset, parent, view, part, is_connected
+                    tensor, description_of(tensor), memory, offset, parent, view, part, is_connected, len(self.entries)
                 )
 
     def add(self, step: Step, operands: Sequence[Value], floats: Sequence[float]) -> list[torch.Tensor]:

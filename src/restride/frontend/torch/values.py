@@ -74,10 +74,10 @@ class Value:
     """A tensor that is `offset` bytes into its memory. Only one from outside, that is no known view, is `held`.
 
     A view is `view(parent)`, or a `part` of that. It `is_connected` if gradients pass from it to the tensor that has
-    no parent.
+    no parent. It was taken after so many `lines`.
     """
 
-    __slots__ = ("description", "held", "is_connected", "memory", "offset", "parent", "part", "view", "weak")
+    __slots__ = ("description", "held", "is_connected", "lines", "memory", "offset", "parent", "part", "view", "weak")
 
     def __init__(
         self,
@@ -89,10 +89,12 @@ class Value:
         view: Callable[[torch.Tensor], Any] | None = None,
         part: int | None = None,
         is_connected: bool = True,
+        lines: int = 0,
     ) -> None:
         self.weak, self.held = weakref.ref(tensor), tensor if parent is None and not memory.is_late else None
         self.description, self.memory, self.offset = description, memory, offset
         self.parent, self.view, self.part, self.is_connected = parent, view, part, is_connected
+        self.lines = lines
         memory.values.append(self)
 
     def tensor(self) -> torch.Tensor | None:
