@@ -72,6 +72,16 @@ def test_a_view_of_a_view_passes_its_gradient_through_that(way):
     alike(views, use, way)
 
 
+def test_a_hook_on_what_only_makes_a_mask_is_not_called(way):
+    def use(function, seed):
+        x, y = sample(seed, grad=True), sample(seed + 9, grad=True)
+        y.register_hook(lambda gradient: gradient * 2)
+        function(x, y).sum().backward()
+        return x.grad, y.grad
+
+    alike(lambda x, y: (x * 2).masked_fill(y / 2 > 0, 1), use, way)
+
+
 def test_a_parameter_is_split_after_a_write(way):
     def clamped(weight):
         with torch.no_grad():

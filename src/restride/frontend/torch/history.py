@@ -75,7 +75,7 @@ def _give_history(tensor: torch.Tensor, memory: LateStorage, ancestry: _Ancestry
     pullback = _pullbacks.get(name) or _pullbacks.add(name, Pullback(*name))
     has_views = any(value.weak() is not None for value in memory.values[1:])
     with views_following(memory, tensor) if has_views else contextlib.nullcontext():
-        _apply((pullback, ancestry, tensor, note), *ancestry.anchors)
+        _apply((pullback, ancestry, tensor, note), *[ancestry.inputs[frame] for frame in pullback.follows])
 
 
 class _Ancestry:
@@ -83,8 +83,8 @@ class _Ancestry:
 
     `inputs` has the tensor or the float for each frame that is read. An anchor that is dense is seen in memory order,
     which `orders` has. Those in `cut` are read in parts, and so get a C-contiguous gradient from PyTorch.
-    `follows` has the frames that get a gradient, whose tensors are `anchors`. `totals` has the
-    memories of reductions that the kernel has filled, though their tensors are dead.
+    `follows` has the frames that may get a gradient. `totals` has the memories of reductions that the kernel has
+    filled, though their tensors are dead.
     """
 
     def __init__(self, entries: Sequence[Entry], memory: LateStorage) -> None:
@@ -93,7 +93,6 @@ class _Ancestry:
         self.cut: set[int] = set()
         self.follows: list[int] = []
         self.totals: dict[int, Any] = {}
-        self.anchors: list[torch.Tensor] = []
         self._frames: list[Frame] = [(Role.FILLED, memory.layout, False)]
         self._late: dict[Any, int] = {memory: 0}
         self._known: dict[object, int] = {}
@@ -146,7 +145,6 @@ class _Ancestry:
                 self.orders[frame] = order
             if follows:
                 self.follows.append(frame)
-                self.anchors.append(tensor)
         if math.prod(layout[0]) < tensor.numel():
             self.cut.add(frame)
         return frame, offset

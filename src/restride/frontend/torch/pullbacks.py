@@ -32,7 +32,6 @@ class Pullback:
     """
 
     def __init__(self, key: Key, follows: Sequence[int], totals: Sequence[int]) -> None:
-        self.follows = follows
         self.saved_by_pytorch = {
             line[1 + 2 * at]
             for line in key.lines
@@ -54,6 +53,7 @@ class Pullback:
         used = set(unknowns(found)[0])
         read = {frame: source for source, frame in graph.inputs.items() if source in used}
         self._reached, self._read, self.kept = [*reached], [*read], sorted({*read, *self.saved_by_pytorch})
+        self.follows = [frame for frame in follows if frame in reached] or follows  # a hook on another would get None
         self._segment = Segment(found, [*read.values(), seed], frozen=True)
         results = {
             line[-2]: line[0].form.results[0] for line in detached.lines if line[0].results and line[-2] in totals
