@@ -21,7 +21,9 @@ from restride.runtime.settings import Settings, under
 from restride.targets.torch import autograd
 
 _BACKWARD_EFFORT = 1.2
-_BACKWARD_IS_A_VIEW = ("cat.default", "stack.default", "clone.default", "add.Tensor", "add_.Tensor")
+_BACKWARD_IS_A_VIEW = frozenset(
+    {"cat.default", "stack.default", "clone.default", "add.Tensor", "add_.Tensor", "sum.default", "sum.dim_IntList"}
+)
 
 
 class Pullback:
