@@ -360,3 +360,7 @@ def test_max_pool1d_refuses_integers(way):
     for function in (pooled, rs.fuse(pooled), rs.fuse(pooled)):
         with pytest.raises(RuntimeError, match="not implemented"):
             function(sample(0).int())
+
+
+def test_a_number_that_only_pytorch_takes(way):
+    alike(lambda x: F.threshold(x + 1, -1, 0), lambda function, seed: function(sample(seed).abs().byte()), way)

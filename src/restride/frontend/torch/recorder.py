@@ -91,7 +91,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             )
         except UnsupportedError as error:
             return Refusal(str(error) or None)
-        except (TypeError, ValueError, IndexError, NotImplementedError) as error:
+        except (TypeError, ValueError, IndexError, OverflowError, NotImplementedError) as error:
             return Refusal(f"has arguments that are left to PyTorch ({error})")
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
