@@ -105,6 +105,10 @@ class TorchWriter(programs.Writer):
     )  # fmt: skip
     CONDITIONS = ("{x}.flatten()[0] > 0", "{x}.argmax() % 2", "({x}.flatten()[:2] > 1).any()")
 
+    def _replay(self):
+        torch.manual_seed(0)  # a draw may decide a branch, and so a shape
+        super()._replay()
+
     def is_array(self, value):
         return isinstance(value, torch.Tensor)
 

@@ -364,3 +364,62 @@ def test_max_pool1d_refuses_integers(way):
 
 def test_a_number_that_only_pytorch_takes(way):
     alike(lambda x: F.threshold(x + 1, -1, 0), lambda function, seed: function(sample(seed).abs().byte()), way)
+
+
+def reversing_its_sizes(x, y):
+    sizes = [1, 5]
+    parts = (x * 2).split_with_sizes(split_sizes=sizes, dim=1)
+    sizes.reverse()
+    return parts
+
+
+def with_a_second_backward(x, y):
+    h = (x * y).tanh()
+    h.sum().backward()
+    return [(h * 2).new_ones(x.shape) * x]
+
+
+def written_through_a_dead_view(x, y):
+    whole = (x * 2).t()
+    result = whole[1:].mul_(2) * 3
+    return result, whole
+
+
+def written_behind_its_data(x, y):
+    h = x * 2
+    product = h.data * y
+    product.sum().item()
+    h.add_(1)
+    return product, h
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        reversing_its_sizes,
+        with_a_second_backward,
+        written_through_a_dead_view,
+        written_behind_its_data,
+        lambda x, y: [x * torch.full_like(y - 1, 0.5)],
+        lambda x, y: [(y * 2).gt_(0) * x],
+    ],
+)
+def test_a_gradient_reaches_what_pytorchs_reaches(function, way):
+    def use(function, seed):
+        x, y = sample(seed, grad=True), sample(seed + 9, grad=True)
+        first, *others = function(x, y)
+        return first, others, torch.autograd.grad(first.sum(), [x, y, *others], allow_unused=True)
+
+    alike(function, use, way)
+
+
+def test_no_object_is_kept_for_a_method_of_its_own(way):
+    def made(x):
+        layer = torch.nn.Linear(6, 2)
+        layer(x * 2 + 1)
+        return layer
+
+    fused = rs.fuse(made)
+    layers = [weakref.ref(fused(sample(seed))) for seed in range(CALLS)]
+    gc.collect()
+    assert not any(layer() for layer in layers)

@@ -157,6 +157,9 @@ class TorchCapture:
             return RUN
         if name == "requires_grad" and not found & _ODD:
             return is_tracked(x, self._lines.value_of(x))
+        if name == "data" and found & _PENDING and torch.is_grad_enabled() and self._lines.is_late(x):
+            self._host.expose()  # a node must save this view, which has a version of its own
+            return RUN
         if name in functions.VIEWING_ATTRIBUTES and not found & _ODD and not x.is_complex():
             return (
                 self._lines.view(x, operator.attrgetter(name), name, name in functions.DETACHING)
@@ -182,11 +185,15 @@ class TorchCapture:
             if unbound is None:
                 return self._host.stop(function, args, kwargs, NOT_FUSED)
             function, args = unbound, (owner, *args)
+        elif owner is not None and getattr(function, "__module__", None) is None:
+            return self._by_kind(Function(function), args, kwargs)  # a cache would keep its owner alive
         if function is _Base.__getitem__ or function is _Base.__setitem__:
             handle = self.get_item if function is _Base.__getitem__ else self.set_item
             if len(args) == 2 + (function is _Base.__setitem__) and subclasses.keeps_operators(type(args[0])):
                 return handle(*args)
-        known = function_of(function)
+        return self._by_kind(function_of(function), args, kwargs)
+
+    def _by_kind(self, known: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if known.kind is Kind.COMPUTING:
             return self._computed(known, args, kwargs)
         if known.kind is Kind.VIEWING:
@@ -201,7 +208,7 @@ class TorchCapture:
         ):
             return RUN
         if known.kind is Kind.OPAQUE:
-            return self._host.stop(function, args, kwargs, NOT_FUSED)
+            return self._host.stop(known.call, args, kwargs, NOT_FUSED)
         return self._described(known, args, kwargs)
 
     def call_ours(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -256,7 +263,8 @@ class TorchCapture:
         if not found & _WANTED:
             return RUN
         rest = [[*each] if type(each) is list else each for each in args[1:]]
-        view = functools.partial(viewed, function.call, rest, kwargs)
+        options = {name: [*each] if type(each) is list else each for name, each in kwargs.items()}
+        view = functools.partial(viewed, function.call, rest, options)
         detaches = function.name in functions.DETACHING or torch.dtype in given.key
         return self._lines.view(args[0], view, function.name, detaches)
 

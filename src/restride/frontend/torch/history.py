@@ -42,7 +42,7 @@ def views_following(memory: LateStorage, tensor: torch.Tensor) -> Iterator[None]
     as in PyTorch, which sees to that when it finds that the version has changed.
     """
     alive = {value: view for value in memory.values[1:] if value.is_connected and (view := value.tensor()) is not None}
-    stale = [view for value, view in alive.items() if value.lines <= memory.last_line]
+    stale = [view for value, view in alive.items() if value.is_stale]
     kinds = [*map(_autograd._get_creation_meta, stale)]
     for view in stale:  # the parts of a split would refuse
         _autograd._set_creation_meta(view, _autograd.CreationMeta.DEFAULT)
@@ -55,7 +55,7 @@ def views_following(memory: LateStorage, tensor: torch.Tensor) -> Iterator[None]
         _autograd._set_creation_meta(view, kind)
     splits: dict[object, Any] = {}
     for value, view in alive.items():
-        if value.lines > memory.last_line:
+        if not value.is_stale:
             again = value.derived(lambda each, own=value: None if each is own else each.tensor(), splits)  # type: ignore[misc]
             torch._C._swap_tensor_impl(view, again)
 
@@ -95,6 +95,7 @@ class _Ancestry:
         self.totals: dict[int, Any] = {}
         self._frames: list[Frame] = [(Role.FILLED, memory.layout, False)]
         self._late: dict[Any, int] = {memory: 0}
+        self._followed: set[Any] = {memory}
         self._known: dict[object, int] = {}
         self._splits: dict[object, Any] = {}
         lines = []
@@ -103,8 +104,9 @@ class _Ancestry:
             if not any(value.memory in self._late for value in entry.written):
                 continue
             line: list[Any] = [operation]
+            is_followed = any(value.memory in self._followed for value in entry.written)
             for value, layout, follows in zip(operands, operation.operands, operation.form.signature.follows):
-                line += self._place(value, layout, follows, at)
+                line += self._place(value, layout, follows and is_followed, at)
             for number in floats:
                 line += self._input(np.array(number), (Role.READ, FLOAT_LAYOUT, True)), 0
             for value in results:
@@ -126,10 +128,13 @@ class _Ancestry:
         return self._late[memory]
 
     def _place(self, value: Value, layout: Layout, follows: bool, line: int) -> tuple[int, int]:
-        memory, anchor = value.memory, value
-        while (tensor := anchor.tensor()) is None and anchor.parent is not None:
-            anchor = anchor.parent
+        memory = value.memory
+        for anchor in value.ancestors():
+            if (tensor := anchor.tensor()) is not None:
+                break
         if tensor is None or (isinstance(memory, LateStorage) and memory.last_line >= line):
+            if follows:
+                self._followed.add(memory)
             return self._late_frame(memory), value.offset
         whole, offset = layout_of(*anchor.description[:3]), value.offset - anchor.offset
         order, size = memory_order(whole), extent_of(0, whole)[1]

@@ -15,7 +15,7 @@ from restride.frontend.log.graphs import graph_of, memory_order
 from restride.frontend.log.keys import Key, Role
 from restride.frontend.log.operations import Form, Operation
 from restride.frontend.torch.forms import Operator
-from restride.graph import Map, Node, Reshape, Source, full, gradients, movement, unknowns, walk
+from restride.graph import Node, Reshape, Source, full, gradients, movement, unknowns, walk
 from restride.runtime import Segment, warmup
 from restride.runtime.settings import Settings, under
 from restride.targets.torch import autograd
@@ -34,6 +34,7 @@ class Pullback:
     """
 
     def __init__(self, key: Key, follows: Sequence[int], totals: Sequence[int]) -> None:
+        self.follows = follows
         self.saved_by_pytorch = {
             line[1 + 2 * at]
             for line in key.lines
@@ -46,8 +47,7 @@ class Pullback:
         (output,), layout = graph.outputs, key.frames[0][1]
         seed = Source((), layout[0], layout[2])
         cotangent = movement.reshape(movement.transpose(seed, memory_order(layout)), output.node.shape)
-        below = _smoothly_below(output.node)
-        reached = {frame: source for source, frame in graph.inputs.items() if frame in follows and source in below}
+        reached = {frame: source for source, frame in graph.inputs.items() if frame in follows}
         found = gradients([output.node], [cotangent], [*reached.values()])
         for frame in [frame for frame in follows if frame not in graph.inputs.values()]:  # it is overwritten whole
             reached[frame] = Source((), key.frames[frame][1][0], key.frames[frame][1][2])
@@ -55,7 +55,6 @@ class Pullback:
         used = set(unknowns(found)[0])
         read = {frame: source for source, frame in graph.inputs.items() if source in used}
         self._reached, self._read, self.kept = [*reached], [*read], sorted({*read, *self.saved_by_pytorch})
-        self.follows = [frame for frame in follows if frame in reached] or follows  # a hook on another would get None
         self._segment = Segment(found, [*read.values(), seed], frozen=True)
         results = {
             line[-2]: line[0].form.results[0] for line in detached.lines if line[0].results and line[-2] in totals
@@ -69,8 +68,6 @@ class Pullback:
 
     def __call__(self, inputs: dict[int, Any], cotangent: torch.Tensor, settings: Settings) -> dict[int, torch.Tensor]:
         """A second derivative must pass through the totals, so they are then computed again."""
-        if not self._reached:
-            return {}
         segment, totals = (self._segment, []) if torch.is_grad_enabled() else (self._shorter, self.totals)
         with under(settings), warmup.compiling("now"):
             arrays = [*[inputs[frame] for frame in (*self._read, *totals)], cotangent, *segment.held]
@@ -112,15 +109,6 @@ def _for_gradients(key: Key) -> Key:
         (Operation(_Detaching(old.form), old.numbers, old.operands, old.results), *rest) for old, *rest in key.lines
     ]
     return Key(key.frames, tuple(lines))
-
-
-def _smoothly_below(output: Node) -> set[Node]:
-    """The nodes that its gradient reaches. PyTorch leaves the gradient of any other input as None."""
-    below = {output}
-    for node in reversed(walk([output])):
-        if node in below and is_inexact(node.dtype) and not (isinstance(node, Map) and node.op == "detach"):
-            below.update(node.operands)
-    return below
 
 
 def _plain_work(key: Key) -> int:

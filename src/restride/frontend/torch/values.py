@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -104,6 +104,21 @@ class Value:
             tensor._fix_weakref()  # it may have lived on in C++ alone
         return tensor
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether it is a view from before a write, whose gradient PyTorch passes straight to the base."""
+        is_view = self.parent is not None and self.is_connected
+        return is_view and isinstance(self.memory, LateStorage) and self.lines <= self.memory.last_line
+
+    def ancestors(self) -> Iterator[Value]:
+        """It, and then those that its gradient passes through."""
+        value, skips = self, False
+        while value.parent is not None:
+            if not skips:
+                yield value
+            value, skips = value.parent, skips or value.is_stale
+        yield value
+
     def is_only_held(self) -> bool:
         return _references(self) <= _HELD_BY_VALUE
 
@@ -112,9 +127,10 @@ class Value:
 
         `splits` keeps the parts of each split, so that it is not made again for each of them.
         """
-        path, value = list[Any](), self
-        while (tensor := find(value)) is None:
-            assert value.parent is not None
+        start, tensor = next((each, found) for each in self.ancestors() if (found := find(each)) is not None)
+        path: list[Any] = []
+        value: Any = self
+        while value is not start:
             path.append(value)
             value = value.parent
         for value in reversed(path):
