@@ -298,6 +298,19 @@ def test_a_runtime_warning_that_is_an_error_is_raised(calls):
             rs.fuse(lambda x: 1 / (x - 1))(X)
 
 
+def test_compiling_leaves_the_filters_of_warnings_alone(calls, monkeypatch):
+    def function(x):
+        return np.pad(x.T + 1, 1, constant_values=7).var(0, ddof=1, keepdims=True) * np.hstack([x.T, x.T])[:1, :202]
+
+    entered, fused = [], rs.fuse(function)
+    monkeypatch.setattr(warnings.catch_warnings, "__init__", lambda *args, **kwargs: entered.append(kwargs))
+    for _ in calls:
+        fused(X)
+    wait_for_the_compiler()
+    monkeypatch.undo()
+    assert not entered
+
+
 @pytest.fixture
 def on_signal():
     """Installs a handler of SIGINT for one test."""

@@ -1,7 +1,6 @@
 """Reading the arguments that operations share: integers, axes, choices and constants."""
 
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -125,8 +124,9 @@ def held(value: Any, dtype: DType, op: str) -> Array:
     if dtype.kind == "V" and not is_number(dtype) and isinstance(value, int) and value == 0:
         return result
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            result[()] = value
+        with np.errstate(all="ignore"):
+            would_warn = isinstance(value, np.complexfloating) and is_number(dtype) and dtype.kind not in "bc"
+            result[()] = value.real if would_warn else value
             fits = _keeps(result, value)
     except (OverflowError, TypeError, ValueError):
         fits = False

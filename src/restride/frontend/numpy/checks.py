@@ -1,7 +1,6 @@
 """Arguments that the operations would take, but NumPy refuses or reads in a way of its own. A rule raises on these."""
 
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -69,9 +68,9 @@ def takes_every_scalar(target: DType, source: DType) -> bool:
         return True
     extremes = (np.iinfo(source).min, np.iinfo(source).max) if source.kind in "iu" else (np.nan, np.inf)
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             for extreme in extremes:
-                np.empty(1, target)[0] = source.type(extreme)
+                np.empty(1, target)[0] = source.type(extreme).real
     except (OverflowError, TypeError, ValueError):
         return False
     return True

@@ -54,7 +54,7 @@ def _reduction(function: Rule, operation: Rule, *names: str) -> Rule:
         result = call(operation, _selected(function, x, where, initial), **options)
         if initial is not None:
             result = _COMBINERS[function](result, _as_dtype(initial, result.dtype))
-        result = laid_out_as(function, (x,), options, result)
+        result = laid_out_as(function, (x,), {k: v for k, v in options.items() if k in ("axis", "keepdims")}, result)
         check_out(out, result, same_dtype=function in (np.argmin, np.argmax))
         return delivered(result, out, "same_kind" if "dtype" in names else "safe")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -130,7 +129,7 @@ def laid_out_as(function: Callable[..., Any], args: Any, kwargs: dict[str, Any],
         return in_order(result, None)
     small_args, small_kwargs = map_leaves(_miniature, (args, kwargs))
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):  # no filter of warnings is set: the compiler's thread shares those
             small = function(*small_args, **small_kwargs)
     except (IndexError, TypeError, ValueError):
         return in_order(result, None)
@@ -145,7 +144,7 @@ def _miniature(leaf: Any) -> Any:
     if not isinstance(leaf, Tensor | np.ndarray):
         return leaf
     layout = as_tensor(leaf)._view.layout or Layout((2,) * leaf.ndim, (1,) * leaf.ndim, 1)
-    shape, axes = [min(extent, 2) for extent in layout.shape], layout.axis_order()
+    shape, axes = [2 if extent > 1 else 1 for extent in layout.shape], layout.axis_order()
     stored = [shape[axis] if layout.strides[axis] else min(shape[axis], 1) for axis in axes]
     return np.broadcast_to(np.zeros(stored, leaf.dtype).transpose(np.argsort(axes)), shape)
 
