@@ -19,7 +19,7 @@ from restride.frontend.log.library import LARGE, MOST_PARTS
 from restride.frontend.numpy import effects, repeats
 from restride.frontend.numpy.allocations import CONVERTERS, FILLINGS, Allocations
 from restride.frontend.numpy.contractions import is_weighted_sum, weighted_sum
-from restride.frontend.numpy.forms import Refusal
+from restride.frontend.numpy.forms import RESHAPING, Refusal
 from restride.frontend.numpy.functions import Method
 from restride.frontend.numpy.inlining import has_python_code
 from restride.frontend.numpy.lines import HAS_UNKNOWN_SHAPE, NEEDS_VALUES
@@ -327,13 +327,12 @@ _NEVER_LINES = effects.VIEWING | effects.DESCRIBING
 _NEVER_REPEATED = frozenset({*FILLINGS, np.full, np.full_like, np.copyto})
 _ELEMENTWISE = (*_CHOOSING, Method("astype"))
 _ITERATING = frozenset({np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.polyval})
-_RESHAPING = (np.reshape, np.ravel, Method("reshape"), Method("ravel"))
-_READING_OPTIONS = frozenset({*_RESHAPING, *CONVERTERS, np.unstack})
+_READING_OPTIONS = frozenset({*RESHAPING, *CONVERTERS, np.unstack})
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(effects.VIEWING | effects.VIEWING_EACH, NumpyCapture._viewed),
     **dict.fromkeys((*FILLINGS, np.full, np.full_like), NumpyCapture._allocated),
     **dict.fromkeys(CONVERTERS, NumpyCapture._converted),
-    **dict.fromkeys(_RESHAPING, NumpyCapture._reshaped),
+    **dict.fromkeys(RESHAPING, NumpyCapture._reshaped),
     **dict.fromkeys(_CHOOSING, NumpyCapture._chosen),
     **dict.fromkeys(_SKIPPING_NAN, NumpyCapture._skipping_nan),
     Method("astype"): NumpyCapture._cast,

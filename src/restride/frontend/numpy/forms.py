@@ -32,7 +32,7 @@ from restride.runtime.positions import Positions
 
 _NEVER_WARN = frozenset({"where", "equal", "less", "less_equal", "maximum", "minimum", "negative", "absolute", "view"})
 _WARN_ON_INTEGERS = frozenset({"floor_divide", "remainder", "fmod"})
-_RESHAPING = frozenset({np.reshape, np.ravel, Method("reshape"), Method("ravel"), Method("flatten")})
+RESHAPING = (np.reshape, np.ravel, Method("reshape"), Method("ravel"))
 
 
 class Mark(enum.Enum):
@@ -275,7 +275,7 @@ def _inferred(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) ->
 
 def _follows_memory(form: Call, numbers: Sequence[Any], operands: Sequence[Layout]) -> bool:
     """Whether strides decide the order of its values. A line's nodes are made without them."""
-    if form.function not in _RESHAPING or all(map(_is_in_c_order, operands)):
+    if form.function not in (*RESHAPING, Method("flatten")) or all(map(_is_in_c_order, operands)):
         return False
     args, kwargs = form.arguments(operands, numbers)
     return any(type(value) is str and value.upper() in ("K", "A") for value in (*args, *kwargs.values()))

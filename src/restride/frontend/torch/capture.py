@@ -155,9 +155,10 @@ class TorchCapture:
             return self._by_handler(getattr, (x, name), {}, [x])
         if name in functions.DESCRIBING_ATTRIBUTES and not found & _ODD:
             return RUN
+        value = self._lines.value_of(x)
         if name == "requires_grad" and not found & _ODD:
-            return is_tracked(x, self._lines.value_of(x))
-        if name == "data" and found & _PENDING and torch.is_grad_enabled() and self._lines.is_late(x):
+            return is_tracked(x, value)
+        if name == "data" and found & _PENDING and torch.is_grad_enabled() and value and value.memory.is_late:
             self._host.expose()  # a node must save this view, which has a version of its own
             return RUN
         if name in functions.VIEWING_ATTRIBUTES and not found & _ODD and not x.is_complex():
@@ -166,7 +167,6 @@ class TorchCapture:
                 if found & _WANTED
                 else RUN
             )
-        value = self._lines.value_of(x)
         if found & ~(_LARGE | _FOLLOWED) and not (name == "grad" and (value is None or value.held is not None)):
             self._host.expose()
         return RUN

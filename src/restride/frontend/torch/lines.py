@@ -71,10 +71,6 @@ class Lines:
         tape = self._log.tape
         return None if tape is None else tape.value_of(tensor)
 
-    def is_late(self, tensor: torch.Tensor) -> bool:
-        value = self.value_of(tensor)
-        return value is not None and value.memory.is_late
-
     def tape_for(self, device: torch.device) -> Tape:
         log = self._log
         is_elsewhere = device.type != "cpu" if log.tape is None else log.tape.device != device
