@@ -49,6 +49,8 @@ def test_output_keeps_its_bits_and_fused_code_is_reported(tmp_path):
         def twice(x): return x * 2
         def depth(n): return n and 1 + depth(n - 1)
         @functools.cache
+        def ping(n): return n == 0 or pong(n - 1)
+        def pong(n): return n != 0 and ping(n - 1)
         def even(n): return n == 0 or odd(n - 1)
         def odd(n): return n != 0 and even(n - 1)
         def careful(): warnings.warn("old", stacklevel=2)
@@ -61,7 +63,8 @@ def test_output_keeps_its_bits_and_fused_code_is_reported(tmp_path):
             grid = Finer.made()
             for _ in range(40): grid.step()
             print(zlib.crc32(grid.u), grid.total.hex(), doubled(np.ones(2)), depth(900), square(3), careful())
-            print(even(600), __cached__, __annotations__, old(), copy.deepcopy(twice) is twice, repr(twice)[:15])
+            print(even(900), __cached__, __annotations__)
+            print(ping(600), old(), copy.deepcopy(twice) is twice, repr(twice)[:15])
             print(sys.argv, sys.path[0], __file__, input(), inspect.signature(grid.step), Grid.step.__doc__)
             print(pickle.loads(cloudpickle.dumps(twice))(2), copy.deepcopy(grid).total, inspect.getsource(twice))
             with multiprocessing.get_context("spawn").Pool(1) as pool: print(pool.map(twice, [1, 2]))

@@ -7,6 +7,7 @@ import pytest
 from scalars import FLOATS, INTEGERS, REALS, assert_same, edges, pairs, ufunc, ulps
 
 from restride import ops
+from restride.frontend.numpy.checks import is_numpy_from
 from restride.frontend.tensor import call
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("without_compiling")]
@@ -61,7 +62,7 @@ def test_dtype_picks_the_loop():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_constant_exponents(dtype):
     x = np.concatenate([edges(dtype), np.random.default_rng(0).normal(0, 3, 5000).astype(dtype)])
-    for exponent in (2, -1):
+    for exponent in (2, 0.5, -1) if is_numpy_from(2, 3) else (2, -1):  # before that, only `**` takes a root
         assert_same(ufunc("power", x, exponent).compute(), x**exponent)
     for values in (x, x.astype("float16")):
         assert agrees(lambda *args: ufunc("power", *args), np.power, values, 0.5)

@@ -166,8 +166,8 @@ def _is_refused_by_autograd(function, arguments, calls):
     """PyTorch cannot describe some views after a write, and takes some tensors of a subclass for leaves."""
     try:
         seen = [torch_differential.observe(function, None, arguments(seed), seed, True, True) for seed in calls]
-    except RuntimeError:
-        return True
+    except RuntimeError as error:
+        return "view" in str(error)
     return any(
         "a leaf Variable" in str(each.get("error")) and isinstance(each["arguments"][0], Marked) for each in seen
     )

@@ -13,6 +13,7 @@ import pytest
 from differential import assert_same, compare, leaves
 
 import restride as rs
+from restride.frontend.numpy.checks import is_numpy_from
 
 pytestmark = pytest.mark.usefixtures("without_compiling")
 
@@ -103,6 +104,7 @@ WHOLE = [
     "np.hsplit(x, 2), np.vsplit(x, [1]), np.dsplit(x[None], 3), np.array_split(x, 4, 1), np.split(u, 2), np.unstack(x[0])",
     "np.fliplr(x), np.flipud(x), np.rot90(x), np.rot90(x, 3), np.rollaxis(x[None], 2), np.matrix_transpose(x)",
     "x.ravel('F'), np.ravel(x.T), x.T.ravel('K'), x.flatten('F'), x.reshape(3, 8, order='F'), np.resize(x, (5, 7))",
+    *([] if is_numpy_from(2, 6) else ["np.append(x, 1)"]),  # from then on it warns, and so is a break
     "np.append(i, 1), np.append(x, u, 0), np.append([1, 2], x[0]), np.r_[x[0], 0, x[1]], np.c_[x, u]",
     "np.insert(x, 1, 5, 1), np.insert(x, [1, 3], 0, 0), np.insert(x[0], 0, x[1]), np.insert(LUT[:3], 1, x[0])",
     "np.delete(x, 1, 0), np.delete(x, [0, 2], 1), np.delete(x, slice(None, None, 2), 1), np.delete(x, 3)",
